@@ -1,0 +1,145 @@
+//! One storage target, shared with no coordination: in proportion to weights, up to caps.
+//!
+//! Flows with the same cap per unit of weight always move at the same speed per unit of weight.
+//! Each such class keeps one virtual clock and orders its flows by finishing tag, so an event
+//! costs O(classes + log flows).
+
+use std::collections::BTreeSet;
+
+use crate::model::JobId;
+use crate::units::{Bytes, Ordered, Rate, Seconds};
+
+/// The receipt for a flow in a [`Pool`].
+#[derive(Clone, Copy, Debug)]
+pub struct Flow {
+    job: JobId,
+    weight: f64,
+    cap_per_weight: f64,
+    start_tag: f64,
+    finish_tag: f64,
+}
+
+#[derive(Debug)]
+struct Class {
+    cap_per_weight: f64,
+    weight: f64,
+    /// Bytes served per unit of weight.
+    clock: f64,
+    speed: f64,
+    flows: BTreeSet<(Ordered, JobId)>,
+}
+
+#[derive(Debug, Default)]
+pub struct Pool {
+    bandwidth: Rate,
+    /// By rising cap per weight.
+    classes: Vec<Class>,
+    updated: Seconds,
+    /// The virtual clock of whichever class is fastest.
+    clock: f64,
+    next: Option<(Seconds, JobId)>,
+}
+
+impl Pool {
+    pub fn set_bandwidth(&mut self, now: Seconds, bandwidth: Rate) {
+        self.advance(now);
+        self.bandwidth = bandwidth;
+        self.share();
+    }
+
+    /// A job has at most one flow in a pool. `bytes` and `cap` may be unlimited.
+    pub fn add(&mut self, now: Seconds, job: JobId, bytes: Bytes, weight: f64, cap: Rate) -> Flow {
+        self.advance(now);
+        let cap_per_weight = cap.0 / weight;
+        let index = self.class_of(cap_per_weight).unwrap_or_else(|index| {
+            let class = Class {
+                cap_per_weight,
+                weight: 0.0,
+                clock: 0.0,
+                speed: 0.0,
+                flows: BTreeSet::new(),
+            };
+            self.classes.insert(index, class);
+            index
+        });
+        let class = &mut self.classes[index];
+        let finish_tag = class.clock + bytes.0 / weight;
+        let flow = Flow { job, weight, cap_per_weight, start_tag: class.clock, finish_tag };
+        class.weight += weight;
+        class.flows.insert((Ordered(finish_tag), job));
+        self.share();
+        flow
+    }
+
+    /// Takes a flow out, finished or not, and returns what it was served.
+    pub fn remove(&mut self, now: Seconds, flow: Flow) -> Bytes {
+        self.advance(now);
+        let index = self.class_of(flow.cap_per_weight).expect("the flow is in this pool");
+        let class = &mut self.classes[index];
+        let served = (class.clock.min(flow.finish_tag) - flow.start_tag) * flow.weight;
+        class.flows.remove(&(Ordered(flow.finish_tag), flow.job));
+        class.weight -= flow.weight;
+        if class.flows.is_empty() {
+            self.classes.remove(index);
+        }
+        self.share();
+        Bytes(served)
+    }
+
+    /// The flow that will finish first if nothing changes, and when.
+    pub fn next_finish(&self) -> Option<(Seconds, JobId)> {
+        self.next
+    }
+
+    /// Bytes served per unit of weight to a flow that was always present and never capped.
+    pub fn virtual_time(&self, now: Seconds) -> f64 {
+        self.clock + self.classes.last().map_or(0.0, |class| class.speed) * (now - self.updated).0
+    }
+
+    fn class_of(&self, cap_per_weight: f64) -> Result<usize, usize> {
+        self.classes.binary_search_by(|class| class.cap_per_weight.total_cmp(&cap_per_weight))
+    }
+
+    fn advance(&mut self, now: Seconds) {
+        self.clock = self.virtual_time(now);
+        let elapsed = (now - self.updated).0;
+        for class in &mut self.classes {
+            class.clock += class.speed * elapsed;
+        }
+        self.updated = now;
+    }
+
+    fn share(&mut self) {
+        let mut bandwidth = self.bandwidth.0;
+        let mut weight: f64 = self.classes.iter().map(|class| class.weight).sum();
+        self.next = None;
+        for class in &mut self.classes {
+            class.speed = class.cap_per_weight.min(bandwidth / weight);
+            bandwidth -= class.speed * class.weight;
+            weight -= class.weight;
+            let (tag, job) = class.flows.first().expect("empty classes are removed");
+            let at = self.updated + Seconds((tag.0 - class.clock).max(0.0) / class.speed);
+            if at.0.is_finite() && self.next.is_none_or(|(soonest, _)| at < soonest) {
+                self.next = Some((at, *job));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_a_capped_flow_cannot_use_is_shared_by_weight() {
+        let mut pool = Pool::default();
+        pool.set_bandwidth(Seconds::ZERO, Rate(100.0));
+        let capped = pool.add(Seconds::ZERO, JobId(0), Bytes(1000.0), 4.0, Rate(20.0));
+        let heavy = pool.add(Seconds::ZERO, JobId(1), Bytes(120.0), 3.0, Rate::UNLIMITED);
+        pool.add(Seconds::ZERO, JobId(2), Bytes(120.0), 1.0, Rate::UNLIMITED);
+        assert_eq!(pool.next_finish(), Some((Seconds(2.0), JobId(1))));
+        assert_eq!(pool.remove(Seconds(2.0), heavy), Bytes(120.0));
+        assert_eq!(pool.next_finish(), Some((Seconds(3.0), JobId(2))));
+        assert_eq!(pool.remove(Seconds(2.5), capped), Bytes(50.0));
+    }
+}

@@ -1,0 +1,19 @@
+//! Ebbtide's model of jobs and storage, and the Scheduler that decides who moves data now.
+//!
+//! Nothing here reads a clock, a socket or a file. Callers pass in events and the time, so the
+//! same code serves a live daemon and a run in virtual time.
+#![forbid(unsafe_code)]
+
+pub mod fluid;
+pub mod forecast;
+pub mod model;
+pub mod policy;
+pub mod scheduler;
+pub mod shadow;
+pub mod text;
+pub mod toml_file;
+pub mod units;
+
+pub use model::{Grant, JobId, Phase, Request, Size, TargetId};
+pub use scheduler::{Event, Rules, Scheduler, Sharing};
+pub use units::{Bytes, Rate, Seconds};

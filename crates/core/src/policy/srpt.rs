@@ -1,0 +1,17 @@
+//! `srpt`: the phase with the least time left goes first, interrupting if need be.
+
+use super::{Place, Policy};
+use crate::model::Phase;
+use crate::units::Seconds;
+
+pub struct Srpt;
+
+impl Policy for Srpt {
+    fn place(&mut self, _now: Seconds, phase: &Phase) -> Place {
+        Place::by(phase.time_left_alone().0)
+    }
+
+    fn interrupts(&self) -> bool {
+        true
+    }
+}

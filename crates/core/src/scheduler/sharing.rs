@@ -1,0 +1,100 @@
+//! How bandwidth goes down the line.
+
+use crate::model::{Grant, Phase, TargetId, grown};
+use crate::units::Rate;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Sharing {
+    /// Bandwidth that the phases in front cannot use goes to the next.
+    #[default]
+    Fill,
+    /// One phase at a time.
+    Exclusive,
+    /// One phase per target.
+    Disjoint,
+}
+
+impl Sharing {
+    pub const CHOICES: &[(&str, Self)] =
+        &[("fill", Self::Fill), ("exclusive", Self::Exclusive), ("disjoint", Self::Disjoint)];
+}
+
+crate::named_choices!(Sharing, "sharing");
+
+#[derive(Clone, Copy, Default)]
+struct Target {
+    bandwidth: Rate,
+    enforced: bool,
+    used: Rate,
+}
+
+/// The targets, and what one decision has handed out of them so far.
+#[derive(Default)]
+pub(super) struct Storage {
+    sharing: Sharing,
+    targets: Vec<Target>,
+    taken: bool,
+}
+
+impl Storage {
+    pub fn new(sharing: Sharing) -> Self {
+        Self { sharing, ..Self::default() }
+    }
+
+    pub fn set(&mut self, target: TargetId, bandwidth: Rate, enforced: bool) {
+        *grown(&mut self.targets, target.index()) =
+            Target { bandwidth, enforced, used: Rate::ZERO };
+    }
+
+    /// What a phase spread evenly over `targets` gets alone.
+    pub fn bandwidth(&self, targets: &[TargetId]) -> Rate {
+        let each = targets.iter().map(|target| self.targets[target.index()].bandwidth);
+        each.fold(Rate::UNLIMITED, Rate::min) * targets.len() as f64
+    }
+
+    pub fn enforces(&self, targets: &[TargetId]) -> bool {
+        targets.iter().any(|target| self.targets[target.index()].enforced)
+    }
+
+    pub fn start_over(&mut self) {
+        self.taken = false;
+        for target in &mut self.targets {
+            target.used = Rate::ZERO;
+        }
+    }
+
+    /// Whether no further phase on this target can be let in.
+    pub fn is_full(&self, target: TargetId) -> bool {
+        let target = &self.targets[target.index()];
+        target.enforced
+            && match self.sharing {
+                Sharing::Fill => target.used >= target.bandwidth * (1.0 - 1e-9),
+                Sharing::Exclusive => self.taken,
+                Sharing::Disjoint => target.used > Rate::ZERO,
+            }
+    }
+
+    /// What the next phase in line gets. The first on its targets is never capped, so a bandwidth
+    /// that is believed too low costs it nothing.
+    pub fn offer(&self, phase: &Phase) -> Grant {
+        let mut spare = Rate::UNLIMITED;
+        for &id in phase.targets.iter() {
+            let target = &self.targets[id.index()];
+            if self.is_full(id) {
+                return Grant::Hold;
+            }
+            if target.enforced && target.used > Rate::ZERO {
+                spare = spare.min(target.bandwidth - target.used);
+            }
+        }
+        let spare = spare * phase.targets.len() as f64;
+        if phase.rate_alone() <= spare { Grant::Open } else { Grant::Limit(spare) }
+    }
+
+    pub fn take(&mut self, phase: &Phase, rate: Rate) {
+        self.taken |= self.enforces(&phase.targets);
+        for target in phase.targets.iter() {
+            self.targets[target.index()].used += rate / phase.targets.len() as f64;
+        }
+    }
+}

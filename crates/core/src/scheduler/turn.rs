@@ -1,0 +1,100 @@
+//! The Scheduler's record of one phase.
+
+use super::line::Spot;
+use crate::model::{Grant, Phase, Size};
+use crate::units::{Bytes, Rate, Seconds};
+
+/// Storage time that a phase of unknown size is first guessed to need.
+const FIRST_GUESS: Seconds = Seconds(0.25);
+
+pub(super) struct Turn {
+    pub phase: Phase,
+    pub grant: Grant,
+    /// The grant that the caller last heard of.
+    pub announced: Option<Grant>,
+    /// The speed at which `phase.moved` is reckoned to grow.
+    pub rate: Rate,
+    /// The moment for which `phase.moved` and `phase.held` are true.
+    pub reckoned_at: Seconds,
+    /// Set while the job wants no bandwidth. An idle phase is out of the line.
+    pub idle_since: Option<Seconds>,
+    pub started: Option<u64>,
+    /// Held for `max_wait` already. It runs freely, out of the line, so that a phase without end
+    /// does not hold up everyone after it.
+    pub overdue: bool,
+    pub spot: Option<Spot>,
+    /// The progress at which the policy wants to be asked again.
+    pub review_at: Bytes,
+    pub timer: Option<(Seconds, Alarm)>,
+    /// The last decision that gave it bandwidth.
+    pub served_in: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Alarm {
+    Overdue,
+    Reached(Bytes),
+}
+
+pub(super) fn first_guess(bandwidth: Rate) -> Size {
+    Size::Guess(bandwidth * FIRST_GUESS)
+}
+
+impl Turn {
+    pub fn new(phase: Phase) -> Self {
+        Self {
+            reckoned_at: phase.asked_at,
+            phase,
+            grant: Grant::Hold,
+            announced: None,
+            rate: Rate::ZERO,
+            idle_since: None,
+            started: None,
+            overdue: false,
+            spot: None,
+            review_at: Bytes::UNLIMITED,
+            timer: None,
+            served_in: 0,
+        }
+    }
+
+    pub fn reckon(&mut self, now: Seconds) {
+        let elapsed = now - self.reckoned_at;
+        self.phase.moved += self.rate * elapsed;
+        if self.grant != Grant::Open {
+            self.phase.held += elapsed;
+        }
+        self.reckoned_at = now;
+    }
+
+    /// Replaces a size that the phase has outgrown, and returns whether it did.
+    pub fn grow(&mut self) -> bool {
+        let phase = &mut self.phase;
+        let outgrown = phase.moved >= phase.size.outgrown_at();
+        if outgrown {
+            phase.size = Size::Guess((phase.moved * 2.0).max(first_guess(phase.bandwidth).bytes()));
+        }
+        outgrown
+    }
+
+    /// The next moment at which this phase's standing changes by itself.
+    pub fn next_alarm(&self, max_wait: Seconds) -> Option<(Seconds, Alarm)> {
+        let mut mark = self.phase.size.outgrown_at();
+        if self.review_at > self.phase.moved {
+            mark = mark.min(self.review_at);
+        }
+        let reached = if self.rate > Rate::ZERO {
+            (mark - self.phase.moved) / self.rate
+        } else {
+            Seconds::UNLIMITED
+        };
+        let overdue =
+            if self.grant == Grant::Open { Seconds::UNLIMITED } else { max_wait - self.phase.held };
+        let (after, alarm) = if overdue <= reached {
+            (overdue, Alarm::Overdue)
+        } else {
+            (reached, Alarm::Reached(mark))
+        };
+        after.0.is_finite().then(|| (self.reckoned_at + after.max(Seconds::ZERO), alarm))
+    }
+}

@@ -1,0 +1,129 @@
+//! Reads TOML as people save it, and points at the place of every error.
+
+use std::ops::Range;
+
+use serde::de::DeserializeOwned;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use crate::text::{closest, printable};
+
+/// A fault in a file, ready to print: name, line, column, cause and an excerpt.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct FileError(String);
+
+/// The decoded text of a file, kept so that later checks can point into it.
+pub struct TomlFile {
+    name: String,
+    text: String,
+}
+
+impl TomlFile {
+    /// Accepts UTF-8 or UTF-16, with a byte order mark and any line endings.
+    pub fn decode(name: &str, bytes: &[u8]) -> Result<Self, FileError> {
+        let name = printable(name);
+        let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+            let units: Vec<u16> =
+                rest.chunks_exact(2).map(|pair| unit([pair[0], pair[1]])).collect();
+            String::from_utf16(&units)
+                .map_err(|_| FileError(format!("{name}: broken UTF-16; save the file as UTF-8")))
+        };
+        let text = match bytes {
+            [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
+            [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
+            [0xef, 0xbb, 0xbf, rest @ ..] | rest => {
+                String::from_utf8(rest.to_vec()).map_err(|error| {
+                    let good = &rest[..error.utf8_error().valid_up_to()];
+                    let line = 1 + good.iter().filter(|byte| **byte == b'\n').count();
+                    FileError(format!(
+                        "{name}:{line}: this is not UTF-8 text; save the file as UTF-8"
+                    ))
+                })?
+            }
+        };
+        Ok(Self { name, text: text.replace("\r\n", "\n").replace('\r', "\n") })
+    }
+
+    /// Keys match whatever their letter case, with `-` standing for `_`.
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, FileError> {
+        let explain = |error: toml::de::Error| {
+            self.error(error.span().unwrap_or(0..0), &reword(error.message()))
+        };
+        let mut table = DeTable::parse(&self.text).map_err(explain)?;
+        self.fold_keys(table.get_mut())?;
+        T::deserialize(toml::de::Deserializer::from(table)).map_err(explain)
+    }
+
+    fn fold_keys(&self, table: &mut DeTable) -> Result<(), FileError> {
+        for (key, mut value) in std::mem::take(table) {
+            self.fold_value(value.get_mut())?;
+            let folded = key.get_ref().trim().to_lowercase().replace('-', "_");
+            let folded = Spanned::new(key.span(), folded.into());
+            match (table.get_mut(&folded).map(Spanned::get_mut), value.get_ref()) {
+                (None, _) => drop(table.insert(folded, value)),
+                (Some(DeValue::Array(rows)), DeValue::Array(more))
+                    if more.iter().all(|row| row.get_ref().is_table()) =>
+                {
+                    more.iter().for_each(|row| rows.push(row.clone()));
+                    rows.sort_by_key(|row| row.span().start);
+                }
+                _ => return Err(self.error(key.span(), "this key is given twice")),
+            }
+        }
+        Ok(())
+    }
+
+    fn fold_value(&self, value: &mut DeValue) -> Result<(), FileError> {
+        match value {
+            DeValue::Table(table) => self.fold_keys(table),
+            DeValue::Array(items) => {
+                items.iter_mut().try_for_each(|item| self.fold_value(item.get_mut()))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// An error about the text at `span`, a range of bytes.
+    pub fn error(&self, span: Range<usize>, cause: &str) -> FileError {
+        const WIDTH: usize = 100;
+        let before = self.text.get(..span.start).unwrap_or(&self.text);
+        let start = before.rfind('\n').map_or(0, |i| i + 1);
+        let line = 1 + before.matches('\n').count();
+        let column = 1 + before[start..].chars().count();
+        let source = self.text[start..].lines().next().unwrap_or("");
+        let excerpt: String = source.replace('\t', " ").chars().take(WIDTH).collect();
+        let mut message = format!("{}:{line}:{column}: {}", self.name, printable(cause));
+        if column <= WIDTH && !excerpt.trim().is_empty() {
+            let marks = span.len().min(excerpt.chars().count().saturating_sub(column - 1)).max(1);
+            message += &format!(
+                "\n    {}\n    {}{}",
+                printable(&excerpt),
+                " ".repeat(column - 1),
+                "^".repeat(marks)
+            );
+        }
+        FileError(message)
+    }
+}
+
+/// Puts serde's words into a file author's, and suggests the key that was probably meant.
+fn reword(message: &str) -> String {
+    let message = message
+        .trim_end()
+        .replace("unknown field", "unknown key")
+        .replace("missing field", "missing key");
+    if message.contains("expected a sequence") {
+        return format!(
+            "{message}; a section that can repeat takes double brackets, [[like_this]]"
+        );
+    }
+    let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
+    match quoted.split_first() {
+        Some((key, known)) if message.starts_with("unknown key") => match closest(key, known) {
+            Some(meant) => format!("unknown key `{key}`; did you mean `{meant}`?"),
+            None => message.clone(),
+        },
+        _ => message.clone(),
+    }
+}

@@ -1,0 +1,5 @@
+//! The Scheduler, driven through ideal storage.
+
+mod orders;
+mod properties;
+mod rig;
