@@ -1,0 +1,134 @@
+/* Which target each descriptor belongs to. The table is only a cache: an entry is dropped when its
+ * descriptor is opened or closed, and filled on first use, so inherited descriptors work too. */
+#include "shim.h"
+
+#include <limits.h>
+#include <linux/magic.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/sysmacros.h>
+
+struct file files[FILES];
+static _Atomic unsigned files_end; /* past the highest entry in use */
+
+struct file_facts file_facts(int fd) {
+    /* DONT_SYNC: a plain fstat can cost a round trip, and a flush, on a network file system. */
+    struct statx x;
+    if (syscall(SYS_statx, fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC,
+                STATX_TYPE | STATX_INO | STATX_SIZE, &x) == 0)
+        return (struct file_facts){S_ISREG(x.stx_mode), makedev(x.stx_dev_major, x.stx_dev_minor),
+                                   x.stx_ino, x.stx_size};
+    struct stat s;
+    if (syscall(SYS_fstat, fd, &s) == 0)
+        return (struct file_facts){S_ISREG(s.st_mode), s.st_dev, s.st_ino, (uint64_t)s.st_size};
+    return (struct file_facts){0};
+}
+
+static bool is_real_storage(int fd) {
+    static const uint32_t in_memory[] = {
+        TMPFS_MAGIC,        RAMFS_MAGIC,         HUGETLBFS_MAGIC,  PROC_SUPER_MAGIC,
+        SYSFS_MAGIC,        CGROUP_SUPER_MAGIC,  DEBUGFS_MAGIC,    TRACEFS_MAGIC,
+        SECURITYFS_MAGIC,   CGROUP2_SUPER_MAGIC, SELINUX_MAGIC,    BPF_FS_MAGIC,
+        EFIVARFS_MAGIC,     PSTOREFS_MAGIC,      NSFS_MAGIC,       ANON_INODE_FS_MAGIC,
+        BINFMTFS_MAGIC,     0x19800202 /* mqueue */, 0x62656570 /* configfs */,
+        0x50494446 /* pidfs */, 0x65735543 /* fusectl */,
+    };
+    struct statfs fs;
+    if (syscall(SYS_fstatfs, fd, &fs) != 0)
+        return false;
+    for (size_t i = 0; i < sizeof in_memory / sizeof *in_memory; i++)
+        if ((uint32_t)fs.f_type == in_memory[i])
+            return false;
+    return true;
+}
+
+static unsigned target_by_device(int fd, uint64_t device) {
+    const uint64_t wanted = device << 2 | KEY_DEVICE;
+    for (unsigned i = 0; i < TARGETS; i++) {
+        uint64_t key = LOAD(job->targets[i].key);
+        if (key == 0 && !is_real_storage(fd))
+            break;
+        if ((key == 0 && atomic_compare_exchange_strong(&job->targets[i].key, &key, wanted)) ||
+            key == wanted)
+            return i;
+    }
+    return ELSEWHERE;
+}
+
+/* The deepest directory that holds the file. Only as much of the path is read as a directory's can
+ * fill: this may run on a signal handler's small stack. */
+static unsigned target_by_path(int fd) {
+    char link[40] = "/proc/thread-self/fd/", path[PATH_BYTES];
+    char *end = link + strlen(link);
+    for (int rest = fd / 10; rest; rest /= 10)
+        end++;
+    for (int rest = fd; *end == '\0'; rest /= 10)
+        *end-- = (char)('0' + rest % 10);
+    long length = syscall(SYS_readlinkat, AT_FDCWD, link, path, sizeof path);
+
+    unsigned best = ELSEWHERE;
+    long best_length = -1;
+    for (unsigned i = 0; i < TARGETS; i++) {
+        if (atomic_load(&job->targets[i].key) != KEY_DIRECTORY)
+            continue;
+        const char *directory = job->targets[i].path; /* with no slash at its end */
+        long n = (long)strnlen(directory, PATH_BYTES);
+        if (n < length && n > best_length && path[n] == '/' && !memcmp(path, directory, (size_t)n)) {
+            best = i;
+            best_length = n;
+        }
+    }
+    return best;
+}
+
+static void set_kind(int fd, uint32_t kind) {
+    if (!file_entry(fd))
+        return;
+    unsigned end = LOAD(files_end);
+    while (end <= (unsigned)fd && !atomic_compare_exchange_weak(&files_end, &end, (unsigned)fd + 1)) {
+    }
+    STORE(files[fd].kind, kind);
+}
+
+static uint32_t ownership(int fd) {
+    return file_entry(fd) ? LOAD(files[fd].kind) & FILE_OWN : 0;
+}
+
+uint32_t file_classify(int fd) {
+    KEEP_ERRNO;
+    uint32_t epoch = atomic_load(&job->epoch) << FILE_EPOCH_SHIFT;
+    struct file_facts facts = fd >= 0 ? file_facts(fd) : (struct file_facts){0};
+    if (!facts.regular) {
+        if (facts.inode) /* else it is not open, and may become anything */
+            set_kind(fd, epoch | ELSEWHERE);
+        return ELSEWHERE;
+    }
+    unsigned target = LOAD(job->by_directory) ? target_by_path(fd) : target_by_device(fd, facts.device);
+    uint32_t kind = epoch | ownership(fd) | FILE_REGULAR | target;
+    set_kind(fd, kind);
+    return kind;
+}
+
+int file_opened(int fd) {
+    set_kind(fd, FILE_OWN);
+    return fd;
+}
+
+int file_duplicated(int from, int to) {
+    set_kind(to, ownership(from));
+    return to;
+}
+
+void file_forget(unsigned first, unsigned last) {
+    for (unsigned fd = first, end = LOAD(files_end); fd <= last && fd < end; fd++) {
+        STORE(files[fd].kind, 0);
+        STORE(files[fd].dirty_kib, 0);
+    }
+}
+
+void files_disown(void) {
+    for (unsigned fd = 0, end = LOAD(files_end); fd < end; fd++)
+        if (LOAD(files[fd].kind) & FILE_OWN)
+            atomic_fetch_and(&files[fd].kind, ~FILE_OWN);
+}

@@ -1,0 +1,114 @@
+#include "real.h"
+
+#include <dlfcn.h>
+#include <stdarg.h>
+#include <string.h>
+#include <sys/syscall.h>
+
+/* Allocators read files while they start, before our constructor runs, and dlsym may allocate.
+ * Until then, what they call goes straight to the kernel. */
+
+static ssize_t raw_read(int fd, void *data, size_t size) {
+    return syscall(SYS_read, fd, data, size);
+}
+
+static ssize_t raw_write(int fd, const void *data, size_t size) {
+    return syscall(SYS_write, fd, data, size);
+}
+
+static ssize_t raw_pread(int fd, void *data, size_t size, off_t offset) {
+    return syscall(SYS_pread64, fd, data, size, offset);
+}
+
+/* Our wrappers always pass the last argument of these three. */
+#define RAW_CALL(last, number, ...)                                                                \
+    va_list rest;                                                                                  \
+    va_start(rest, last);                                                                          \
+    long argument = va_arg(rest, long);                                                            \
+    va_end(rest);                                                                                  \
+    return (int)syscall(number, __VA_ARGS__, argument)
+
+static int raw_open(const char *path, int flags, ...) {
+    RAW_CALL(flags, SYS_openat, AT_FDCWD, path, flags);
+}
+
+static int raw_openat(int dir, const char *path, int flags, ...) {
+    RAW_CALL(flags, SYS_openat, dir, path, flags);
+}
+
+static int raw_fcntl(int fd, int command, ...) {
+    RAW_CALL(command, SYS_fcntl, fd, command);
+}
+
+static int raw_open_2(const char *path, int flags) {
+    return raw_open(path, flags, 0L);
+}
+
+static int raw_close(int fd) {
+    return (int)syscall(SYS_close, fd);
+}
+
+/* These two stay in use under a glibc older than 2.34, which lacks them. */
+static int raw_close_range(unsigned first, unsigned last, int flags) {
+    const long sys_close_range = 436; /* on every architecture */
+    return (int)syscall(sys_close_range, first, last, flags);
+}
+
+static void raw_closefrom(int first) {
+    if (raw_close_range(first < 0 ? 0 : (unsigned)first, ~0u, 0) != 0)
+        for (int fd = first, end = getdtablesize(); fd < end; fd++)
+            raw_close(fd);
+}
+
+struct real_functions real = {
+    .read = raw_read,
+    .write = raw_write,
+    .pread = raw_pread,
+    .open = raw_open,
+    .openat = raw_openat,
+    .__open_2 = raw_open_2,
+    .fcntl = raw_fcntl,
+    .close = raw_close,
+    .close_range = raw_close_range,
+    .closefrom = raw_closefrom,
+};
+
+static long missing(void) {
+    errno = ENOSYS;
+    return -1;
+}
+
+static void *look_up(const char *name) {
+    void *found = dlsym(RTLD_NEXT, name);
+    if (!found)
+        dlerror(); /* the program must not find our error there */
+    return found;
+}
+
+void *real_resolve(const char *name) {
+    int saved = errno;
+    void *found = look_up(name);
+    if (!found) {
+        /* Before glibc 2.34 AIO is in librt, which a plugin may have loaded out of our sight. */
+        void *librt = dlopen("librt.so.1", RTLD_LAZY | RTLD_NOLOAD);
+        found = librt ? dlsym(librt, name) : NULL;
+    }
+    if (strcmp(name, "lio_listio") == 0) {
+        /* RTLD_NEXT may pick the oldest version, which does not notify for each request. */
+        void *current = dlvsym(RTLD_NEXT, name, "GLIBC_2.4");
+        if (current && found == dlvsym(RTLD_NEXT, name, "GLIBC_2.2.5"))
+            found = current;
+        dlerror();
+    }
+    errno = saved;
+    return found ? found : (void *)missing;
+}
+
+void real_resolve_all(void) {
+    void *found;
+#define X(name)                                                                                    \
+    if ((found = look_up(#name)))                                                                  \
+        real.name = found;
+    EAGER_FUNCTIONS(X)
+#undef X
+}

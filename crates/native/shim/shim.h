@@ -1,0 +1,203 @@
+/* The shim: preloaded into every process of a job, it counts bytes, waits at the agent's gates and
+ * splits the long calls that are safe to split.
+ *
+ * It runs inside other people's programs, in signal handlers and between fork and exec. So on the
+ * data path it has no lock, allocation, thread or descriptor of its own, and it leaves errno as
+ * the real call left it. */
+#ifndef EBBTIDE_SHIM_H
+#define EBBTIDE_SHIM_H
+
+#include "real.h"
+#include "shared.h"
+
+#include <stdbool.h>
+#include <sys/syscall.h>
+#include <time.h>
+
+_Static_assert(sizeof(off_t) == 8 && sizeof(void *) == 8, "the shim is for 64-bit Linux");
+
+#define KIB ((size_t)1024)
+#define MIB (1024 * KIB)
+#define MILLISECOND ((uint64_t)1000000)
+#define SMALL_CALL (64 * KIB)
+#define SMALLEST_PIECE MIB
+#define LONGEST_CALL ((size_t)0x7ffff000) /* Linux moves no more than this at once */
+
+#define LOAD(place) atomic_load_explicit(&(place), memory_order_relaxed)
+#define STORE(place, value) atomic_store_explicit(&(place), value, memory_order_relaxed)
+#define ADD(place, value) atomic_fetch_add_explicit(&(place), value, memory_order_relaxed)
+#define THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
+
+static inline void restore_errno(const int *saved) {
+    errno = *saved;
+}
+
+/* Puts errno back when the enclosing block is left. */
+#define KEEP_ERRNO __attribute__((cleanup(restore_errno), unused)) int kept_errno = errno
+
+static inline size_t smaller(size_t a, size_t b) {
+    return a < b ? a : b;
+}
+
+static inline uint64_t now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000 * MILLISECOND + (uint64_t)now.tv_nsec;
+}
+
+/* start.c */
+
+extern struct job *job; /* null until the shim has started, and outside a job */
+
+/* files.c: what each descriptor refers to */
+
+#define FILES 65536 /* higher descriptors are looked up afresh on every call */
+#define FILE_TARGET 0xffu
+#define FILE_REGULAR 0x100u
+#define FILE_OWN 0x200u /* opened by this process, and not since shared by a fork */
+#define FILE_EPOCH_SHIFT 16
+
+struct file {
+    _Atomic uint32_t kind;
+    _Atomic uint32_t dirty_kib;   /* written to the page cache since the last flush */
+    _Atomic uint32_t small_bytes; /* let past a closed gate during small_second */
+    _Atomic uint32_t small_second;
+};
+
+struct file_facts {
+    bool regular;
+    uint64_t device, inode, size;
+};
+
+extern struct file files[FILES];
+
+uint32_t file_classify(int fd);
+struct file_facts file_facts(int fd);
+int file_opened(int fd);
+int file_duplicated(int from, int to);
+void file_forget(unsigned first, unsigned last);
+void files_disown(void);
+
+static inline struct file *file_entry(int fd) {
+    return (unsigned)fd < FILES ? &files[fd] : NULL;
+}
+
+static inline uint32_t file_kind(int fd) {
+    uint32_t kind = (unsigned)fd < FILES ? LOAD(files[fd].kind) : 0;
+    return kind && kind >> FILE_EPOCH_SHIFT == LOAD(job->epoch) ? kind : file_classify(fd);
+}
+
+static inline unsigned channel_of(int fd, enum direction direction) {
+    return 2 * (file_kind(fd) & FILE_TARGET) + direction;
+}
+
+static inline bool is_scheduled(unsigned channel) {
+    return channel < 2 * TARGETS;
+}
+
+/* lanes.c: each thread's counters */
+
+/* A thread's private state on one channel. */
+struct way {
+    uint16_t lane, async_lane; /* index plus one */
+    int16_t credit_kib;        /* small calls go untimed until this runs out */
+    bool cold;                 /* the last call that was looked into reached storage */
+};
+
+extern THREAD_LOCAL struct way ways[CHANNELS];
+
+uint16_t lane_take(unsigned channel, enum lane_state state);
+void lanes_after_fork(void);
+
+static inline struct lane *lane_of(unsigned channel) {
+    if (__builtin_expect(!ways[channel].lane, 0))
+        ways[channel].lane = lane_take(channel, LANE_MOVING);
+    return &job->lanes[ways[channel].lane - 1];
+}
+
+/* gate.c: waiting for a turn */
+
+extern _Atomic bool terminating; /* this process has caught SIGTERM */
+
+/* Waits until the channel has budget, and returns how much of it was taken. */
+size_t gate_pass(unsigned channel, int fd, size_t size);
+void gate_refund(unsigned channel, size_t taken, ssize_t result);
+void ring_bell(void);
+
+/* call.c: the accounting around one real call */
+
+struct call {
+    struct lane *lane; /* null when nothing is counted */
+    unsigned channel;
+    int fd;
+    size_t taken;
+    uint64_t began; /* zero unless the call is timed */
+    long sleeps;    /* negative unless the call is looked into */
+};
+
+void call_begin_timed(struct call *call, size_t size);
+void call_end_timed(struct call *call, ssize_t result);
+
+/* The usual small call costs two table look-ups here and one atomic in call_end. */
+static inline void call_begin(struct call *call, int fd, enum direction direction, size_t size) {
+    call->lane = NULL;
+    if (!job)
+        return;
+    unsigned channel = channel_of(fd, direction);
+    call->lane = lane_of(channel);
+    call->began = 0;
+    if (!is_scheduled(channel))
+        return;
+    struct way *way = &ways[channel];
+    way->credit_kib = (int16_t)(size >= SMALL_CALL ? -1 : way->credit_kib - 1 - (int)(size / KIB));
+    if (__builtin_expect(way->credit_kib < 0 || way->cold || LOAD(job->gates[channel].flags), 0)) {
+        call->channel = channel;
+        call->fd = fd;
+        call_begin_timed(call, size);
+    }
+}
+
+static inline ssize_t call_end(struct call *call, ssize_t result) {
+    if (call->lane && result > 0)
+        ADD(call->lane->moved, (uint64_t)result);
+    if (call->lane && __builtin_expect(call->began != 0, 0))
+        call_end_timed(call, result);
+    return result;
+}
+
+/* The value of `real_call`, made and counted as one call. */
+#define COUNTED(fd, direction, size, real_call)                                                    \
+    ({                                                                                             \
+        struct call counted_;                                                                      \
+        call_begin(&counted_, fd, direction, size);                                                \
+        call_end(&counted_, real_call);                                                            \
+    })
+
+/* split.c: long calls in pieces */
+
+#define AT_CURSOR ((off_t)-1)
+
+/* Moves the next piece, of at most *size bytes, and lowers *size if it asks for fewer. */
+typedef ssize_t piece_mover(void *context, size_t done, size_t *size);
+
+bool has_size_limit(void);
+bool split_is_safe(int fd, enum direction direction, size_t size, bool uses_cursor);
+ssize_t split_run(unsigned channel, size_t size, piece_mover *move, void *context);
+/* False, having done nothing, when the call has to be made whole. */
+bool split_buffers(int fd, enum direction direction, const struct iovec *buffers, size_t size,
+                   off_t offset, ssize_t *result);
+
+/* flush.c: the page cache */
+
+/* Notes a write that only reached the page cache, and returns the bytes flushed because of it. */
+size_t flush_wrote(int fd, unsigned channel, size_t size);
+void flush_before_close(int fd);
+size_t flush_take_dirty(int fd);
+/* The result of the program's own sync, or an error that one of our flushes kept from it. */
+int flush_result(int fd, int result);
+
+/* wrap_stdio.c */
+
+void stdio_start(void);
+
+#endif

@@ -1,0 +1,132 @@
+/* Makes a long call in pieces, so that a pause takes hold quickly, where nobody can tell. */
+#include "shim.h"
+
+#include <sys/resource.h>
+
+#define DIRECT_ALIGNMENT 4096
+
+static size_t piece_size(unsigned channel) {
+    size_t piece = is_scheduled(channel) ? LOAD(job->gates[channel].piece) : 0;
+    piece -= piece % SMALLEST_PIECE;
+    return piece ? piece : SIZE_MAX;
+}
+
+static int status_flags(int fd) {
+    return (int)syscall(SYS_fcntl, fd, F_GETFL);
+}
+
+/* A write across the limit is short, but a piece that starts at it is a fatal signal. */
+bool has_size_limit(void) {
+    struct rlimit limit;
+    return getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY;
+}
+
+bool split_is_safe(int fd, enum direction direction, size_t size, bool uses_cursor) {
+    if (!job || size <= piece_size(channel_of(fd, direction)))
+        return false;
+    KEEP_ERRNO;
+    /* Pieces at a shared cursor, or appended, would let another writer's bytes in between. */
+    if (uses_cursor && !(file_kind(fd) & FILE_OWN))
+        return false;
+    int flags = status_flags(fd);
+    if (flags < 0 || (direction == WRITE && (flags & O_APPEND)))
+        return false;
+    /* A misaligned call must fail whole, not after its aligned pieces. */
+    if ((flags & O_DIRECT) && size % DIRECT_ALIGNMENT)
+        return false;
+    if (direction == WRITE && has_size_limit())
+        return false;
+    return file_facts(fd).regular;
+}
+
+ssize_t split_run(unsigned channel, size_t size, piece_mover *move, void *context) {
+    const int before = errno;
+    size = smaller(size, LONGEST_CALL);
+    size_t done = 0;
+    while (done < size) {
+        size_t piece = smaller(size - done, piece_size(channel));
+        ssize_t result = move(context, done, &piece);
+        if (result < 0 && done == 0)
+            return result;
+        if (result < 0) {
+            errno = before; /* as the kernel does, report the progress and not the error */
+            break;
+        }
+        done += (size_t)result;
+        if ((size_t)result < piece)
+            break;
+    }
+    return (ssize_t)done;
+}
+
+struct buffers {
+    int fd;
+    enum direction direction;
+    off_t offset;
+    const struct iovec *next;
+    size_t into_next, left;
+};
+
+/* A piece is part of one buffer or several whole ones, so the caller's array needs no copy. */
+static ssize_t move_buffers(void *context, size_t done, size_t *size) {
+    struct buffers *b = context;
+    const off_t at = b->offset + (off_t)done;
+    const bool reads = b->direction == READ;
+    while (b->into_next == b->next->iov_len) {
+        b->next++;
+        b->into_next = 0;
+    }
+    const struct iovec *first = b->next;
+    size_t whole = 0;
+    while (!b->into_next && whole < b->left && whole + b->next->iov_len <= *size)
+        whole += b->next++->iov_len;
+    if (whole) {
+        const int count = (int)(b->next - first);
+        b->left -= *size = whole;
+        return COUNTED(b->fd, b->direction, whole,
+                       reads ? REAL(preadv)(b->fd, first, count, at) : REAL(pwritev)(b->fd, first, count, at));
+    }
+    char *data = (char *)first->iov_base + b->into_next;
+    const size_t part = smaller(*size, first->iov_len - b->into_next);
+    b->into_next += part;
+    b->left -= *size = part;
+    return COUNTED(b->fd, b->direction, part,
+                   reads ? REAL(pread)(b->fd, data, part, at) : REAL(pwrite)(b->fd, data, part, at));
+}
+
+static bool all_aligned(const struct iovec *buffer, size_t size) {
+    for (size_t seen = 0; seen < size; seen += buffer++->iov_len)
+        if (((uintptr_t)buffer->iov_base | buffer->iov_len) % DIRECT_ALIGNMENT)
+            return false;
+    return true;
+}
+
+static off_t move_cursor(int fd, off_t by) {
+    KEEP_ERRNO;
+    return syscall(SYS_lseek, fd, by, SEEK_CUR);
+}
+
+bool split_buffers(int fd, enum direction direction, const struct iovec *buffers, size_t size,
+                   off_t offset, ssize_t *result) {
+    const bool uses_cursor = offset == AT_CURSOR;
+    /* The kernel refuses absurd sizes and offsets outright. */
+    if (size > (size_t)1 << 46 || offset > (off_t)1 << 62 || offset < AT_CURSOR)
+        return false;
+    if (!split_is_safe(fd, direction, size, uses_cursor))
+        return false;
+    if ((status_flags(fd) & O_DIRECT) && !all_aligned(buffers, size))
+        return false;
+    const off_t span = (off_t)smaller(size, LONGEST_CALL);
+    if (uses_cursor) {
+        /* One seek reserves the whole range, so the record stays in one piece even if another
+         * thread, a signal handler or a spawned child uses the cursor meanwhile. */
+        offset = move_cursor(fd, span) - span;
+        if (offset < 0)
+            return false;
+    }
+    struct buffers context = {fd, direction, offset, buffers, 0, size};
+    *result = split_run(channel_of(fd, direction), size, move_buffers, &context);
+    if (uses_cursor && *result < span)
+        move_cursor(fd, (*result > 0 ? *result : 0) - span);
+    return true;
+}

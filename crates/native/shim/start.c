@@ -1,0 +1,36 @@
+/* Joins the job that the environment names, once per process. */
+#include "shim.h"
+
+#include <pthread.h>
+#include <sys/mman.h>
+
+struct job *job;
+
+/* The descriptor is closed again at once: programs close or reuse those that they didn't open. */
+static struct job *map_job(const char *path) {
+    int fd = (int)syscall(SYS_openat, AT_FDCWD, path, O_RDWR | O_CLOEXEC | O_NOCTTY, 0);
+    if (fd < 0)
+        return NULL;
+    struct job *shared = MAP_FAILED;
+    if (file_facts(fd).size == sizeof *shared)
+        shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    syscall(SYS_close, fd);
+    if (shared == MAP_FAILED)
+        return NULL;
+    if (LOAD(shared->magic) == JOB_MAGIC)
+        return shared;
+    munmap(shared, sizeof *shared);
+    return NULL;
+}
+
+__attribute__((constructor)) static void start(void) {
+    KEEP_ERRNO;
+    real_resolve_all();
+    const char *path = getenv("EBBTIDE_JOB");
+    struct job *shared = path ? map_job(path) : NULL;
+    if (!shared)
+        return;
+    pthread_atfork(files_disown, NULL, lanes_after_fork);
+    job = shared;
+    stdio_start();
+}

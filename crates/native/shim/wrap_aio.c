@@ -1,0 +1,146 @@
+/* POSIX AIO. glibc's helper threads do the work out of our sight, so a request waits for its turn
+ * when it is submitted, and is counted when the program first finds it done. */
+#include "shim.h"
+
+#include <limits.h>
+#include <sys/statfs.h>
+
+#define REQUESTS 4096
+#define PROBES 32
+
+static struct request {
+    _Atomic(const struct aiocb *) control;
+    struct lane *lane;
+    size_t size;
+    uint64_t began; /* zero when the page cache will serve it */
+} requests[REQUESTS];
+
+static struct request *slot(const struct aiocb *control, unsigned probe) {
+    return &requests[(((uintptr_t)control * 0x9e3779b97f4a7c15ull >> 40) + probe) % REQUESTS];
+}
+
+static void settle(const struct aiocb *control, ssize_t result) {
+    for (unsigned probe = 0; job && probe < PROBES; probe++) {
+        struct request *place = slot(control, probe);
+        if (LOAD(place->control) != control)
+            continue;
+        const struct request request = {NULL, place->lane, place->size, place->began};
+        if (!atomic_compare_exchange_strong(&place->control, &control, NULL))
+            return;
+        const uint64_t moved = result > 0 ? smaller((size_t)result, request.size) : 0;
+        ADD(request.lane->moved, moved);
+        if (request.began) {
+            /* Requests overlap: each stretch of time is stalled only once. */
+            const uint64_t now = now_ns(), last = atomic_exchange(&request.lane->stored_at, now);
+            ADD(request.lane->stalled_ns, now - smaller(now, last > request.began ? last : request.began));
+            atomic_fetch_add(&request.lane->stored, moved);
+        }
+        ADD(request.lane->pending, -(uint64_t)request.size);
+        return;
+    }
+}
+
+/* glibc's aio_return only reads a field, so asking early takes nothing from the program. */
+static void settle_if_done(const struct aiocb *control) {
+    KEEP_ERRNO;
+    if (control && REAL(aio_error)(control) != EINPROGRESS)
+        settle(control, REAL(aio_return)((struct aiocb *)control));
+}
+
+static bool bypasses_cache(int fd) {
+    struct statfs fs;
+    const long fuse_magic = 0x65735546;
+    return (syscall(SYS_fcntl, fd, F_GETFL) & (O_DIRECT | O_DSYNC)) ||
+           (syscall(SYS_fstatfs, fd, &fs) == 0 && fs.f_type == fuse_magic);
+}
+
+static void submit(const struct aiocb *control, enum direction direction) {
+    if (!job)
+        return;
+    KEEP_ERRNO;
+    settle(control, SSIZE_MAX); /* used again by a program that never asked how it went */
+    const int fd = control->aio_fildes;
+    const size_t size = smaller(control->aio_nbytes, LONGEST_CALL);
+    const unsigned channel = channel_of(fd, direction);
+    bool timed = false;
+    if (is_scheduled(channel)) {
+        gate_pass(channel, fd, size);
+        timed = size >= SMALL_CALL && bypasses_cache(fd);
+        if (direction == WRITE && !timed)
+            flush_wrote(fd, channel, size);
+        ring_bell();
+    }
+    if (!ways[channel].async_lane)
+        ways[channel].async_lane = lane_take(channel, LANE_ASYNC);
+    struct lane *lane = &job->lanes[ways[channel].async_lane - 1];
+    for (unsigned probe = 0; probe < PROBES; probe++) {
+        struct request *place = slot(control, probe);
+        const struct aiocb *nothing = NULL;
+        if (atomic_compare_exchange_strong(&place->control, &nothing, control)) {
+            place->lane = lane;
+            place->size = size;
+            place->began = timed ? now_ns() : 0;
+            ADD(lane->pending, size);
+            return;
+        }
+    }
+    ADD(lane->moved, size); /* too many to follow */
+}
+
+static int submitted(const struct aiocb *control, int result) {
+    if (result != 0)
+        settle(control, 0);
+    return result;
+}
+
+EXPORT int aio_read(struct aiocb *control) {
+    submit(control, READ);
+    return submitted(control, REAL(aio_read)(control));
+}
+
+EXPORT int aio_write(struct aiocb *control) {
+    submit(control, WRITE);
+    return submitted(control, REAL(aio_write)(control));
+}
+
+static bool moves_data(const struct aiocb *control) {
+    return control && (control->aio_lio_opcode == LIO_READ || control->aio_lio_opcode == LIO_WRITE);
+}
+
+EXPORT int lio_listio(int mode, struct aiocb *const list[restrict], int count, struct sigevent *restrict event) {
+    const int accepted = mode == LIO_WAIT || mode == LIO_NOWAIT ? count : 0;
+    for (int i = 0; i < accepted; i++)
+        if (moves_data(list[i]))
+            submit(list[i], list[i]->aio_lio_opcode == LIO_READ ? READ : WRITE);
+    const int result = REAL(lio_listio)(mode, list, count, event);
+    /* Without LIO_WAIT, a notification may have freed the requests already. */
+    for (int i = 0; mode == LIO_WAIT && i < count; i++)
+        settle_if_done(list[i]);
+    return result;
+}
+
+EXPORT int aio_error(const struct aiocb *control) {
+    const int result = REAL(aio_error)(control);
+    if (result != EINPROGRESS)
+        settle_if_done(control);
+    return result;
+}
+
+EXPORT ssize_t aio_return(struct aiocb *control) {
+    settle_if_done(control);
+    return REAL(aio_return)(control);
+}
+
+EXPORT int aio_suspend(const struct aiocb *const list[], int count, const struct timespec *restrict timeout) {
+    const int result = REAL(aio_suspend)(list, count, timeout);
+    for (int i = 0; i < count; i++)
+        settle_if_done(list[i]);
+    return result;
+}
+
+ALIAS(aio_read64, aio_read);
+ALIAS(aio_write64, aio_write);
+ALIAS(lio_listio64, lio_listio);
+ALIAS(aio_error64, aio_error);
+ALIAS(aio_return64, aio_return);
+ALIAS(aio_suspend64, aio_suspend);

@@ -1,0 +1,155 @@
+/* The calls that make or end a descriptor, which keep the table in files.c true. */
+#include "shim.h"
+
+#include <stdarg.h>
+
+/* Declares `last`'s variadic successor as `argument`. Reading one that was not passed is harmless
+ * on the 64-bit calling conventions, where it is a register. */
+#define VARIADIC(last)                                                                             \
+    va_list rest;                                                                                  \
+    va_start(rest, last);                                                                          \
+    long argument = va_arg(rest, long);                                                            \
+    va_end(rest)
+
+EXPORT int open(const char *path, int flags, ...) {
+    VARIADIC(flags);
+    return file_opened(real.open(path, flags, argument));
+}
+
+EXPORT int openat(int dir, const char *path, int flags, ...) {
+    VARIADIC(flags);
+    return file_opened(real.openat(dir, path, flags, argument));
+}
+
+EXPORT int __open_2(const char *path, int flags) {
+    return file_opened(real.__open_2(path, flags));
+}
+
+EXPORT int __openat_2(int dir, const char *path, int flags) {
+    return file_opened(REAL(__openat_2)(dir, path, flags));
+}
+
+EXPORT int creat(const char *path, mode_t mode) {
+    return file_opened(REAL(creat)(path, mode));
+}
+
+EXPORT int mkstemp(char *pattern) {
+    return file_opened(REAL(mkstemp)(pattern));
+}
+
+EXPORT int mkostemp(char *pattern, int flags) {
+    return file_opened(REAL(mkostemp)(pattern, flags));
+}
+
+EXPORT int mkstemps(char *pattern, int suffix) {
+    return file_opened(REAL(mkstemps)(pattern, suffix));
+}
+
+EXPORT int mkostemps(char *pattern, int suffix, int flags) {
+    return file_opened(REAL(mkostemps)(pattern, suffix, flags));
+}
+
+EXPORT int dup(int from) {
+    return file_duplicated(from, REAL(dup)(from));
+}
+
+EXPORT int dup2(int from, int to) {
+    return file_duplicated(from, REAL(dup2)(from, to));
+}
+
+EXPORT int dup3(int from, int to, int flags) {
+    return file_duplicated(from, REAL(dup3)(from, to, flags));
+}
+
+EXPORT int fcntl(int fd, int command, ...) {
+    VARIADIC(command);
+    int result = real.fcntl(fd, command, argument);
+    return command == F_DUPFD || command == F_DUPFD_CLOEXEC ? file_duplicated(fd, result) : result;
+}
+
+/* The entry goes after the call too, in case another thread used the descriptor meanwhile. */
+#define CLOSING(fd, real_call)                                                                     \
+    const int closing = fd;                                                                        \
+    flush_before_close(closing);                                                                   \
+    file_forget((unsigned)closing, (unsigned)closing);                                             \
+    const __auto_type result = real_call;                                                          \
+    file_forget((unsigned)closing, (unsigned)closing)
+
+EXPORT int close(int fd) {
+    CLOSING(fd, real.close(fd));
+    return result;
+}
+
+EXPORT int close_range(unsigned first, unsigned last, int flags) {
+    int result = real.close_range(first, last, flags);
+    file_forget(first, last);
+    return result;
+}
+
+EXPORT void closefrom(int first) {
+    real.closefrom(first);
+    file_forget(first < 0 ? 0 : (unsigned)first, ~0u);
+}
+
+/* libc opens and closes the descriptors of streams and directories out of our sight. */
+
+static int descriptor_of(FILE *stream) {
+    KEEP_ERRNO;
+    return stream ? fileno(stream) : -1;
+}
+
+static int descriptor_of_directory(DIR *directory) {
+    return directory ? dirfd(directory) : -1;
+}
+
+static FILE *stream_opened(FILE *stream) {
+    file_opened(descriptor_of(stream));
+    return stream;
+}
+
+EXPORT FILE *fopen(const char *path, const char *mode) {
+    return stream_opened(REAL(fopen)(path, mode));
+}
+
+EXPORT FILE *tmpfile(void) {
+    return stream_opened(REAL(tmpfile)());
+}
+
+EXPORT FILE *fdopen(int fd, const char *mode) {
+    file_duplicated(fd, fd);
+    return REAL(fdopen)(fd, mode);
+}
+
+EXPORT FILE *freopen(const char *path, const char *mode, FILE *stream) {
+    CLOSING(descriptor_of(stream), REAL(freopen)(path, mode, stream));
+    return stream_opened(result);
+}
+
+EXPORT int fclose(FILE *stream) {
+    CLOSING(descriptor_of(stream), REAL(fclose)(stream));
+    return result;
+}
+
+EXPORT int pclose(FILE *stream) {
+    CLOSING(descriptor_of(stream), REAL(pclose)(stream));
+    return result;
+}
+
+EXPORT int closedir(DIR *directory) {
+    CLOSING(descriptor_of_directory(directory), REAL(closedir)(directory));
+    return result;
+}
+
+ALIAS(open64, open);
+ALIAS(openat64, openat);
+ALIAS(__open64_2, __open_2);
+ALIAS(__openat64_2, __openat_2);
+ALIAS(creat64, creat);
+ALIAS(mkstemp64, mkstemp);
+ALIAS(mkostemp64, mkostemp);
+ALIAS(mkstemps64, mkstemps);
+ALIAS(mkostemps64, mkostemps);
+ALIAS(fcntl64, fcntl);
+ALIAS(fopen64, fopen);
+ALIAS(tmpfile64, tmpfile);
+ALIAS(freopen64, freopen);

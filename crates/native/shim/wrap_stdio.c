@@ -1,0 +1,163 @@
+/* stdio, whose own calls to read and write no wrapper can see.
+ *
+ * glibc reaches them through a table of functions, and replacing two entries there counts every
+ * byte exactly, at no cost to calls that only fill a buffer. That leans on glibc's internals, so it
+ * is checked and tested at each start. If it fails, fread and fwrite are counted instead, and the
+ * rest of stdio shows up as unscheduled. */
+#include "shim.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <string.h>
+#include <sys/mman.h>
+
+enum { READ_SLOT = 14, WRITE_SLOT = 15 };
+
+typedef ssize_t stream_function(FILE *stream, void *data, ssize_t size);
+
+static stream_function *libc_function[2]; /* by direction */
+static bool counts_calls;                 /* the fallback is in use */
+
+/* A stream on no descriptor, for the self-test. glibc keeps the table's address after the FILE. */
+static struct {
+    FILE stream;
+    void **table;
+} probe;
+
+struct stream_call {
+    FILE *stream;
+    enum direction direction;
+    char *data;
+};
+
+static ssize_t move_piece(void *context, size_t done, size_t *size) {
+    const struct stream_call *c = context;
+    return COUNTED(c->stream->_fileno, c->direction, *size,
+                   libc_function[c->direction](c->stream, c->data + done, (ssize_t)*size));
+}
+
+static ssize_t move(FILE *stream, enum direction direction, void *data, size_t size) {
+    struct stream_call c = {stream, direction, data};
+    const int fd = stream->_fileno;
+    /* glibc's write goes on past the kernel's limit, and takes a short count for an error. */
+    if (size <= SMALLEST_PIECE || !split_is_safe(fd, direction, size, true))
+        return move_piece(&c, 0, &size);
+    size_t done = 0;
+    for (ssize_t result = LONGEST_CALL; done < size && result == LONGEST_CALL; done += (size_t)result) {
+        const int flags = stream->_flags;
+        c.data = (char *)data + done;
+        result = split_run(channel_of(fd, direction), size - done, move_piece, &c);
+        if (result < 0)
+            return done ? (ssize_t)done : result;
+        if (stream->_flags != flags)
+            return (ssize_t)done + result;
+    }
+    return (ssize_t)done;
+}
+
+static ssize_t stream_read(FILE *stream, void *data, ssize_t size) {
+    return move(stream, READ, data, (size_t)size);
+}
+
+static ssize_t stream_write(FILE *stream, void *data, ssize_t size) {
+    return stream == &probe.stream ? size : move(stream, WRITE, data, (size_t)size);
+}
+
+struct page_query {
+    uintptr_t page, page_size;
+    int protection;
+};
+
+static int find_protection(struct dl_phdr_info *object, size_t size, void *context) {
+    (void)size;
+    struct page_query *query = context;
+    bool found = false, sealed = false;
+    for (const ElfW(Phdr) *h = object->dlpi_phdr; h < object->dlpi_phdr + object->dlpi_phnum; h++) {
+        const uintptr_t start = object->dlpi_addr + h->p_vaddr, end = start + h->p_memsz;
+        if (query->page < (start & -query->page_size) || query->page >= end)
+            continue;
+        /* The loader seals only the pages that RELRO covers to their end. */
+        sealed |= h->p_type == PT_GNU_RELRO && query->page + query->page_size <= end;
+        if (h->p_type == PT_LOAD) {
+            found = true;
+            query->protection = PROT_READ | (h->p_flags & PF_W ? PROT_WRITE : 0) | (h->p_flags & PF_X ? PROT_EXEC : 0);
+        }
+    }
+    if (sealed)
+        query->protection &= ~PROT_WRITE;
+    return found;
+}
+
+/* Writes a table's two entries, and puts the page's protection back. */
+static bool set_slots(void **table, void *on_read, void *on_write) {
+    const uintptr_t page_size = (uintptr_t)getpagesize();
+    struct page_query query = {(uintptr_t)&table[READ_SLOT] & -page_size, page_size, 0};
+    if (((uintptr_t)&table[WRITE_SLOT] & -page_size) != query.page || !dl_iterate_phdr(find_protection, &query) ||
+        mprotect((void *)query.page, page_size, query.protection | PROT_WRITE) != 0)
+        return false;
+    table[READ_SLOT] = on_read;
+    table[WRITE_SLOT] = on_write;
+    mprotect((void *)query.page, page_size, query.protection);
+    return true;
+}
+
+static bool hook(void **table) {
+    return table && table[READ_SLOT] == (void *)libc_function[READ] &&
+           table[WRITE_SLOT] == (void *)libc_function[WRITE] && set_slots(table, stream_read, stream_write);
+}
+
+/* A write to the probe succeeds only if it reaches stream_write. */
+static bool passes_self_test(void **table) {
+    int (*write_out)(FILE *, const char *, size_t) = dlsym(RTLD_NEXT, "_IO_do_write");
+    probe.stream._fileno = -1;
+    probe.table = table;
+    return write_out && write_out(&probe.stream, "x", 1) == 0;
+}
+
+static bool hook_tables(void) {
+    void **narrow = dlsym(RTLD_NEXT, "_IO_file_jumps");
+    libc_function[READ] = dlsym(RTLD_NEXT, "_IO_file_read");
+    libc_function[WRITE] = dlsym(RTLD_NEXT, "_IO_file_write");
+    if (!libc_function[READ] || !libc_function[WRITE] || !hook(narrow))
+        return false;
+    if (!passes_self_test(narrow)) {
+        set_slots(narrow, libc_function[READ], libc_function[WRITE]);
+        return false;
+    }
+    hook(dlsym(RTLD_NEXT, "_IO_wfile_jumps"));
+    return true;
+}
+
+void stdio_start(void) {
+    const char *way = getenv("EBBTIDE_STDIO");
+    counts_calls = (way && strcmp(way, "calls") == 0) || !hook_tables();
+    dlerror();
+}
+
+#undef fread_unlocked
+#undef fwrite_unlocked
+
+#define STREAM_CALL(name, direction)                                                               \
+    if (__builtin_expect(!counts_calls, 1))                                                        \
+        return REAL(name)(data, size, count, stream);                                              \
+    struct call call;                                                                              \
+    call_begin(&call, stream->_fileno, direction, size * count);                                   \
+    const size_t result = REAL(name)(data, size, count, stream);                                   \
+    call_end(&call, (ssize_t)(size * result));                                                     \
+    return result
+
+EXPORT size_t fread(void *data, size_t size, size_t count, FILE *stream) {
+    STREAM_CALL(fread, READ);
+}
+
+EXPORT size_t fwrite(const void *data, size_t size, size_t count, FILE *stream) {
+    STREAM_CALL(fwrite, WRITE);
+}
+
+EXPORT size_t fread_unlocked(void *data, size_t size, size_t count, FILE *stream) {
+    STREAM_CALL(fread_unlocked, READ);
+}
+
+EXPORT size_t fwrite_unlocked(const void *data, size_t size, size_t count, FILE *stream) {
+    STREAM_CALL(fwrite_unlocked, WRITE);
+}

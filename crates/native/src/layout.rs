@@ -1,0 +1,159 @@
+//! A mirror of `shim/shared.h`, which explains the fields.
+//!
+//! Every field is atomic and any bit pattern is valid, since the job's processes write here too.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicI64, AtomicU8, AtomicU32, AtomicU64};
+use std::time::Duration;
+
+use rustix::thread::futex;
+
+pub const MAGIC: u64 = 0x4562_6274_6964_6501;
+pub const TARGETS: usize = 32;
+pub const CHANNELS: usize = 2 * (TARGETS + 1);
+pub const LANES: usize = 8192;
+pub const PATH_BYTES: usize = 1016;
+pub const FAULTS: usize = 16;
+pub const KEY_DEVICE: u64 = 1;
+pub const KEY_DIRECTORY: u64 = 2;
+pub const KEY_RETIRED: u64 = 3;
+pub const GATE_LIMITED: u32 = 1;
+pub const GATE_FLUSH: u32 = 2;
+pub const LANE_MOVING: u32 = 0;
+pub const LANE_WAITING: u32 = 1;
+pub const LANE_SYNCING: u32 = 2;
+pub const LANE_ASYNC: u32 = 3;
+
+/// A target and a direction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Channel(usize);
+
+impl Channel {
+    pub fn new(target: usize, writes: bool) -> Self {
+        assert!(target <= TARGETS);
+        Self(2 * target + usize::from(writes))
+    }
+
+    pub fn from_index(index: usize) -> Option<Self> {
+        (index < CHANNELS).then_some(Self(index))
+    }
+
+    pub fn index(self) -> usize {
+        self.0
+    }
+
+    /// `None` for pipes, sockets and files that are not scheduled.
+    pub fn target(self) -> Option<usize> {
+        Some(self.0 / 2).filter(|target| *target < TARGETS)
+    }
+
+    pub fn writes(self) -> bool {
+        self.0 % 2 == 1
+    }
+}
+
+#[repr(C)]
+pub struct Target {
+    pub key: AtomicU64,
+    pub path: [AtomicU8; PATH_BYTES],
+}
+
+#[repr(C, align(64))]
+pub struct Gate {
+    pub flags: AtomicU32,
+    pub turn: AtomicU32,
+    pub budget: AtomicI64,
+    pub piece: AtomicU64,
+}
+
+#[repr(C)]
+pub struct Lane {
+    pub tid: AtomicU32,
+    pub pid: AtomicU32,
+    pub channel: AtomicU32,
+    pub state: AtomicU32,
+    pub pending: AtomicU64,
+    pub moved: AtomicU64,
+    pub stored: AtomicU64,
+    pub stored_at: AtomicU64,
+    pub stalled_ns: AtomicU64,
+    pub waited_ns: AtomicU64,
+}
+
+#[repr(C)]
+pub struct Fault {
+    pub file: AtomicU64,
+    pub error: AtomicU64,
+}
+
+#[repr(C)]
+pub struct Job {
+    pub magic: AtomicU64,
+    pub epoch: AtomicU32,
+    pub by_directory: AtomicU32,
+    pub command_pid: AtomicU32,
+    /// Keeps what changes often off the cache line that every call reads.
+    padding: [AtomicU32; 11],
+    pub lease_until: AtomicU64,
+    pub unhindered_until: AtomicU64,
+    pub held_ns: AtomicU64,
+    pub asleep: AtomicU32,
+    pub bell: AtomicU32,
+    pub lanes_used: AtomicU32,
+    pub gates: [Gate; CHANNELS],
+    pub faults: [Fault; FAULTS],
+    pub lanes: [Lane; LANES],
+    pub targets: [Target; TARGETS],
+}
+
+fn wake_all(word: &AtomicU32) {
+    word.fetch_add(1, SeqCst);
+    // This can fail only for an address that is not mapped.
+    let _ = futex::wake(word, futex::Flags::empty(), i32::MAX as u32);
+}
+
+impl Gate {
+    /// Has the threads that wait here look again.
+    pub fn wake(&self) {
+        wake_all(&self.turn);
+    }
+}
+
+impl Lane {
+    pub fn channel(&self) -> Option<Channel> {
+        Channel::from_index((self.channel.load(SeqCst) as usize).checked_sub(1)?)
+    }
+}
+
+impl Job {
+    pub fn used_lanes(&self) -> &[Lane] {
+        &self.lanes[..(self.lanes_used.load(SeqCst) as usize).clamp(CHANNELS, LANES)]
+    }
+
+    /// The bytes moved so far on the channels that `wanted` picks.
+    pub fn moved(&self, wanted: impl Fn(Channel) -> bool) -> u64 {
+        let lanes = self.used_lanes().iter().filter(|lane| lane.channel().is_some_and(&wanted));
+        lanes.fold(0, |sum, lane| sum.saturating_add(lane.moved.load(Relaxed)))
+    }
+
+    /// Lets every call through, whole and unflushed.
+    pub fn open_gates(&self) {
+        for gate in &self.gates {
+            gate.piece.store(0, Relaxed);
+            if gate.flags.swap(0, SeqCst) != 0 {
+                gate.wake();
+            }
+        }
+    }
+
+    pub fn ring(&self) {
+        wake_all(&self.bell);
+    }
+
+    /// Sleeps until the bell differs from `seen`, or for `timeout`.
+    pub fn wait_for_bell(&self, seen: u32, timeout: Duration) {
+        let timeout = futex::Timespec::try_from(timeout).unwrap_or_default();
+        // Every error here means "look again".
+        let _ = futex::wait(&self.bell, futex::Flags::empty(), seen, Some(&timeout));
+    }
+}

@@ -1,0 +1,23 @@
+//! The C shim that Ebbtide preloads into jobs, and the agent's side of the memory that they share.
+//!
+//! This crate holds no policy and no protocol: it lays out counters and gates, and maps them.
+
+pub mod layout;
+mod memory;
+
+pub use memory::{JobMemory, monotonic_ns};
+
+/// The shim, a shared library to be written out and named in `LD_PRELOAD`.
+pub static SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim.so"));
+
+/// The environment variable that tells the shim where a job's memory is.
+pub const JOB_VARIABLE: &str = "EBBTIDE_JOB";
+
+/// Prints `count` spaces with C's `printf`, so that the shim's hold on stdio can be tried.
+pub fn print_through_stdio(count: usize) {
+    // SAFETY: the format takes exactly an int and a string, and a null stream means "all streams".
+    unsafe {
+        libc::printf(c"%*s".as_ptr(), count as libc::c_int, c"".as_ptr());
+        libc::fflush(std::ptr::null_mut());
+    }
+}

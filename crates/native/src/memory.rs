@@ -1,0 +1,85 @@
+//! Creates and maps the file behind a job's shared memory.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, Read};
+use std::ops::Deref;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::Ordering::SeqCst;
+
+use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::layout::{CHANNELS, Job, MAGIC};
+
+const SIZE: usize = size_of::<Job>();
+
+/// The clock that leases are written in.
+pub fn monotonic_ns() -> u64 {
+    let now = clock_gettime(ClockId::Monotonic);
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}
+
+pub struct JobMemory(NonNull<Job>);
+
+// SAFETY: the mapping belongs to no thread, and a `Job` is made of atomics alone.
+unsafe impl Send for JobMemory {}
+// SAFETY: as above.
+unsafe impl Sync for JobMemory {}
+
+impl JobMemory {
+    /// Makes a new file that only its owner can open.
+    pub fn create(path: &Path) -> io::Result<Self> {
+        let mut file =
+            OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(path)?;
+        // Written out in full: touching a hole on a full file system would kill the job with SIGBUS.
+        let filled = io::copy(&mut io::repeat(0).take(SIZE as u64), &mut file);
+        let job = filled
+            .and_then(|_| Self::map(&file))
+            .inspect_err(|_| drop(std::fs::remove_file(path)))?;
+        for (spare, channel) in job.lanes[..CHANNELS].iter().zip(1..) {
+            spare.channel.store(channel, SeqCst);
+        }
+        job.lanes_used.store(CHANNELS as u32, SeqCst);
+        job.epoch.store(1, SeqCst);
+        job.magic.store(MAGIC, SeqCst);
+        Ok(job)
+    }
+
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let job = Self::map(&OpenOptions::new().read(true).write(true).open(path)?)?;
+        if job.magic.load(SeqCst) == MAGIC { Ok(job) } else { Err(not_a_job()) }
+    }
+
+    fn map(file: &File) -> io::Result<Self> {
+        if file.metadata()?.len() != SIZE as u64 {
+            return Err(not_a_job());
+        }
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel picks the address, so no memory in use is replaced.
+        let address = unsafe { mmap(ptr::null_mut(), SIZE, access, MapFlags::SHARED, file, 0)? };
+        NonNull::new(address.cast()).map(Self).ok_or_else(not_a_job)
+    }
+}
+
+fn not_a_job() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, "not the shared memory of a job of this version")
+}
+
+impl Deref for JobMemory {
+    type Target = Job;
+
+    fn deref(&self) -> &Job {
+        // SAFETY: the mapping is page-aligned, as large as a `Job`, and lives as long as `self`.
+        // Any bits are a valid `Job`, and other processes change them only as atomics may change.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+impl Drop for JobMemory {
+    fn drop(&mut self) {
+        // SAFETY: this is the range that `map` made, and no borrow of it outlives `self`.
+        let _ = unsafe { munmap(self.0.as_ptr().cast(), SIZE) };
+    }
+}
