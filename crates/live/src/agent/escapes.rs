@@ -1,0 +1,114 @@
+//! Samples a job's processes to learn where the I/O that the shim doesn't see is going.
+//!
+//! The kernel counts all of a process's I/O but not its destination: a static program's writes look
+//! the same to a pipe as to a scheduled file. So when a process moves much more than the shim saw,
+//! its open files are looked at.
+
+use std::collections::HashMap;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
+
+use ebbtide_core::Seconds;
+use ebbtide_native::layout::Job;
+use serde::{Deserialize, Serialize};
+
+use super::targets::Targets;
+use crate::mounts;
+use crate::procfs::{self, IoCounters};
+
+/// Less than this, between two samples, is the loader's and libc's own reading.
+const NOTABLE: u64 = 256 << 10;
+const SOONEST: Seconds = Seconds(0.004);
+const LATEST: Seconds = Seconds(0.5);
+/// Sampling takes no more than this share of a core.
+const DUTY: f64 = 0.005;
+
+/// Unseen bytes, as `[read, written]`, by whether the process had a scheduled file open that way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Evidence {
+    pub scheduled: [u64; 2],
+    pub elsewhere: [u64; 2],
+}
+
+#[derive(Default)]
+pub struct Escapes {
+    pub evidence: Evidence,
+    pub due_at: Seconds,
+    interval: Seconds,
+    counters: HashMap<u32, IoCounters>,
+    lanes: Vec<u64>,
+}
+
+impl Escapes {
+    pub fn sample(&mut self, now: Seconds, job: &Job, targets: &Targets) {
+        let mut tree = Vec::from_iter(Some(job.command_pid.load(Relaxed)).filter(|pid| *pid != 0));
+        let seen = self.seen_by_process(job);
+        let before = std::mem::take(&mut self.counters);
+        while let Some(pid) = tree.pop().filter(|_| self.counters.len() < 100_000) {
+            let mut counters = IoCounters::default();
+            for tid in procfs::numbered_entries(&format!("/proc/{pid}/task")) {
+                counters =
+                    counters + IoCounters::of(&format!("{pid}/task/{tid}")).unwrap_or_default();
+                tree.extend(procfs::children(pid, tid));
+            }
+            self.counters.insert(pid, counters);
+            let growth = counters - before.get(&pid).copied().unwrap_or_default();
+            let seen = seen.get(&pid).copied().unwrap_or_default();
+            for (direction, total) in [growth.read, growth.all_written()].into_iter().enumerate() {
+                let unseen = total.saturating_sub(seen[direction]);
+                if unseen >= NOTABLE.max(total / 2) {
+                    match uses_scheduled_file(pid, direction == 1, targets) {
+                        Some(true) => self.evidence.scheduled[direction] += unseen,
+                        Some(false) => self.evidence.elsewhere[direction] += unseen,
+                        None => {}
+                    }
+                }
+            }
+        }
+        self.interval = (self.interval * 1.5).max(SOONEST).min(LATEST);
+        let cost = if self.interval < LATEST { Seconds::ZERO } else { crate::now() - now };
+        self.due_at = now + self.interval.max(cost / DUTY).min(LATEST * 20.0);
+    }
+
+    fn seen_by_process(&mut self, job: &Job) -> HashMap<u32, [u64; 2]> {
+        let lanes = job.used_lanes();
+        self.lanes.resize(lanes.len().max(self.lanes.len()), 0);
+        let mut seen: HashMap<u32, [u64; 2]> = HashMap::new();
+        for (lane, before) in lanes.iter().zip(&mut self.lanes) {
+            let moved = lane.moved.load(Relaxed);
+            let growth = moved.saturating_sub(std::mem::replace(before, moved));
+            if let Some(channel) = lane.channel().filter(|_| growth > 0) {
+                let sum = &mut seen.entry(lane.pid.load(Relaxed)).or_default()
+                    [usize::from(channel.writes())];
+                *sum = sum.saturating_add(growth);
+            }
+        }
+        seen
+    }
+}
+
+/// `None` if the process has gone.
+fn uses_scheduled_file(pid: u32, writes: bool, targets: &Targets) -> Option<bool> {
+    let mounts = mounts::all();
+    let is_scheduled = |path: &Path| targets.covers(&mounts, path);
+    let descriptors = procfs::numbered_entries(&format!("/proc/{pid}/fd"));
+    let open = descriptors.iter().any(|fd| {
+        // The link's own permissions tell which ways the file is open.
+        let link = format!("/proc/{pid}/fd/{fd}");
+        fs::symlink_metadata(&link)
+            .is_ok_and(|facts| facts.mode() & if writes { 0o200 } else { 0o400 } != 0)
+            && fs::read_link(&link).is_ok_and(|path| is_scheduled(&path))
+    });
+    let maps = fs::read(format!("/proc/{pid}/maps")).ok().filter(|maps| !maps.is_empty());
+    let mapped = maps.as_ref().is_some_and(|maps| {
+        let maps = String::from_utf8_lossy(maps);
+        let mut shared = maps
+            .lines()
+            .filter(|line| writes && line.contains(" rw-s ") && !line.contains("/ebbtide-"));
+        shared
+            .any(|line| line.find('/').is_some_and(|start| is_scheduled(Path::new(&line[start..]))))
+    });
+    (open || maps.is_some()).then_some(open || mapped)
+}

@@ -1,0 +1,75 @@
+//! The table that tells the shim which files are scheduled, and the names of its entries.
+
+use std::path::Path;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use ebbtide_native::layout::{Job, KEY_DEVICE, KEY_DIRECTORY, KEY_RETIRED, PATH_BYTES, TARGETS};
+
+use crate::mounts::{self, Mount};
+
+#[derive(Default)]
+pub struct Targets {
+    directories: Vec<String>,
+    /// Entries are never reused for something else, so counts and names stay together.
+    names: [Option<String>; TARGETS],
+    is_directory: [bool; TARGETS],
+}
+
+impl Targets {
+    /// Schedules these directories from now on or, given none, every real file system.
+    pub fn schedule(&mut self, job: &Job, directories: &[String]) {
+        if self.directories == directories {
+            return;
+        }
+        self.directories = directories.to_vec();
+        for (target, _) in
+            job.targets.iter().zip(self.is_directory).filter(|(_, is_directory)| *is_directory)
+        {
+            target.key.store(KEY_RETIRED, SeqCst);
+        }
+        for directory in directories.iter().filter(|directory| directory.len() < PATH_BYTES) {
+            let known = (0..TARGETS)
+                .find(|i| self.is_directory[*i] && self.names[*i].as_ref() == Some(directory));
+            let claim = |i: &usize| {
+                job.targets[*i].key.compare_exchange(0, KEY_RETIRED, SeqCst, SeqCst).is_ok()
+            };
+            let Some(index) = known.or_else(|| (0..TARGETS).find(claim)) else { break };
+            for (place, byte) in job.targets[index]
+                .path
+                .iter()
+                .zip(directory.trim_end_matches('/').bytes().chain([0]))
+            {
+                place.store(byte, Relaxed);
+            }
+            job.targets[index].key.store(KEY_DIRECTORY, SeqCst);
+            (self.names[index], self.is_directory[index]) = (Some(directory.clone()), true);
+        }
+        job.by_directory.store(u32::from(!directories.is_empty()), SeqCst);
+        // Has every process classify its descriptors again.
+        job.epoch.store(job.epoch.load(SeqCst) % 0xffff + 1, SeqCst);
+    }
+
+    /// A configured directory, or the mount point of a device that the shim has come across.
+    pub fn name(&mut self, job: &Job, index: usize) -> &str {
+        self.names[index].get_or_insert_with(|| {
+            let key = job.targets[index].key.load(SeqCst);
+            let device = if key & 3 == KEY_DEVICE { key >> 2 } else { 0 };
+            let mount = mounts::all()
+                .into_iter()
+                .filter(|mount| mount.device == device)
+                .min_by_key(|mount| mount.path.len());
+            let unmounted =
+                || format!("device {}:{}", rustix::fs::major(device), rustix::fs::minor(device));
+            mount.map_or_else(unmounted, |mount| mount.path)
+        })
+    }
+
+    /// Whether the shim would schedule a file at this path.
+    pub fn covers(&self, mounts: &[Mount], path: &Path) -> bool {
+        if self.directories.is_empty() {
+            mounts::holding(mounts, path).is_some_and(Mount::is_storage)
+        } else {
+            self.directories.iter().any(|directory| path.starts_with(directory))
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! Finds the phases in one channel's readings, and decides when the daemon should hear of them.
+
+use ebbtide_core::Seconds;
+
+use super::meter::Reading;
+use crate::wire::{Activity, Report, SLOWEST_REPORT};
+
+/// A burst is announced from this size on, well before it can be held back, so that a small job
+/// has its turn by the time that it needs it. So is one that storage has kept waiting for a while.
+const ANNOUNCE_BYTES: u64 = 1 << 20;
+const ANNOUNCE_AFTER: Seconds = Seconds(0.2);
+/// A burst ends after this much quiet.
+const QUIET: Seconds = Seconds(0.4);
+const BRISK: Seconds = Seconds(0.02);
+const CALM: Seconds = Seconds(0.1);
+/// Whether storage or the cache serves a phase is judged on about this many of its latest bytes.
+const STORAGE_MEMORY: f64 = (8 << 20) as f64;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct FinishedPhase {
+    pub start: Seconds,
+    pub end: Seconds,
+    pub bytes: u64,
+    pub wait: Seconds,
+}
+
+struct Burst {
+    start: Seconds,
+    end: Seconds,
+    active_at: Seconds,
+    /// The channel's counts before the burst.
+    base: Reading,
+    bytes: u64,
+    wait: Seconds,
+    /// The share of recent bytes that reached storage, and the bytes that it rests on.
+    stored_share: (f64, f64),
+    on_storage: bool,
+    is_phase: bool,
+    sent: Option<(Report, Seconds)>,
+}
+
+#[derive(Default)]
+pub struct Watch {
+    last: Reading,
+    read_at: Seconds,
+    burst: Option<Burst>,
+}
+
+impl Reading {
+    /// The job is at a standstill, and the gate is why.
+    pub fn is_held(&self) -> bool {
+        self.waiting > 0 && self.in_call == 0
+    }
+}
+
+impl Watch {
+    /// Returns the phase that has just ended, if one has.
+    pub fn update(&mut self, now: Seconds, reading: Reading) -> Option<FinishedPhase> {
+        let before = std::mem::replace(&mut self.last, reading);
+        let elapsed = now - std::mem::replace(&mut self.read_at, now);
+        if reading.threads == 0 {
+            let quiet = self.burst.as_ref().is_some_and(|burst| now - burst.active_at >= QUIET);
+            return if quiet { self.finish() } else { None };
+        }
+        let burst = self.burst.get_or_insert(Burst {
+            start: now,
+            end: now,
+            active_at: now,
+            base: before,
+            bytes: 0,
+            wait: Seconds::ZERO,
+            stored_share: (0.0, 0.0),
+            on_storage: false,
+            is_phase: false,
+            sent: None,
+        });
+        burst.active_at = now;
+        burst.end = burst.end.max(reading.moved_at);
+        burst.bytes = reading.moved.saturating_sub(burst.base.moved);
+        if reading.is_held() {
+            burst.wait += elapsed.min(now - burst.start);
+        }
+        burst.judge_storage(&before, &reading);
+        burst.is_phase |= burst.bytes.saturating_add(reading.in_flight) >= ANNOUNCE_BYTES
+            || (burst.on_storage && now - burst.start >= ANNOUNCE_AFTER);
+        None
+    }
+
+    /// Ends the burst in progress.
+    pub fn finish(&mut self) -> Option<FinishedPhase> {
+        let burst = self.burst.take().filter(|burst| burst.is_phase)?;
+        Some(FinishedPhase {
+            start: burst.start,
+            end: burst.end,
+            bytes: burst.bytes,
+            wait: burst.wait,
+        })
+    }
+
+    pub fn in_burst(&self) -> bool {
+        self.burst.is_some()
+    }
+
+    pub fn in_phase(&self) -> bool {
+        self.burst.as_ref().is_some_and(|burst| burst.is_phase)
+    }
+
+    /// The bytes that the burst has moved or is moving.
+    pub fn bytes_asked(&self) -> u64 {
+        self.burst.as_ref().map_or(0, |burst| burst.bytes.saturating_add(self.last.in_flight))
+    }
+
+    /// The report to send now, if the daemon is due one. The caller fills in the phase's number.
+    pub fn report(&mut self, now: Seconds, contended: bool, unhindered: bool) -> Option<Report> {
+        let (burst, reading) = (self.burst.as_mut().filter(|burst| burst.is_phase)?, &self.last);
+        let activity = match reading {
+            Reading { threads: 0, .. } => Activity::Idle,
+            Reading { syncing: true, .. } => Activity::Syncing,
+            Reading { waiting: 1.., .. } => Activity::Waiting,
+            _ => Activity::Moving,
+        };
+        let report = Report {
+            phase: 0,
+            activity: activity.into(),
+            moved: burst.bytes,
+            stored: reading.stored.saturating_sub(burst.base.stored),
+            in_flight: reading.in_flight,
+            processes: reading.threads,
+            rate: reading.rate.0.min(1e15),
+            potential: reading.potential.0,
+            on_storage: burst.on_storage,
+            unhindered,
+        };
+        let is_due = burst.sent.is_none_or(|(sent, at)| {
+            let gist = |report: &Report| (report.activity, report.on_storage, report.unhindered);
+            let at_rest = (sent.moved, sent.in_flight, report.in_flight) == (report.moved, 0, 0);
+            let young = now - burst.start < QUIET;
+            let every = if at_rest {
+                SLOWEST_REPORT
+            } else if contended || young {
+                BRISK
+            } else {
+                CALM
+            };
+            gist(&sent) != gist(&report) || now - at >= every * 0.9
+        });
+        is_due.then(|| burst.sent.insert((report, now)).0)
+    }
+}
+
+impl Burst {
+    fn judge_storage(&mut self, before: &Reading, reading: &Reading) {
+        let moved = reading.moved.saturating_sub(before.moved) as f64;
+        let stored = reading.stored.saturating_sub(before.stored) as f64;
+        let fade = (-moved / STORAGE_MEMORY).exp();
+        self.stored_share =
+            (self.stored_share.0 * fade + stored, self.stored_share.1 * fade + moved);
+        if reading.blocked || reading.syncing {
+            self.on_storage = true;
+        } else if moved > 0.0 {
+            self.on_storage = self.stored_share.0 >= self.stored_share.1 * 0.4;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: u64 = 1 << 20;
+
+    fn moving(at: f64, moved: u64, stored: u64) -> Reading {
+        Reading {
+            moved,
+            stored,
+            threads: 1,
+            in_call: 1,
+            moved_at: Seconds(at),
+            ..Reading::default()
+        }
+    }
+
+    fn quiet(moved: u64) -> Reading {
+        Reading { moved, ..Reading::default() }
+    }
+
+    #[test]
+    fn a_phase_spans_short_gaps_and_ends_at_its_last_byte() {
+        let mut watch = Watch::default();
+        assert_eq!(watch.update(Seconds(0.5), quiet(300)), None);
+        assert_eq!(watch.update(Seconds(1.0), moving(1.0, 300 + 5 * MIB, 0)), None);
+        assert_eq!(watch.update(Seconds(1.3), quiet(300 + 5 * MIB)), None);
+        assert_eq!(watch.report(Seconds(1.3), false, false).unwrap().activity(), Activity::Idle);
+        assert_eq!(watch.update(Seconds(1.35), moving(1.35, 300 + 9 * MIB, 0)), None);
+        let phase = FinishedPhase {
+            start: Seconds(1.0),
+            end: Seconds(1.35),
+            bytes: 9 * MIB,
+            wait: Seconds::ZERO,
+        };
+        assert_eq!(watch.update(Seconds(1.85), quiet(400 + 9 * MIB)), Some(phase));
+    }
+
+    #[test]
+    fn a_small_burst_is_no_phase() {
+        let mut watch = Watch::default();
+        watch.update(Seconds(1.0), moving(1.0, MIB / 2, MIB / 2));
+        assert_eq!(watch.report(Seconds(1.0), true, false), None);
+        assert_eq!(watch.update(Seconds(2.0), quiet(MIB / 2)), None);
+        assert!(!watch.in_burst());
+    }
+
+    #[test]
+    fn a_held_phase_stays_open_and_counts_its_wait() {
+        let mut watch = Watch::default();
+        watch.update(Seconds(1.0), moving(1.0, 5 * MIB, 5 * MIB));
+        for second in 2..=5 {
+            let held = Reading { threads: 1, waiting: 1, ..quiet(5 * MIB) };
+            assert_eq!(watch.update(Seconds(second.into()), held), None);
+        }
+        assert_eq!(watch.finish().unwrap().wait, Seconds(4.0));
+    }
+
+    #[test]
+    fn the_page_cache_is_told_from_storage() {
+        let mut watch = Watch::default();
+        watch.update(Seconds(1.0), moving(1.0, 50 * MIB, MIB));
+        assert!(!watch.report(Seconds(1.0), false, false).unwrap().on_storage);
+        watch.update(Seconds(1.2), moving(1.2, 70 * MIB, 21 * MIB));
+        assert!(watch.report(Seconds(1.2), false, false).unwrap().on_storage);
+    }
+}

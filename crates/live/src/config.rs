@@ -1,0 +1,193 @@
+//! The daemon's settings, and the file that gives them.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use ebbtide_core::policy::PolicyName;
+use ebbtide_core::toml_file::{FileError, TomlFile};
+use ebbtide_core::{Rate, Rules, Seconds, Sharing};
+use ebbtide_native::layout::{PATH_BYTES, TARGETS};
+use serde::Deserialize;
+use toml::Spanned;
+
+const LARGEST_FILE: u64 = 1 << 20;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    #[default]
+    Enforce,
+    /// Follow jobs, and delay nothing.
+    Observe,
+}
+
+impl Mode {
+    pub const CHOICES: &[(&str, Self)] = &[("enforce", Self::Enforce), ("observe", Self::Observe)];
+}
+
+ebbtide_core::named_choices!(Mode, "mode");
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Filesystem {
+    /// Absolute, with links resolved.
+    pub path: String,
+    pub bandwidth: Option<Rate>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub policy: PolicyName,
+    pub mode: Mode,
+    pub rules: Rules,
+    /// Whether buffered writes are flushed inside a job's turn under contention.
+    pub flush: bool,
+    /// With none, every disk-backed or network file system is scheduled.
+    pub filesystems: Vec<Filesystem>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            policy: PolicyName::default(),
+            mode: Mode::default(),
+            rules: Rules { max_wait: Seconds(60.0), ..Rules::default() },
+            flush: true,
+            filesystems: Vec::new(),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ConfigFile {
+    policy: Option<PolicyName>,
+    mode: Option<Mode>,
+    sharing: Option<Sharing>,
+    keep_started: Option<bool>,
+    max_wait: Option<Seconds>,
+    flush: Option<bool>,
+    #[serde(default)]
+    filesystem: Vec<FilesystemTable>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct FilesystemTable {
+    path: Spanned<String>,
+    bandwidth: Option<Spanned<Rate>>,
+}
+
+impl Config {
+    pub fn load(path: &Path) -> anyhow::Result<Self> {
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
+            .with_context(|| format!("cannot read the config {path:?}"))?;
+        ensure!(bytes.len() as u64 <= LARGEST_FILE, "{path:?}: a config may be 1 MiB at most");
+        let file = TomlFile::decode(&path.to_string_lossy(), &bytes)?;
+        Ok(Self::parse(&file, path.parent().unwrap_or(Path::new("")))?)
+    }
+
+    /// Relative paths start from `base`.
+    fn parse(file: &TomlFile, base: &Path) -> Result<Self, FileError> {
+        let given: ConfigFile = file.parse()?;
+        let mut config = Self::default();
+        config.policy = given.policy.unwrap_or(config.policy);
+        config.mode = given.mode.unwrap_or(config.mode);
+        config.flush = given.flush.unwrap_or(config.flush);
+        config.rules = Rules {
+            sharing: given.sharing.unwrap_or(config.rules.sharing),
+            keep_started: given.keep_started.unwrap_or(config.rules.keep_started),
+            max_wait: given.max_wait.unwrap_or(config.rules.max_wait),
+        };
+        for table in given.filesystem {
+            let refuse = |cause: &str| file.error(table.path.span(), cause);
+            if config.filesystems.len() == TARGETS {
+                return Err(refuse(&format!("a config may list {TARGETS} file systems at most")));
+            }
+            let path = resolve(base, table.path.get_ref()).map_err(|cause| refuse(&cause))?;
+            if config.filesystems.iter().any(|other| other.path == path) {
+                return Err(refuse(&format!("{path:?} is listed twice")));
+            }
+            if let Some(bandwidth) = table.bandwidth.as_ref().filter(|rate| rate.get_ref().0 < 1.0)
+            {
+                return Err(file.error(
+                    bandwidth.span(),
+                    "bandwidth must be more than zero; leave it out to have it learned",
+                ));
+            }
+            config
+                .filesystems
+                .push(Filesystem { path, bandwidth: table.bandwidth.map(Spanned::into_inner) });
+        }
+        Ok(config)
+    }
+}
+
+fn resolve(base: &Path, written: &str) -> Result<String, String> {
+    if written.trim().is_empty() {
+        return Err("the path is empty".into());
+    }
+    let path: PathBuf = (base.join(written).canonicalize())
+        .or_else(|_| base.join(written.trim()).canonicalize())
+        .map_err(|error| format!("cannot use the directory {written:?}: {error}"))?;
+    match path.to_str() {
+        _ if !path.is_dir() => Err(format!("{written:?} is not a directory")),
+        Some(text) if text.len() < PATH_BYTES => Ok(text.into()),
+        Some(_) => Err(format!("the path must be shorter than {PATH_BYTES} bytes")),
+        None => Err(format!("{written:?} leads to a path that is not UTF-8")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(bytes: &[u8]) -> Result<Config, String> {
+        TomlFile::decode("site.toml", bytes)
+            .and_then(|file| Config::parse(&file, Path::new("/")))
+            .map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn reads_files_as_people_save_them() {
+        let text = "\u{feff}Policy = \" FCFS\"\r\n\r\nMAX-WAIT='2 Min'\r\n[[FileSystem]]\r\n Path = \"proc/ \"\r\nbandwidth=\"3gb/s\"\r\n[[filesystem]]\r\npath='/dev'";
+        let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for bytes in [text.as_bytes(), &utf16] {
+            let config = parse(bytes).unwrap();
+            assert_eq!((config.policy, config.rules.max_wait), (PolicyName::Fcfs, Seconds(120.0)));
+            let listed: Vec<_> =
+                config.filesystems.iter().map(|fs| (&*fs.path, fs.bandwidth)).collect();
+            assert_eq!(listed, [("/proc", Some(Rate(3e9))), ("/dev", None)]);
+        }
+    }
+
+    #[test]
+    fn errors_name_the_place_and_the_cause() {
+        let nested = format!("policy = {}", "[".repeat(5000));
+        for (text, place, cause) in [
+            ("\npolcy = 'auto'", "2:1", "did you mean `policy`"),
+            ("policy = 'srtp'", "1:10", "did you mean \"srpt\""),
+            ("policy = 'auto'\nPOLICY = 'fcfs'", "", "twice"),
+            ("max_wait = 60", "1:12", "a time such as"),
+            ("max_wait = '-1 s'", "1:12", "negative"),
+            ("[filesystem]\npath = '/'", "1:1", "double brackets"),
+            ("[[filesystem]]\nbandwidth = '1 GB/s'", "1:1", "missing key `path`"),
+            ("[[filesystem]]\npath = '/no/such'", "2:8", "No such file"),
+            ("[[filesystem]]\npath = '/dev/null'", "2:8", "not a directory"),
+            ("[[filesystem]]\npath = '/'\nbandwidth = '0 GB/s'", "3:13", "more than zero"),
+            ("[[filesystem]]\npath = '/'\n[[filesystem]]\npath = '/.'", "4:8", "twice"),
+            (&nested, "1:", "recurs"),
+        ] {
+            let error = parse(text.as_bytes()).unwrap_err();
+            assert!(
+                error.starts_with(&format!("site.toml:{place}")) && error.contains(cause),
+                "{error}"
+            );
+        }
+        assert!(
+            parse(b"# ok\n# \xe9\n").unwrap_err().starts_with("site.toml:2: this is not UTF-8")
+        );
+    }
+}

@@ -1,0 +1,109 @@
+//! The daemon's record of each job's traffic. A job's reads and its writes on each target are
+//! separate streams, with their own phases and history. To the Scheduler, each stream is a job.
+
+use std::collections::BTreeMap;
+use std::ops::{Index, IndexMut};
+
+use ebbtide_core::{JobId, Rate, Seconds, TargetId};
+
+use super::clients::ClientId;
+use crate::wire::{Activity, Report, Terms};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// The page cache has served it so far, so holding it would help nobody.
+    Cached,
+    InLine,
+    /// Runs freely to its end: a steady stream, or a job that has been told to stop.
+    Background,
+}
+
+pub struct OpenPhase {
+    pub number: u64,
+    pub began_at: Seconds,
+    pub role: Role,
+    pub report: Report,
+    pub reported_at: Seconds,
+    /// The processes and demand that the Scheduler was last told.
+    pub told: (u32, Rate),
+    /// What the agent was last told.
+    pub terms: Terms,
+}
+
+impl OpenPhase {
+    pub fn is_active(&self) -> bool {
+        self.report.activity() != Activity::Idle
+    }
+}
+
+pub struct Stream {
+    pub client: ClientId,
+    pub target: TargetId,
+    pub writes: bool,
+    /// It has waited for a backlog of buffered writes before, so it will feel the storage again.
+    pub syncs: bool,
+    pub phase: Option<OpenPhase>,
+}
+
+#[derive(Default)]
+pub struct Streams {
+    slots: Vec<Option<Stream>>,
+    free: Vec<JobId>,
+    by_client: BTreeMap<ClientId, Vec<JobId>>,
+}
+
+impl Streams {
+    pub fn of(&self, client: ClientId) -> impl Iterator<Item = (JobId, &Stream)> {
+        self.by_client.get(&client).into_iter().flatten().map(|id| (*id, &self[*id]))
+    }
+
+    pub fn find(&self, client: ClientId, target: TargetId, writes: bool) -> Option<JobId> {
+        self.of(client)
+            .find(|(_, stream)| (stream.target, stream.writes) == (target, writes))
+            .map(|(id, _)| id)
+    }
+
+    pub fn in_phase(&self, client: ClientId, number: u64) -> Option<JobId> {
+        let is_it =
+            |stream: &Stream| stream.phase.as_ref().is_some_and(|phase| phase.number == number);
+        self.of(client).find(|(_, stream)| is_it(stream)).map(|(id, _)| id)
+    }
+
+    pub fn add(&mut self, client: ClientId, target: TargetId, writes: bool) -> JobId {
+        let id = self.free.pop().unwrap_or_else(|| {
+            self.slots.push(None);
+            JobId(self.slots.len() as u32 - 1)
+        });
+        self.slots[id.index()] = Some(Stream { client, target, writes, syncs: false, phase: None });
+        self.by_client.entry(client).or_default().push(id);
+        id
+    }
+
+    pub fn remove_all(&mut self, client: ClientId) {
+        for id in self.by_client.remove(&client).unwrap_or_default() {
+            self.slots[id.index()] = None;
+            self.free.push(id);
+        }
+    }
+
+    pub fn phase(&self, id: JobId) -> &OpenPhase {
+        self[id].phase.as_ref().expect("the stream is in a phase")
+    }
+
+    pub fn phase_mut(&mut self, id: JobId) -> &mut OpenPhase {
+        self[id].phase.as_mut().expect("the stream is in a phase")
+    }
+}
+
+impl Index<JobId> for Streams {
+    type Output = Stream;
+    fn index(&self, id: JobId) -> &Stream {
+        self.slots[id.index()].as_ref().expect("the stream exists")
+    }
+}
+
+impl IndexMut<JobId> for Streams {
+    fn index_mut(&mut self, id: JobId) -> &mut Stream {
+        self.slots[id.index()].as_mut().expect("the stream exists")
+    }
+}

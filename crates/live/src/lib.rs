@@ -1,0 +1,39 @@
+//! The live system: the supervisor behind `ebbtide run`, its agent, the daemon, and the protocol
+//! between them.
+//!
+//! Nothing here decides an order; that is the Scheduler's job. And nothing here may fail a job:
+//! whatever goes wrong ends in a warning, and the job runs unscheduled.
+
+pub mod agent;
+pub mod client;
+pub mod config;
+pub mod daemon;
+pub mod dirs;
+pub mod mounts;
+mod procfs;
+pub mod run;
+pub mod status;
+pub mod wire;
+
+use ebbtide_core::Seconds;
+
+/// A burst smaller than this is never held back, listed as a phase or learned from.
+pub const SMALL_BURST: u64 = 4 << 20;
+
+/// This program, even after an upgrade has replaced its file.
+const OWN_PROGRAM: &str = "/proc/self/exe";
+
+/// This host's monotonic clock.
+pub fn now() -> Seconds {
+    Seconds::from_nanos(ebbtide_native::monotonic_ns())
+}
+
+/// A command that runs this program again under its usual name.
+pub fn own_command() -> std::process::Command {
+    use std::os::unix::process::CommandExt;
+    // By its own path where possible, which gives the process its name in `ps`.
+    let path = std::env::current_exe().ok().filter(|path| path.exists());
+    let mut command = std::process::Command::new(path.unwrap_or_else(|| OWN_PROGRAM.into()));
+    command.arg0("ebbtide");
+    command
+}

@@ -1,0 +1,77 @@
+//! What `/proc` says about a job's processes. Any of them may be gone by the time that it is read.
+
+use std::fs;
+use std::ops::{Add, Sub};
+
+/// The kernel's letter for what a thread is doing, such as `R`, `S`, `D`, `T` or `Z`.
+pub fn thread_state(pid: u32, tid: u32) -> Option<char> {
+    let stat = fs::read(format!("/proc/{pid}/task/{tid}/stat")).ok()?;
+    // The name before it may hold anything, brackets too.
+    let name_end = stat.iter().rposition(|byte| *byte == b')')?;
+    stat.get(name_end + 2).map(|letter| char::from(*letter))
+}
+
+pub fn numbered_entries(dir: &str) -> Vec<u32> {
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+pub fn children(pid: u32, tid: u32) -> Vec<u32> {
+    let list = fs::read_to_string(format!("/proc/{pid}/task/{tid}/children")).unwrap_or_default();
+    list.split_whitespace().filter_map(|child| child.parse().ok()).collect()
+}
+
+/// The kernel's own count of I/O, which sees what a preload cannot.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct IoCounters {
+    /// Through system calls, on any descriptor.
+    pub read: u64,
+    pub written: u64,
+    pub write_calls: u64,
+    /// Bound for block or network storage by any route, including `mmap` and `io_uring`.
+    pub dirtied: u64,
+}
+
+impl IoCounters {
+    /// `process` is a path under `/proc`. A whole process's count takes in the children that it
+    /// has waited for; a thread's does not.
+    pub fn of(process: &str) -> Option<Self> {
+        let text = fs::read_to_string(format!("/proc/{process}/io")).ok()?;
+        let field =
+            |name: &str| text.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok());
+        Some(Self {
+            read: field("rchar:")?,
+            written: field("wchar:")?,
+            write_calls: field("syscw:")?,
+            dirtied: field("write_bytes:")?,
+        })
+    }
+
+    /// Writes by any route. A small call dirties whole pages, which is allowed for.
+    pub fn all_written(&self) -> u64 {
+        self.written.max(self.dirtied.saturating_sub(self.write_calls.saturating_mul(8192)))
+    }
+
+    fn combine(self, other: Self, with: fn(u64, u64) -> u64) -> Self {
+        Self {
+            read: with(self.read, other.read),
+            written: with(self.written, other.written),
+            write_calls: with(self.write_calls, other.write_calls),
+            dirtied: with(self.dirtied, other.dirtied),
+        }
+    }
+}
+
+impl Add for IoCounters {
+    type Output = Self;
+    fn add(self, other: Self) -> Self {
+        self.combine(other, u64::saturating_add)
+    }
+}
+
+impl Sub for IoCounters {
+    type Output = Self;
+    fn sub(self, other: Self) -> Self {
+        self.combine(other, u64::saturating_sub)
+    }
+}

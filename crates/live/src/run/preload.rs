@@ -1,0 +1,145 @@
+//! Puts the shim and a job's shared memory on disk, and into a command's environment.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, Permissions};
+use std::hash::{DefaultHasher, Hasher};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, SystemTime};
+use std::{env, process};
+
+use anyhow::ensure;
+use ebbtide_native::{JOB_VARIABLE, JobMemory, SHIM};
+use rustix::fs::{StatVfsMountFlags, statvfs};
+
+use crate::dirs::{first_usable, variable};
+
+const SHIM_PREFIX: &str = "libebbtide-shim-";
+const JOB_PREFIX: &str = "job-";
+
+pub struct Preload {
+    pub shim: PathBuf,
+    pub memory_path: PathBuf,
+    pub memory: JobMemory,
+}
+
+impl Preload {
+    pub fn prepare() -> anyhow::Result<Self> {
+        let fixed = |paths: [&str; 3]| paths.map(PathBuf::from);
+        let spare = || {
+            ["TMPDIR", "XDG_RUNTIME_DIR", "XDG_CACHE_HOME", "HOME"].into_iter().filter_map(variable)
+        };
+        let shim = first_usable(
+            "the shim",
+            fixed(["/tmp", "/var/tmp", "/dev/shm"]).into_iter().chain(spare()),
+            install_shim,
+        )?;
+        let (memory_path, memory) = first_usable(
+            "shared memory",
+            fixed(["/dev/shm", "/tmp", "/var/tmp"]).into_iter().chain(spare().take(2)),
+            |dir| {
+                sweep(dir);
+                let path = dir.join(format!(
+                    "{JOB_PREFIX}{}-{}",
+                    process::id(),
+                    ebbtide_native::monotonic_ns()
+                ));
+                Ok((path.clone(), JobMemory::create(&path)?))
+            },
+        )?;
+        Ok(Self { shim, memory_path, memory })
+    }
+
+    /// The shim goes first, ahead of whatever else is preloaded.
+    pub fn apply(&self, command: &mut Command) {
+        let after =
+            |first: &OsStr, rest: Option<OsString>| match rest.filter(|rest| !rest.is_empty()) {
+                Some(rest) => [first, &rest].join(OsStr::new(":")),
+                None => first.to_owned(),
+            };
+        command.env("LD_PRELOAD", after(self.shim.as_os_str(), foreign_preloads()));
+        command.env(JOB_VARIABLE, &self.memory_path);
+        // AddressSanitizer otherwise aborts any program in which it is not the first library.
+        command.env(
+            "ASAN_OPTIONS",
+            after(OsStr::new("verify_asan_link_order=0"), env::var_os("ASAN_OPTIONS")),
+        );
+    }
+}
+
+impl Drop for Preload {
+    fn drop(&mut self) {
+        self.memory.open_gates();
+        let _ = fs::remove_file(&self.memory_path);
+    }
+}
+
+/// `LD_PRELOAD` without the shim of an enclosing job, which would count each byte a second time.
+pub fn foreign_preloads() -> Option<OsString> {
+    let preloads = env::var_os("LD_PRELOAD")?;
+    let entries = preloads.as_bytes().split(|byte| b": ".contains(byte)).map(OsStr::from_bytes);
+    let is_ours = |entry: &OsStr| {
+        Path::new(entry)
+            .file_name()
+            .is_some_and(|name| name.as_bytes().starts_with(SHIM_PREFIX.as_bytes()))
+    };
+    Some(
+        entries
+            .filter(|entry| !entry.is_empty() && !is_ours(entry))
+            .collect::<Vec<_>>()
+            .join(OsStr::new(":")),
+    )
+}
+
+/// The file is named after its contents and outlives the job: a process that the job leaves behind
+/// must still find it, and an upgrade must not change it under running jobs.
+fn install_shim(dir: &Path) -> anyhow::Result<PathBuf> {
+    ensure!(
+        !dir.as_os_str().as_bytes().iter().any(|byte| b": $".contains(byte)),
+        "LD_PRELOAD cannot hold this path"
+    );
+    ensure!(!statvfs(dir)?.f_flag.contains(StatVfsMountFlags::NOEXEC), "it is mounted noexec");
+    let mut hasher = DefaultHasher::new();
+    hasher.write(SHIM);
+    let path = dir.join(format!("{SHIM_PREFIX}{:016x}.so", hasher.finish()));
+    if fs::read(&path).is_ok_and(|contents| contents == SHIM) {
+        // Keeps it from the cleaners of temporary files.
+        let _ = fs::File::open(&path).and_then(|file| file.set_modified(SystemTime::now()));
+        return Ok(path);
+    }
+    let draft = path.with_extension(process::id().to_string());
+    fs::write(&draft, SHIM)
+        .and_then(|()| fs::set_permissions(&draft, Permissions::from_mode(0o755)))
+        .and_then(|()| fs::rename(&draft, &path))
+        .inspect_err(|_| drop(fs::remove_file(&draft)))?;
+    Ok(path)
+}
+
+/// Removes the memory of jobs whose `run` and agent were both killed.
+fn sweep(dir: &Path) {
+    for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
+        let name = entry.file_name();
+        let Some((pid, _)) =
+            name.to_str().and_then(|name| name.strip_prefix(JOB_PREFIX)?.split_once('-'))
+        else {
+            continue;
+        };
+        // A live job in another PID namespace also looks dead, but its agent renews the lease.
+        let is_abandoned = || {
+            let old = entry
+                .metadata()
+                .and_then(|facts| facts.modified())
+                .is_ok_and(|at| at.elapsed().is_ok_and(|age| age > Duration::from_secs(60)));
+            let leased = |job: JobMemory| {
+                job.lease_until.load(std::sync::atomic::Ordering::Relaxed)
+                    > ebbtide_native::monotonic_ns()
+            };
+            old && !JobMemory::open(&entry.path()).is_ok_and(leased)
+        };
+        if !Path::new("/proc").join(pid).exists() && is_abandoned() {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+}

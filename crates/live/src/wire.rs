@@ -1,0 +1,269 @@
+//! The protocol between clients and the daemon: Protocol Buffers, each message after its length as
+//! four big-endian bytes. A client opens with [`Hello`], and the daemon answers with [`Welcome`] or
+//! a refusal. Fields may be added within a version, since readers skip those that they don't know.
+
+use std::io::{self, Read};
+
+use ebbtide_core::Seconds;
+use prost::{Enumeration, Message, Oneof};
+
+use crate::status::Status;
+
+pub const VERSION: u32 = 1;
+pub const LARGEST_REQUEST: usize = 16 << 10;
+pub const LARGEST_REPLY: usize = 32 << 20;
+pub const LONGEST_NAME: usize = 256;
+
+/// An agent obeys its grants for this long after the daemon's last word.
+pub const LEASE: Seconds = Seconds(1.5);
+/// An agent reports on an open phase at least this often.
+pub const SLOWEST_REPORT: Seconds = Seconds(0.25);
+
+#[derive(Clone, PartialEq, Message)]
+struct RequestFrame {
+    #[prost(oneof = "Request", tags = "1, 2, 3, 4, 5, 6, 7")]
+    request: Option<Request>,
+}
+
+#[derive(Clone, PartialEq, Oneof)]
+pub enum Request {
+    #[prost(message, tag = "1")]
+    Hello(Hello),
+    #[prost(message, tag = "2")]
+    Began(Began),
+    #[prost(message, tag = "3")]
+    Report(Report),
+    #[prost(message, tag = "4")]
+    Ended(Ended),
+    #[prost(message, tag = "5")]
+    Totals(Totals),
+    #[prost(message, tag = "6")]
+    Status(()),
+    /// Asks a private daemon to make way for `serve`.
+    #[prost(message, tag = "7")]
+    Retire(()),
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Hello {
+    #[prost(uint32, tag = "1")]
+    pub version: u32,
+    /// Present when the client is a job's agent.
+    #[prost(message, optional, tag = "2")]
+    pub job: Option<JobInfo>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct JobInfo {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(uint32, tag = "2")]
+    pub pid: u32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Began {
+    /// The agent's number for this phase.
+    #[prost(uint64, tag = "1")]
+    pub phase: u64,
+    /// A configured directory, or a mount point.
+    #[prost(string, tag = "2")]
+    pub target: String,
+    #[prost(bool, tag = "3")]
+    pub writes: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
+#[repr(i32)]
+pub enum Activity {
+    /// Wants no bandwidth for now.
+    Idle = 0,
+    Moving = 1,
+    /// Some thread stands at the gate.
+    Waiting = 2,
+    /// Storage is working off a backlog, at a speed that cannot be seen.
+    Syncing = 3,
+}
+
+/// Byte counts run from the start of the phase; rates are in bytes per second.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Report {
+    #[prost(uint64, tag = "1")]
+    pub phase: u64,
+    #[prost(enumeration = "Activity", tag = "2")]
+    pub activity: i32,
+    #[prost(uint64, tag = "3")]
+    pub moved: u64,
+    /// The part of `moved` that reached storage.
+    #[prost(uint64, tag = "4")]
+    pub stored: u64,
+    #[prost(uint64, tag = "5")]
+    pub in_flight: u64,
+    /// Threads moving data or waiting to.
+    #[prost(uint32, tag = "6")]
+    pub processes: u32,
+    /// At which bytes reach storage.
+    #[prost(double, tag = "7")]
+    pub rate: f64,
+    /// The rate that the job would reach if storage took no time. May be infinite.
+    #[prost(double, tag = "8")]
+    pub potential: f64,
+    /// Storage serves this phase, rather than the page cache.
+    #[prost(bool, tag = "9")]
+    pub on_storage: bool,
+    /// The job has been told to end, and obeys no grant.
+    #[prost(bool, tag = "10")]
+    pub unhindered: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Ended {
+    #[prost(uint64, tag = "1")]
+    pub phase: u64,
+    #[prost(uint64, tag = "2")]
+    pub bytes: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Totals {
+    #[prost(uint64, tag = "1")]
+    pub bytes_written: u64,
+    #[prost(uint64, tag = "2")]
+    pub bytes_read: u64,
+    #[prost(uint64, tag = "3")]
+    pub wait_ns: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct ReplyFrame {
+    #[prost(oneof = "Reply", tags = "1, 2, 3, 4, 5")]
+    reply: Option<Reply>,
+}
+
+#[derive(Clone, PartialEq, Oneof)]
+pub enum Reply {
+    #[prost(message, tag = "1")]
+    Welcome(Welcome),
+    /// Why the daemon is closing the connection.
+    #[prost(string, tag = "2")]
+    Refused(String),
+    #[prost(message, tag = "3")]
+    Terms(Terms),
+    /// Extends the lease, as any other reply does.
+    #[prost(message, tag = "4")]
+    Renew(()),
+    #[prost(message, tag = "5")]
+    Status(Status),
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Welcome {
+    #[prost(uint32, tag = "1")]
+    pub version: u32,
+    /// With none, every disk-backed or network file system is scheduled.
+    #[prost(string, repeated, tag = "2")]
+    pub directories: Vec<String>,
+}
+
+/// How a phase is to go on. A phase starts with the default: open, unflushed and calm.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Terms {
+    #[prost(uint64, tag = "1")]
+    pub phase: u64,
+    /// In bytes per second. Absent for an open grant, and zero for a hold.
+    #[prost(double, optional, tag = "2")]
+    pub limit: Option<f64>,
+    #[prost(bool, tag = "3")]
+    pub flush: bool,
+    /// Others want the same storage, so report briskly.
+    #[prost(bool, tag = "4")]
+    pub contended: bool,
+}
+
+fn framed(message: &impl Message) -> Vec<u8> {
+    let mut bytes = (message.encoded_len() as u32).to_be_bytes().to_vec();
+    message.encode(&mut bytes).expect("a vector grows as needed");
+    bytes
+}
+
+fn garbled(cause: impl std::fmt::Display) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, format!("garbled message: {cause}"))
+}
+
+/// The length that a frame's first four bytes give.
+pub fn frame_length(prefix: [u8; 4], largest: usize) -> io::Result<usize> {
+    match u32::from_be_bytes(prefix) as usize {
+        length if length <= largest => Ok(length),
+        length => {
+            Err(garbled(format_args!("it claims {length} bytes, and the limit is {largest}")))
+        }
+    }
+}
+
+impl Request {
+    pub fn into_frame(self) -> Vec<u8> {
+        framed(&RequestFrame { request: Some(self) })
+    }
+
+    pub fn from_body(body: &[u8]) -> io::Result<Self> {
+        let frame = RequestFrame::decode(body).map_err(garbled)?;
+        match frame.request.ok_or_else(|| garbled("it is of no known kind"))? {
+            Self::Report(report)
+                if !((0.0..1e18).contains(&report.rate) && report.potential >= 0.0) =>
+            {
+                Err(garbled("a rate is negative, absurd or not a number"))
+            }
+            request => Ok(request),
+        }
+    }
+}
+
+impl Reply {
+    pub fn into_frame(self) -> Vec<u8> {
+        framed(&ReplyFrame { reply: Some(self) })
+    }
+
+    pub fn read_from(stream: &mut impl Read) -> io::Result<Self> {
+        let mut prefix = [0; 4];
+        stream.read_exact(&mut prefix)?;
+        let mut body = vec![0; frame_length(prefix, LARGEST_REPLY)?];
+        stream.read_exact(&mut body)?;
+        ReplyFrame::decode(&*body)
+            .map_err(garbled)?
+            .reply
+            .ok_or_else(|| garbled("it is of no known kind"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_one_keeps_its_bytes() {
+        let hello =
+            Request::Hello(Hello { version: 1, job: Some(JobInfo { name: "a".into(), pid: 7 }) });
+        let frame = [0, 0, 0, 11, 10, 9, 8, 1, 18, 5, 10, 1, b'a', 16, 7];
+        assert_eq!(hello.clone().into_frame(), frame);
+        assert_eq!(Request::from_body(&frame[4..]).unwrap(), hello);
+    }
+
+    #[test]
+    fn a_hold_differs_from_an_open_grant() {
+        for limit in [None, Some(0.0)] {
+            let reply = Reply::Terms(Terms { limit, ..Terms::default() });
+            assert_eq!(Reply::read_from(&mut &*reply.clone().into_frame()).unwrap(), reply);
+        }
+    }
+
+    #[test]
+    fn numbers_that_would_poison_the_scheduler_are_refused() {
+        for (rate, potential) in
+            [(f64::NAN, 1.0), (f64::INFINITY, 1.0), (-1.0, 1.0), (1.0, f64::NAN)]
+        {
+            let frame =
+                Request::Report(Report { rate, potential, ..Report::default() }).into_frame();
+            assert!(Request::from_body(&frame[4..]).unwrap_err().to_string().contains("garbled"));
+        }
+    }
+}
