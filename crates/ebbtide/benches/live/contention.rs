@@ -1,0 +1,129 @@
+//! Jobs that share the testbed, under the default policy. Each run has a fresh daemon.
+
+use std::path::Path;
+use std::time::Duration;
+
+use ebbtide_core::Rate;
+use ebbtide_core::units::MIB;
+use ebbtide_testbed::stage::{Actor, Stage};
+use ebbtide_testbed::workload::{Timings, clock};
+
+use crate::{Figure, Options};
+
+pub const BANDWIDTH: Rate = Rate(100.0 * MIB);
+
+/// What the daemon is told of the bandwidth.
+const TRUE: (&str, &str) = ("", "bandwidth = '100 MiB/s'");
+const LEARNED: (&str, &str) = ("/learned", "");
+const THIRD: (&str, &str) = ("/third", "bandwidth = '33 MiB/s'");
+const TRIPLE: (&str, &str) = ("/triple", "bandwidth = '300 MiB/s'");
+
+struct Bench<'a> {
+    options: &'a Options,
+    program: &'a Path,
+}
+
+fn play(stage: &Stage, actors: &[Actor], coordinated: bool) -> anyhow::Result<Vec<Timings>> {
+    stage.play(actors, coordinated, Duration::from_millis(100), |_| Ok(()))
+}
+
+fn worst(before: &[Timings], after: &[Timings]) -> f64 {
+    before
+        .iter()
+        .zip(after)
+        .map(|(before, after)| after.io_time_s / before.io_time_s)
+        .fold(0.0, f64::max)
+}
+
+fn pair(options: &str) -> [Actor; 2] {
+    ["a", "b"].map(|name| Actor::new(name, options))
+}
+
+impl Bench<'_> {
+    /// `figures` gets the stage, and a function that runs jobs on it without Ebbtide and then with.
+    fn case(
+        &self,
+        name: &str,
+        settings: &[(&str, &str)],
+        figures: impl Fn(
+            &Stage,
+            &dyn Fn(&[Actor]) -> anyhow::Result<[Vec<Timings>; 2]>,
+        ) -> anyhow::Result<Vec<Figure>>,
+    ) -> anyhow::Result<()> {
+        settings.iter().try_for_each(|(suffix, setting)| {
+            self.options.case(&format!("{name}{suffix}"), || {
+                let stage = Stage::on_testbed(self.program, BANDWIDTH)?;
+                figures(&stage, &|actors| {
+                    let before = play(&stage, actors, false)?;
+                    let _daemon = stage.serve(&(stage.filesystem_table() + setting))?;
+                    let after = play(&stage, actors, true)?;
+                    if self.options.logs {
+                        eprintln!(
+                            "{}{after:.3?}",
+                            std::fs::read_to_string(stage.home().join("daemon.log"))?
+                        );
+                    }
+                    Ok([before, after])
+                })
+            })
+        })
+    }
+}
+
+pub fn measure(options: &Options, program: &Path) -> anyhow::Result<()> {
+    let bench = Bench { options, program };
+    bench.case("small-beside-big", &[TRUE, LEARNED, THIRD, TRIPLE], |stage, both| {
+        let actors = [
+            Actor::new("big", "--processes 8 --size 480MiB"),
+            Actor::new("small", "--size 48MiB --delay 0.5s"),
+        ];
+        let alone = play(stage, &actors[1..], false)?[0].io_time_s;
+        let [before, after] = both(&actors)?;
+        Ok(vec![
+            ("small, uncoordinated / alone", None, before[1].io_time_s / alone),
+            ("small / alone", Some(1.5), after[1].io_time_s / alone),
+            ("big / uncoordinated", Some(1.05), after[0].io_time_s / before[0].io_time_s),
+        ])
+    })?;
+    bench.case("four-equal", &[TRUE, LEARNED], |_, both| {
+        let actors = ["a", "b", "c", "d"]
+            .map(|name| Actor::new(name, "--processes 2 --size 64MiB --phases 3 --period 3.5s"));
+        // Over the phases after the first: the summed I/O time, and the time until the last finishes.
+        let [before, after] = both(&actors)?.map(|jobs| {
+            let lengths = |phase: usize| {
+                jobs.iter().map(move |job| job.phases[phase].end_s - job.phases[phase].start_s)
+            };
+            (
+                (1..3).flat_map(lengths).sum::<f64>(),
+                (1..3).map(|phase| lengths(phase).fold(0.0, f64::max)).sum::<f64>(),
+            )
+        });
+        Ok(vec![
+            ("summed I/O time / uncoordinated", Some(0.70), after.0 / before.0),
+            ("last finish / uncoordinated", Some(1.05), after.1 / before.1),
+        ])
+    })?;
+    let unharmed = |name: &str, settings: &[_], actors: &[Actor], outsiders: u32, limit: f64| {
+        bench.case(name, settings, |stage, both| {
+            let outside = Actor::new("outside", format!("--processes {outsiders} --size 100GiB"));
+            let _outside =
+                (outsiders > 0).then(|| stage.launch(&outside, false, clock())).transpose()?;
+            let [before, after] = both(actors)?;
+            Ok(vec![("worst job / uncoordinated", Some(limit), worst(&before, &after))])
+        })
+    };
+    unharmed("slow-pair", &[TRUE, LEARNED, THIRD], &pair("--size 120MiB --rate 40MiB/s"), 0, 1.03)?;
+    unharmed("lone", &[TRUE, THIRD], &[Actor::new("a", "--processes 4 --size 300MiB")], 0, 1.03)?;
+    unharmed("outside-half", &[TRUE, LEARNED], &pair("--processes 2 --size 100MiB"), 4, 1.05)?;
+    unharmed("outside-nine-tenths", &[TRUE, LEARNED], &pair("--size 25MiB"), 18, 1.05)?;
+    bench.case("steady-reader", &[TRUE, LEARNED], |stage, both| {
+        play(stage, &[Actor::new("reader", "--size 100MiB --keep")], false)?;
+        let writer = Actor::new("writer", "--processes 8 --size 120MiB --phases 3 --delay 0.5s");
+        let [before, after] =
+            both(&[Actor::new("reader", "--read --size 100MiB --rate 25MiB/s"), writer])?;
+        Ok(vec![
+            ("reader / uncoordinated", Some(1.03), worst(&before[..1], &after[..1])),
+            ("writer / uncoordinated", None, worst(&before[1..], &after[1..])),
+        ])
+    })
+}

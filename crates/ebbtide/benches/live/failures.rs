@@ -1,0 +1,64 @@
+//! How long a held job stays stuck when a part of Ebbtide fails.
+
+use std::fs;
+use std::path::Path;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use ebbtide_core::Seconds;
+use ebbtide_testbed::stage::{Actor, Stage};
+use ebbtide_testbed::workload::clock;
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::Options;
+use crate::contention::BANDWIDTH;
+
+/// `run` starts its agent before the command.
+pub fn agent_of(run: u32) -> anyhow::Result<Pid> {
+    let children = fs::read_to_string(format!("/proc/{run}/task/{run}/children"))?;
+    children
+        .split_whitespace()
+        .next()
+        .and_then(|pid| Pid::from_raw(pid.parse().ok()?))
+        .context("the job has no agent")
+}
+
+pub fn measure(options: &Options, program: &Path) -> anyhow::Result<()> {
+    for (name, hits_daemon, signal) in [
+        ("daemon-killed", true, Signal::KILL),
+        ("daemon-frozen", true, Signal::STOP),
+        ("agent-killed", false, Signal::KILL),
+        ("agent-frozen", false, Signal::STOP),
+    ] {
+        options.case(name, || {
+            let stage = Stage::on_testbed(program, BANDWIDTH)?;
+            let daemon = stage.serve(&format!("policy = 'fcfs'\n{}", stage.filesystem_table()))?;
+            let _first = stage.launch(&Actor::new("first", "--size 10GiB"), true, clock())?;
+            let mut second = stage.launch(
+                &Actor::new("second", "--size 50MiB"),
+                true,
+                clock() + Seconds(0.5),
+            )?;
+            let size =
+                || stage.data().join("second.0").metadata().map_or(u64::MAX, |facts| facts.len());
+            sleep(Duration::from_millis(1500));
+            let held_at = size();
+            sleep(Duration::from_millis(500));
+            ensure!(size() == held_at && !second.has_ended(), "the second job is not being held");
+
+            kill_process(
+                if hits_daemon { Pid::from_child(&daemon.0) } else { agent_of(second.0.id())? },
+                signal,
+            )?;
+            let hit = Instant::now();
+            while size() == held_at {
+                sleep(Duration::from_millis(5));
+            }
+            let stuck = hit.elapsed().as_secs_f64();
+            ensure!(second.0.wait()?.success(), "the job did not end normally");
+            Ok(vec![("seconds until the job moves", Some(2.0), stuck)])
+        })?;
+    }
+    Ok(())
+}

@@ -1,0 +1,140 @@
+//! `ebbtide demo`: the same real processes, run alone, together, and together under Ebbtide.
+
+mod recording;
+mod report;
+mod scenes;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, ensure};
+use console::style;
+use ebbtide_core::units::MIB;
+use ebbtide_core::{Bytes, Rate, Seconds};
+use ebbtide_testbed::stage::Stage;
+use recording::Recorder;
+use report::SceneReport;
+use scenes::{Part, Scene};
+
+use crate::output::{print, print_json};
+
+const TESTBED_BANDWIDTH: Rate = Rate(100.0 * MIB);
+/// The most that the demo keeps on real storage at one time.
+const MOST_SPACE: Bytes = Bytes(8192.0 * MIB);
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Use the real storage under this directory, with O_DIRECT, instead of the testbed
+    #[arg(long)]
+    dir: Option<PathBuf>,
+    /// Print one JSON object, in seconds and bytes
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
+    let stop = super::stop_flag()?;
+    let tell = |text: String| if options.json { Ok(()) } else { print(text) };
+    let (stage, real_dir) = set_stage(options.dir.as_deref())?;
+    let recorder = Recorder { stage: &stage, direct: real_dir.is_some(), stop };
+    let play = || -> anyhow::Result<()> {
+        let (bandwidth, storage) = match &real_dir {
+            None => (
+                TESTBED_BANDWIDTH,
+                format!(
+                    "the testbed, a FUSE file system that emulates {TESTBED_BANDWIDTH} of shared storage"
+                ),
+            ),
+            Some(dir) => {
+                let measured = measure(&recorder).with_context(|| format!("cannot write in {dir:?} with O_DIRECT; choose a directory on disk with --dir"))?;
+                (
+                    measured,
+                    format!(
+                        "real storage in {dir:?} with O_DIRECT, at about {measured}; expect noise"
+                    ),
+                )
+            }
+        };
+        tell(format!("Real processes write to {storage}."))?;
+        let space = rustix::fs::statvfs(stage.data())?;
+        let space = (Bytes::from(space.f_bavail) * space.f_frsize as f64 * 0.5).min(MOST_SPACE);
+        let per_second = (bandwidth * Seconds(1.0)).min(space / scenes::MOST_SECONDS);
+        ensure!(per_second >= Bytes(4.0 * MIB), "the storage is too slow or too full for the demo");
+
+        let mut reports = Vec::new();
+        for scene in scenes::all(per_second, bandwidth) {
+            tell(format!("\n{}", style(scene.title).bold()))?;
+            let report = perform(&recorder, &scene)?;
+            tell(report.describe())?;
+            reports.push(report);
+        }
+        if options.json {
+            let storage = if real_dir.is_some() { "real" } else { "testbed" };
+            return print_json(
+                &serde_json::json!({ "storage": storage, "bytes_per_s": bandwidth, "scenes": reports }),
+            );
+        }
+        print("\nFor your own programs, in as many terminals as you like: ebbtide run -- ./app")
+    };
+    match play() {
+        Err(_) if recorder.was_stopped() => Ok(ExitCode::from(130)),
+        result => result.map(|()| ExitCode::SUCCESS),
+    }
+}
+
+/// Also returns the directory, when the storage is real.
+fn set_stage(dir: Option<&Path>) -> anyhow::Result<(Stage, Option<PathBuf>)> {
+    let program = std::env::current_exe()?;
+    let real = |dir: &Path| Ok((Stage::in_directory(&program, dir)?, Some(dir.to_owned())));
+    if let Some(dir) = dir {
+        return real(dir);
+    }
+    Stage::on_testbed(&program, TESTBED_BANDWIDTH).map(|stage| (stage, None)).or_else(|error| {
+        ebbtide_live::run::say(&format!(
+            "no testbed here, so the demo uses real storage: {error:#}"
+        ));
+        let mounts = ebbtide_live::mounts::all();
+        let on_disk = |dir: &PathBuf| {
+            ebbtide_live::mounts::holding(&mounts, dir).is_some_and(|mount| mount.is_storage())
+        };
+        let places = [std::env::current_dir().ok(), Some("/var/tmp".into()), std::env::home_dir()];
+        let stage = places.into_iter().flatten().filter(on_disk).find_map(|dir| real(&dir).ok());
+        stage.context("found no writable directory on disk; name one with --dir")
+    })
+}
+
+/// Writes more and more until that takes long enough to time.
+fn measure(recorder: &Recorder) -> anyhow::Result<Rate> {
+    let mut part =
+        Part { name: "probe", processes: 8, size: Bytes(8.0 * MIB), delay: Seconds::ZERO };
+    loop {
+        let took = recorder.record("measuring the storage", &[part], false)?[0].io_time();
+        if took > Seconds(0.4) || part.size >= MOST_SPACE / 8.0 {
+            return Ok(part.size / took);
+        }
+        part.size = part.size * (Seconds(0.6) / took).clamp(2.0, 16.0).round();
+    }
+}
+
+fn perform(recorder: &Recorder, scene: &Scene) -> anyhow::Result<SceneReport> {
+    let mut alone: Vec<Seconds> = Vec::new();
+    for (index, part) in scene.parts.iter().enumerate() {
+        let twin = scene.parts[..index]
+            .iter()
+            .position(|other| (other.processes, other.size) == (part.processes, part.size));
+        alone.push(match twin {
+            Some(twin) => alone[twin],
+            None => recorder.record(
+                &format!("{} alone", part.name),
+                &[Part { delay: Seconds::ZERO, ..*part }],
+                false,
+            )?[0]
+                .io_time(),
+        });
+    }
+    let before = recorder.record("together, uncoordinated", &scene.parts, false)?;
+    // A fresh daemon, told nothing but the directory: no bandwidth, sizes or history.
+    let _daemon = recorder.stage.serve(&recorder.stage.filesystem_table())?;
+    let after = recorder.record("together, under Ebbtide", &scene.parts, true)?;
+    Ok(SceneReport::new(scene, &alone, before, after))
+}

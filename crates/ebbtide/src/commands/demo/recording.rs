@@ -1,0 +1,125 @@
+//! Runs a scene, and follows it from outside by the sizes of its files.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use anyhow::ensure;
+use ebbtide_core::{Bytes, Seconds};
+use ebbtide_testbed::stage::{Actor, Stage};
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+
+use super::scenes::Part;
+
+const INTERVAL: Duration = Duration::from_millis(25);
+
+/// One job in one run.
+pub struct Track {
+    pub start: Seconds,
+    pub end: Seconds,
+    /// The bytes written by each moment, rising.
+    samples: Vec<(Seconds, Bytes)>,
+}
+
+impl Track {
+    pub fn io_time(&self) -> Seconds {
+        self.end - self.start
+    }
+
+    pub fn written_by(&self, time: Seconds) -> Bytes {
+        let after = self.samples.partition_point(|(at, _)| *at <= time);
+        match (self.samples[after.saturating_sub(1)], self.samples.get(after)) {
+            ((from, before), Some(&(to, next))) if after > 0 => {
+                before + (next - before) * ((time - from) / (to - from))
+            }
+            ((_, bytes), _) => bytes,
+        }
+    }
+}
+
+pub struct Recorder<'a> {
+    pub stage: &'a Stage,
+    pub direct: bool,
+    pub stop: Arc<AtomicBool>,
+}
+
+impl Recorder<'_> {
+    pub fn was_stopped(&self) -> bool {
+        self.stop.load(Relaxed)
+    }
+
+    pub fn record(
+        &self,
+        caption: &str,
+        parts: &[Part],
+        coordinated: bool,
+    ) -> anyhow::Result<Vec<Track>> {
+        let display = MultiProgress::new();
+        if display.is_hidden() {
+            ebbtide_live::run::say(&format!("running: {caption}"));
+        }
+        let heading = display.add(
+            ProgressBar::no_length().with_style(ProgressStyle::with_template("  {spinner} {msg}")?),
+        );
+        heading.set_message(caption.to_owned());
+        let look = ProgressStyle::with_template(
+            "    {prefix:6} {bar:40.cyan/dim} {bytes:>11} of {total_bytes}",
+        )?
+        .progress_chars("━╸─");
+        let bar = |part: &Part| {
+            display.add(
+                ProgressBar::new(part.size.0 as u64)
+                    .with_style(look.clone())
+                    .with_prefix(part.name),
+            )
+        };
+        let bars: Vec<ProgressBar> = parts.iter().map(bar).collect();
+
+        let mut samples = vec![Vec::new(); parts.len()];
+        let actors: Vec<Actor> = parts.iter().map(|part| self.actor(part)).collect();
+        let timings = self.stage.play(&actors, coordinated, INTERVAL, |now| {
+            heading.tick();
+            for ((part, bar), samples) in parts.iter().zip(&bars).zip(&mut samples) {
+                // A job that has ended has removed its files.
+                let written = self.written(part).max(bar.position());
+                bar.set_position(written);
+                samples.push((now, Bytes::from(written)));
+            }
+            ensure!(!self.was_stopped(), "interrupted");
+            Ok(())
+        });
+        bars.iter().chain([&heading]).for_each(ProgressBar::finish_and_clear);
+
+        let tracks = timings?.into_iter().zip(samples).map(|(timings, mut samples)| {
+            let phase = timings.phases[0];
+            let (start, end) = (Seconds(phase.start_s), Seconds(phase.end_s));
+            samples.retain(|(at, _)| start < *at && *at < end);
+            samples.insert(0, (start, Bytes::ZERO));
+            samples.push((end, phase.bytes.into()));
+            Track { start, end, samples }
+        });
+        Ok(tracks.collect())
+    }
+
+    fn actor(&self, part: &Part) -> Actor {
+        let direct = if self.direct { "--direct" } else { "" };
+        Actor::new(
+            part.name,
+            format!(
+                "--processes {} --size {}B --delay {}s {direct}",
+                part.processes, part.size.0, part.delay.0
+            ),
+        )
+    }
+
+    fn written(&self, part: &Part) -> u64 {
+        let size = |index| {
+            self.stage
+                .data()
+                .join(format!("{}.{index}", part.name))
+                .metadata()
+                .map_or(0, |facts| facts.len())
+        };
+        (0..part.processes).map(size).sum()
+    }
+}

@@ -1,0 +1,272 @@
+//! `ebbtide doctor`: tries each part of the set-up for real.
+
+use std::fs::{self, File};
+use std::io::{BufRead, Write};
+use std::path::{Path, PathBuf};
+use std::process::{ExitCode, Stdio};
+
+use anyhow::{Context, ensure};
+use console::style;
+use ebbtide_core::text::printable;
+use ebbtide_live::client::{ConnectError, Connection};
+use ebbtide_live::config::Config;
+use ebbtide_live::dirs::ServerDir;
+use ebbtide_live::mounts;
+use ebbtide_live::run::{Preload, foreign_preloads};
+use ebbtide_live::status::Status;
+use serde::Serialize;
+
+use crate::output::{print, print_json};
+
+/// Through `write`, and then through stdio.
+const PROBE_BYTES: [usize; 2] = [1000, 30_000];
+
+#[derive(clap::Args)]
+#[command(after_help = "Exits with 1 if a check fails. Never starts a daemon.")]
+pub struct Options {
+    /// Also check this config
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    /// Be the process on which the shim is tried
+    #[arg(long, hide = true)]
+    probe: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Verdict {
+    Ok,
+    Warning,
+    Failed,
+}
+
+#[derive(Serialize)]
+struct Check {
+    name: &'static str,
+    verdict: Verdict,
+    finding: String,
+    remedy: Option<String>,
+}
+
+impl Check {
+    fn ok(name: &'static str, finding: impl Into<String>) -> Self {
+        Self { name, verdict: Verdict::Ok, finding: finding.into(), remedy: None }
+    }
+
+    fn warning(name: &'static str, finding: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { verdict: Verdict::Warning, remedy: Some(remedy.into()), ..Self::ok(name, finding) }
+    }
+
+    fn failed(name: &'static str, finding: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { verdict: Verdict::Failed, ..Self::warning(name, finding, remedy) }
+    }
+}
+
+pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
+    if options.probe {
+        std::io::stdout().write_all(&[b'\n'; PROBE_BYTES[0]])?;
+        ebbtide_native::print_through_stdio(PROBE_BYTES[1]);
+        return Ok(ExitCode::SUCCESS);
+    }
+    let dir = ServerDir::from_environment();
+    let status = Connection::open(&dir, None).and_then(|mut daemon| daemon.status());
+    let mut checks = vec![
+        daemon(&dir, &status),
+        shim(),
+        escapes(),
+        working_directory(status.as_ref().ok()),
+        fuse(),
+    ];
+    checks.extend(options.config.as_deref().map(config));
+    let healthy = checks.iter().all(|check| check.verdict != Verdict::Failed);
+    if options.json {
+        print_json(&serde_json::json!({ "ok": healthy, "checks": checks }))?;
+    } else {
+        checks.iter().try_for_each(|check| print(describe(check)))?;
+    }
+    Ok(if healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn describe(check: &Check) -> String {
+    let verdict = match check.verdict {
+        Verdict::Ok => style("ok     ").green(),
+        Verdict::Warning => style("warning").yellow(),
+        Verdict::Failed => style("FAILED ").red().bold(),
+    };
+    let finding: Vec<String> = check.finding.lines().map(printable).collect();
+    let remedy = check
+        .remedy
+        .as_ref()
+        .map_or(String::new(), |remedy| format!("\n{:20}To mend: {remedy}", ""));
+    format!("{verdict} {:11} {}{remedy}", check.name, finding.join(&format!("\n{:20}", "")))
+}
+
+fn daemon(dir: &ServerDir, status: &Result<Status, ConnectError>) -> Check {
+    const NAME: &str = "daemon";
+    let path = dir.path();
+    match status {
+        Ok(status) => Check::ok(
+            NAME,
+            format!("process {} answers in {path:?}, with policy {}", status.pid, status.policy),
+        ),
+        Err(ConnectError::Absent) if dir.was_served() => Check::failed(
+            NAME,
+            format!("`serve` has run in {path:?} but is not running now, so jobs run unscheduled"),
+            format!(
+                "start `ebbtide serve`, or remove {:?} to allow private daemons",
+                dir.served_marker()
+            ),
+        ),
+        Err(ConnectError::Silent) => Check::failed(
+            NAME,
+            format!("the daemon in {path:?} does not answer"),
+            "resume it if it is stopped, or end it",
+        ),
+        Err(ConnectError::Absent) => match can_hold_a_socket(dir) {
+            Ok(()) => Check::ok(NAME, format!("none is running; `run` will start one in {path:?}")),
+            Err(error) => Check::failed(
+                NAME,
+                format!("{error:#}"),
+                "set EBBTIDE_DIR to a local directory that you can write to",
+            ),
+        },
+        Err(error) => Check::failed(
+            NAME,
+            format!("{path:?}: {error}"),
+            "set EBBTIDE_DIR to the directory of a daemon that you may use, or to one of your own",
+        ),
+    }
+}
+
+fn can_hold_a_socket(dir: &ServerDir) -> anyhow::Result<()> {
+    use rustix::fs::{CWD, FileType, Mode};
+    dir.create()?;
+    let trial = dir.path().join(format!("doctor-{}", std::process::id()));
+    rustix::fs::mknodat(CWD, &trial, FileType::Socket, Mode::RUSR, 0)
+        .with_context(|| dir.unusable())?;
+    Ok(fs::remove_file(trial)?)
+}
+
+fn shim() -> Check {
+    const NAME: &str = "shim";
+    let others = foreign_preloads().filter(|others| !others.is_empty());
+    let beside = others.map_or(String::new(), |others| format!(", beside {others:?}"));
+    match try_shim() {
+        Ok((path, counted)) if counted == PROBE_BYTES.iter().sum::<usize>() => Check::ok(
+            NAME,
+            format!("loads from {path:?} and counts writes and stdio exactly{beside}"),
+        ),
+        Ok((_, counted)) if counted == PROBE_BYTES[0] => Check::warning(
+            NAME,
+            "of stdio, only fread and fwrite are scheduled; fprintf and the rest are not",
+            "unset EBBTIDE_STDIO; if it is not set, this C library's stdio is one that Ebbtide does not know",
+        ),
+        Ok((path, counted)) => Check::failed(
+            NAME,
+            format!(
+                "{path:?} counted {counted} bytes of {}{beside}",
+                PROBE_BYTES.iter().sum::<usize>()
+            ),
+            "use a dynamically linked build on glibc, and try with LD_PRELOAD unset",
+        ),
+        Err(error) => Check::failed(
+            NAME,
+            format!("{error:#}"),
+            "set TMPDIR to a directory that you can write to and that is not mounted noexec",
+        ),
+    }
+}
+
+/// Returns where the shim is, and the bytes that it counted in the probe.
+fn try_shim() -> anyhow::Result<(PathBuf, usize)> {
+    let preload = Preload::prepare()?;
+    let mut probe = ebbtide_live::own_command();
+    preload.apply(probe.args(["doctor", "--probe"]).stdin(Stdio::null()));
+    let output = probe.output()?;
+    let complaint = output.stderr.lines().next().and_then(Result::ok).unwrap_or_default();
+    ensure!(
+        output.status.success(),
+        "a program fails with the shim loaded ({}) {complaint}",
+        output.status
+    );
+    Ok((preload.shim.clone(), preload.memory.moved(|channel| channel.writes()) as usize))
+}
+
+fn escapes() -> Check {
+    const NAME: &str = "escapes";
+    match fs::read("/proc/thread-self/io").and_then(|_| fs::read("/proc/thread-self/children")) {
+        Ok(_) => Check::ok(NAME, "I/O that a preload cannot see will be reported"),
+        Err(error) => Check::warning(
+            NAME,
+            format!("I/O that a preload cannot see may go unreported: /proc: {error}"),
+            "mount /proc, on a kernel with CONFIG_TASK_IO_ACCOUNTING and CONFIG_PROC_CHILDREN",
+        ),
+    }
+}
+
+fn working_directory(status: Option<&Status>) -> Check {
+    const NAME: &str = "directory";
+    let here = std::env::current_dir().unwrap_or_default();
+    if let Some(status) = status.filter(|status| status.listed_only) {
+        return match status
+            .filesystems
+            .iter()
+            .filter(|fs| here.starts_with(&fs.path))
+            .max_by_key(|fs| fs.path.len())
+        {
+            Some(fs) => {
+                Check::ok(NAME, format!("files here are scheduled as part of {:?}", fs.path))
+            }
+            None => Check::warning(
+                NAME,
+                format!("files in {here:?} are not scheduled"),
+                "work in a directory that `ebbtide status` lists, or add a [[filesystem]] for this one",
+            ),
+        };
+    }
+    match mounts::holding(&mounts::all(), &here) {
+        Some(mount) if mount.is_storage() => Check::ok(
+            NAME,
+            format!("files here are scheduled as part of {:?} ({})", mount.path, mount.kind),
+        ),
+        _ => Check::warning(
+            NAME,
+            format!("files in {here:?} are in memory, and not scheduled"),
+            "work on disk or network storage, or name this directory in a config",
+        ),
+    }
+}
+
+fn fuse() -> Check {
+    const NAME: &str = "testbed";
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let has_helper = std::env::split_paths(&path)
+        .any(|dir| dir.join("fusermount3").exists() || dir.join("fusermount").exists());
+    match File::options().read(true).write(true).open("/dev/fuse") {
+        Ok(_) if has_helper || rustix::process::geteuid().is_root() => {
+            Check::ok(NAME, "FUSE is available")
+        }
+        Ok(_) => Check::warning(
+            NAME,
+            "fusermount3 is missing, so `demo` will use real storage",
+            "install the fuse3 package",
+        ),
+        Err(error) => Check::warning(
+            NAME,
+            format!("/dev/fuse: {error}; `demo` will use real storage"),
+            "ask for access to /dev/fuse, if you want the testbed",
+        ),
+    }
+}
+
+fn config(path: &Path) -> Check {
+    match Config::load(path) {
+        Ok(config) => {
+            Check::ok("config", format!("{path:?} is valid, with policy {}", config.policy))
+        }
+        Err(error) => Check::failed("config", format!("{error:#}"), "correct the file"),
+    }
+}

@@ -1,0 +1,24 @@
+//! One module for each command. An error returned from one is bad input, and exits with 2.
+
+pub mod agent;
+pub mod demo;
+pub mod doctor;
+pub mod run;
+pub mod serve;
+pub mod status;
+pub mod testbed;
+pub mod workload;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+/// A flag that is set, in place of dying, when the user asks this process to stop.
+fn stop_flag() -> std::io::Result<Arc<AtomicBool>> {
+    let flag = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        signal_hook::flag::register(signal, flag.clone())?;
+    }
+    Ok(flag)
+}

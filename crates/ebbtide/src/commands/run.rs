@@ -1,0 +1,78 @@
+//! `ebbtide run`.
+
+use std::ffi::OsString;
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, ensure};
+use ebbtide_live::run::{Summary, exit_like, say, supervise};
+use ebbtide_live::wire::LONGEST_NAME;
+use rustix::fs::{Access, access};
+
+use crate::output::fail;
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  ebbtide run --name climate -- ./simulate --steps 1000")]
+pub struct Options {
+    /// The job's name in `status` and in its summary [default: the command's name]
+    #[arg(long)]
+    name: Option<String>,
+    /// Write what the job moved and waited to this file, as JSON
+    #[arg(long, value_name = "FILE")]
+    summary: Option<PathBuf>,
+    /// Leave out the closing line; warnings still show
+    #[arg(long, short)]
+    quiet: bool,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+pub fn main(options: Options) -> anyhow::Result<ExitCode> {
+    let (program, arguments) = options.command.split_first().expect("clap requires a command");
+    let name = options.name.unwrap_or_else(|| {
+        let name = Path::new(program).file_name().unwrap_or(program).to_string_lossy();
+        name.chars().take(LONGEST_NAME / 4).collect()
+    });
+    ensure!(name.len() <= LONGEST_NAME, "--name may be {LONGEST_NAME} bytes at most");
+    if let Some(path) = &options.summary {
+        check_writable(path).with_context(|| format!("cannot write the summary to {path:?}"))?;
+    }
+    let (status, summary) = match supervise(&name, program, arguments) {
+        Ok(ended) => ended,
+        // The shell's codes, so that scripts see what they would without `run`.
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            return Ok(fail(127, format_args!("cannot run {program:?}: command not found")));
+        }
+        Err(error) => return Ok(fail(126, format_args!("cannot run {program:?}: {error}"))),
+    };
+    if let Some(path) = &options.summary
+        && let Err(error) = write_summary(path, &summary)
+    {
+        say(&format!("warning: cannot write the summary to {path:?}: {error}"));
+    }
+    if !options.quiet {
+        say(&summary.line());
+    }
+    exit_like(status)
+}
+
+/// Finds a mistyped path before the job has run for hours, and without touching anything.
+fn check_writable(path: &Path) -> anyhow::Result<()> {
+    ensure!(!path.is_dir(), "it is a directory");
+    let parent =
+        path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    Ok(access(if path.exists() { path } else { parent }, Access::WRITE_OK)?)
+}
+
+fn write_summary(path: &Path, summary: &Summary) -> std::io::Result<()> {
+    let mut text = serde_json::to_vec_pretty(summary)?;
+    text.push(b'\n');
+    // Opening this anew would empty a file that the job's own output went to.
+    if path == Path::new("/dev/stdout") {
+        std::io::stdout().write_all(&text)
+    } else {
+        std::fs::write(path, text)
+    }
+}

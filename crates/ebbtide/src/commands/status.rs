@@ -1,0 +1,79 @@
+//! `ebbtide status`.
+
+use std::process::ExitCode;
+
+use ebbtide_core::text::printable;
+use ebbtide_core::{Bytes, Rate, Seconds};
+use ebbtide_live::client::Connection;
+use ebbtide_live::dirs::ServerDir;
+use ebbtide_live::status::{FilesystemStatus, JobStatus, Status};
+
+use crate::output::{fail, print, print_json, table};
+
+#[derive(clap::Args)]
+#[command(after_help = "Exits with 0 only when a daemon answers, and never starts one.")]
+pub struct Options {
+    /// Print one JSON object, in seconds and bytes
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
+    let dir = ServerDir::from_environment();
+    match Connection::open(&dir, None).and_then(|mut daemon| daemon.status()) {
+        Ok(status) if options.json => print_json(&status)?,
+        Ok(status) => print(describe(&status))?,
+        Err(error) => return Ok(fail(1, format_args!("{:?}: {error}", dir.path()))),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn describe(status: &Status) -> String {
+    let kind = if status.private { "Private daemon" } else { "Daemon" };
+    let observing = if status.mode == "enforce" { "" } else { ", observing only" };
+    let mut parts = vec![printable(&format!(
+        "{kind} {}: policy {}, sharing {}, max_wait {}{observing}",
+        status.pid,
+        status.policy,
+        status.sharing,
+        Seconds(status.max_wait_s)
+    ))];
+    if !status.filesystems.is_empty() {
+        let rows: Vec<_> = status.filesystems.iter().map(filesystem_row).collect();
+        parts.push(table(&["FILE SYSTEM", "STATE", "RATE", "LEARNED", "CONFIGURED"], 2, &rows));
+    }
+    let rows: Vec<_> = status.jobs.iter().map(job_row).collect();
+    parts.push(if rows.is_empty() {
+        "No jobs are running.".into()
+    } else {
+        table(&["JOB", "STATE", "PID", "PROCS", "RATE", "WRITTEN", "READ", "WAITED"], 2, &rows)
+    });
+    parts.join("\n\n")
+}
+
+fn rate(bytes_per_s: Option<f64>) -> String {
+    bytes_per_s.filter(|rate| *rate > 0.0).map_or("-".into(), |rate| Rate(rate).to_string())
+}
+
+fn filesystem_row(fs: &FilesystemStatus) -> Vec<String> {
+    vec![
+        printable(&fs.path),
+        printable(&fs.state),
+        rate(Some(fs.bytes_per_s)),
+        rate(fs.learned_bytes_per_s),
+        rate(fs.configured_bytes_per_s),
+    ]
+}
+
+fn job_row(job: &JobStatus) -> Vec<String> {
+    vec![
+        printable(&job.name),
+        printable(&job.state),
+        job.pid.to_string(),
+        job.processes.to_string(),
+        rate(Some(job.bytes_per_s)),
+        Bytes::from(job.bytes_written).to_string(),
+        Bytes::from(job.bytes_read).to_string(),
+        Seconds(job.wait_s).to_string(),
+    ]
+}

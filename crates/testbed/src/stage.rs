@@ -1,0 +1,231 @@
+//! Runs workloads side by side as real processes, with or without Ebbtide, and cleans up after them.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Read};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail, ensure};
+use ebbtide_core::{Rate, Seconds};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use tempfile::TempDir;
+
+use crate::workload::{Timings, clock};
+
+/// Time for every job's processes to be ready before the first one starts.
+const LEAD_IN: Seconds = Seconds(0.4);
+
+/// A process in a group of its own, which is killed when this is dropped.
+pub struct Process(pub Child);
+
+impl Process {
+    pub fn start(command: &mut Command) -> anyhow::Result<Self> {
+        Ok(Self(
+            command
+                .process_group(0)
+                .spawn()
+                .with_context(|| format!("cannot start {:?}", command.get_program()))?,
+        ))
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        let _ = kill_process(Pid::from_child(&self.0), signal);
+    }
+
+    pub fn signal_group(&self, signal: Signal) {
+        let _ = kill_process_group(Pid::from_child(&self.0), signal);
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        !matches!(self.0.try_wait(), Ok(None))
+    }
+
+    fn error_text(&mut self) -> String {
+        let mut text = String::new();
+        let _ = self.0.stderr.take().map(|mut stderr| stderr.read_to_string(&mut text));
+        text.trim().trim_start_matches("ebbtide: error: ").to_owned()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if !self.has_ended() {
+            self.signal_group(Signal::KILL);
+            let _ = self.0.wait();
+        }
+    }
+}
+
+/// A testbed served by a process of its own, which unmounts it even if this one is killed.
+struct Testbed(Process);
+
+impl Drop for Testbed {
+    fn drop(&mut self) {
+        drop(self.0.0.stdin.take());
+        let _ = self.0.0.wait();
+    }
+}
+
+/// One workload in a scene.
+#[derive(Clone)]
+pub struct Actor {
+    pub name: String,
+    /// Options of `ebbtide workload`, separated by spaces.
+    pub options: String,
+}
+
+impl Actor {
+    pub fn new(name: &str, options: impl Into<String>) -> Self {
+        Self { name: name.into(), options: options.into() }
+    }
+}
+
+/// A directory to write in, and a server directory of its own. Fields drop in this order.
+pub struct Stage {
+    _testbed: Option<Testbed>,
+    data: TempDir,
+    home: TempDir,
+    program: PathBuf,
+}
+
+impl Stage {
+    /// `program` is the `ebbtide` binary. Files go in a new directory under `parent`.
+    pub fn in_directory(program: &Path, parent: &Path) -> anyhow::Result<Self> {
+        let scratch = |parent: &Path| {
+            let made = parent.canonicalize().and_then(|parent| {
+                tempfile::Builder::new().prefix("ebbtide-stage-").tempdir_in(parent)
+            });
+            made.with_context(|| format!("cannot write in {parent:?}"))
+        };
+        Ok(Self {
+            _testbed: None,
+            data: scratch(parent)?,
+            home: scratch(&std::env::temp_dir())?,
+            program: program.into(),
+        })
+    }
+
+    pub fn on_testbed(program: &Path, bandwidth: Rate) -> anyhow::Result<Self> {
+        let mut stage = Self::in_directory(program, &std::env::temp_dir())?;
+        let mut command = stage.command();
+        command.arg("testbed").arg(stage.data()).args([
+            "--until-eof",
+            "--bandwidth",
+            &format!("{} B/s", bandwidth.0),
+        ]);
+        let mut testbed = Testbed(Process::start(
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()),
+        )?);
+        let mut line = String::new();
+        BufReader::new(testbed.0.0.stdout.as_mut().expect("it is piped")).read_line(&mut line)?;
+        ensure!(!line.is_empty(), "{}", testbed.0.error_text());
+        stage._testbed = Some(testbed);
+        Ok(stage)
+    }
+
+    pub fn data(&self) -> &Path {
+        self.data.path()
+    }
+
+    /// For files that should not be scheduled or slowed.
+    pub fn home(&self) -> &Path {
+        self.home.path()
+    }
+
+    pub fn server_dir(&self) -> PathBuf {
+        self.home().join("server")
+    }
+
+    /// `ebbtide`, set to use this stage's server directory.
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(&self.program);
+        command.env("EBBTIDE_DIR", self.server_dir()).stdin(Stdio::null());
+        command
+    }
+
+    /// A config table that schedules the stage's directory. More keys of the table may follow it.
+    pub fn filesystem_table(&self) -> String {
+        format!(
+            "[[filesystem]]\npath = {}\n",
+            serde_json::Value::from(self.data().to_string_lossy())
+        )
+    }
+
+    /// Starts a daemon and waits until it answers. It logs to `daemon.log` in [`Stage::home`].
+    pub fn serve(&self, config: &str) -> anyhow::Result<Process> {
+        let (config_path, log) = (self.home().join("config.toml"), self.home().join("daemon.log"));
+        fs::write(&config_path, config)?;
+        let mut command = self.command();
+        command
+            .args(["serve", "--verbose", "--config"])
+            .arg(config_path)
+            .stderr(File::create(&log)?);
+        let mut daemon = Process::start(&mut command)?;
+        let deadline = Instant::now() + Duration::from_secs(60);
+        while !fs::read_to_string(&log)?.contains("serving") {
+            if daemon.has_ended() || Instant::now() > deadline {
+                bail!("the daemon did not start: {}", fs::read_to_string(&log)?.trim());
+            }
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        Ok(daemon)
+    }
+
+    /// Starts one workload, under `ebbtide run` if it is `coordinated`.
+    pub fn launch(
+        &self,
+        actor: &Actor,
+        coordinated: bool,
+        origin: Seconds,
+    ) -> anyhow::Result<Process> {
+        let mut command = self.command();
+        if coordinated {
+            command.args(["run", "--quiet", "--name", &actor.name, "--"]).arg(&self.program);
+        }
+        command.arg("workload").arg(self.data()).args([
+            "--json",
+            "--name",
+            &actor.name,
+            "--origin",
+            &origin.0.to_string(),
+        ]);
+        Process::start(
+            command
+                .args(actor.options.split_whitespace())
+                .stdout(Stdio::piped())
+                .stderr(Stdio::piped()),
+        )
+    }
+
+    /// Runs workloads from a common start to their ends. `watch` is called every `interval` with
+    /// the time since that start; an error from it stops them.
+    pub fn play(
+        &self,
+        actors: &[Actor],
+        coordinated: bool,
+        interval: Duration,
+        mut watch: impl FnMut(Seconds) -> anyhow::Result<()>,
+    ) -> anyhow::Result<Vec<Timings>> {
+        let origin = clock() + LEAD_IN;
+        let mut jobs = actors
+            .iter()
+            .map(|actor| self.launch(actor, coordinated, origin))
+            .collect::<Result<Vec<_>, _>>()?;
+        while !jobs.iter_mut().all(Process::has_ended) {
+            std::thread::sleep(interval);
+            watch(clock() - origin)?;
+        }
+        jobs.iter_mut().map(timings).collect()
+    }
+}
+
+/// Waits for a launched workload. A warning is an error here: the figures would mislead.
+pub fn timings(job: &mut Process) -> anyhow::Result<Timings> {
+    let timings =
+        serde_json::from_reader(BufReader::new(job.0.stdout.take().expect("it is piped")));
+    let complaint = job.error_text();
+    ensure!(job.0.wait()?.success() && complaint.is_empty(), "a workload failed: {complaint}");
+    Ok(timings?)
+}
