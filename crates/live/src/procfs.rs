@@ -47,9 +47,11 @@ impl IoCounters {
         })
     }
 
-    /// Writes by any route. A small call dirties whole pages, which is allowed for.
-    pub fn all_written(&self) -> u64 {
-        self.written.max(self.dirtied.saturating_sub(self.write_calls.saturating_mul(8192)))
+    /// Writes by any route. A call can dirty far more than it writes, up to a whole huge page, and
+    /// is given the benefit of that doubt unless the job is known to write `indirectly`.
+    pub fn all_written(&self, indirectly: bool) -> u64 {
+        let per_call = if indirectly { 8 << 10 } else { 4 << 20 };
+        self.written.max(self.dirtied.saturating_sub(self.write_calls.saturating_mul(per_call)))
     }
 
     fn combine(self, other: Self, with: fn(u64, u64) -> u64) -> Self {

@@ -30,6 +30,8 @@ const DUTY: f64 = 0.005;
 pub struct Evidence {
     pub scheduled: [u64; 2],
     pub elsewhere: [u64; 2],
+    /// Some process wrote with a file mapped, or with a ring for asynchronous I/O.
+    pub indirect: bool,
 }
 
 #[derive(Default)]
@@ -56,7 +58,12 @@ impl Escapes {
             self.counters.insert(pid, counters);
             let growth = counters - before.get(&pid).copied().unwrap_or_default();
             let seen = seen.get(&pid).copied().unwrap_or_default();
-            for (direction, total) in [growth.read, growth.all_written()].into_iter().enumerate() {
+            let indirect =
+                growth.dirtied >= growth.written.saturating_add(NOTABLE) && writes_indirectly(pid);
+            self.evidence.indirect |= indirect;
+            for (direction, total) in
+                [growth.read, growth.all_written(indirect)].into_iter().enumerate()
+            {
                 let unseen = total.saturating_sub(seen[direction]);
                 if unseen >= NOTABLE.max(total / 2) {
                     match uses_scheduled_file(pid, direction == 1, targets) {
@@ -101,14 +108,25 @@ fn uses_scheduled_file(pid: u32, writes: bool, targets: &Targets) -> Option<bool
             .is_ok_and(|facts| facts.mode() & if writes { 0o200 } else { 0o400 } != 0)
             && fs::read_link(&link).is_ok_and(|path| is_scheduled(&path))
     });
-    let maps = fs::read(format!("/proc/{pid}/maps")).ok().filter(|maps| !maps.is_empty());
-    let mapped = maps.as_ref().is_some_and(|maps| {
-        let maps = String::from_utf8_lossy(maps);
-        let mut shared = maps
-            .lines()
-            .filter(|line| writes && line.contains(" rw-s ") && !line.contains("/ebbtide-"));
-        shared
-            .any(|line| line.find('/').is_some_and(|start| is_scheduled(Path::new(&line[start..]))))
-    });
-    (open || maps.is_some()).then_some(open || mapped)
+    let maps = memory_maps(pid);
+    let mapped = writes && mapped_for_writing(&maps).any(is_scheduled);
+    (open || !maps.is_empty()).then_some(open || mapped)
+}
+
+fn memory_maps(pid: u32) -> String {
+    String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/maps")).unwrap_or_default()).into_owned()
+}
+
+/// Leaves out shared memory, the job's own among it.
+fn mapped_for_writing(maps: &str) -> impl Iterator<Item = &Path> {
+    let shared = maps.lines().filter(|line| line.contains("w-s "));
+    let paths = shared.filter_map(|line| Some(Path::new(&line[line.find('/')?..])));
+    paths.filter(|path| !path.starts_with("/dev") && !path.to_string_lossy().starts_with("/[aio]"))
+}
+
+fn writes_indirectly(pid: u32) -> bool {
+    let maps = memory_maps(pid);
+    maps.contains("[aio]")
+        || maps.contains("[io_uring]")
+        || mapped_for_writing(&maps).next().is_some()
 }

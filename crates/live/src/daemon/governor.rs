@@ -124,7 +124,7 @@ impl Governor {
         let before = self.members.get(&id);
         let member = Member::new(now, report, wants, before);
         if let Some(before) = before {
-            self.progress += member.progress - before.progress;
+            self.progress += member.stored - before.stored;
             let turn_passes = before.is_active() && !member.is_active();
             if let Some(hold) =
                 self.hold.as_mut().filter(|hold| turn_passes && now - hold.turn_passed_at > PROOF)
@@ -203,7 +203,7 @@ impl Governor {
             hold.stretch = mark;
         }
         let fell_short = hold.fell_to.is_some();
-        if !std::mem::take(&mut hold.unreviewed) || !self.is_pointless() {
+        if !std::mem::take(&mut hold.unreviewed) || !self.is_pointless(fell_short) {
             return false;
         }
         if fell_short {
@@ -284,8 +284,9 @@ impl Governor {
         self.credit >= cost
     }
 
-    /// Whether those behind keep most of what they had, and those in front gain little.
-    fn is_pointless(&self) -> bool {
+    /// Whether those in front gain too little: for what those behind keep or, once the total has
+    /// fallen short, for the risk that a hold ends halfway and is never made up to them.
+    fn is_pointless(&self, fell_short: bool) -> bool {
         let (capacity, load) = (self.capacity(), self.load());
         let (mut front, mut front_had, mut rest, mut rest_had) = Default::default();
         let add = |sum: &mut Rate, rate: Rate| *sum += rate;
@@ -303,7 +304,14 @@ impl Governor {
                 add(&mut rest_had, had);
             }
         }
-        rest_had > Rate::ZERO && rest >= rest_had * 0.6 && front < front_had * 1.4
+        let enough = if fell_short {
+            1.75
+        } else if rest >= rest_had * 0.6 {
+            1.4
+        } else {
+            0.0
+        };
+        rest_had > Rate::ZERO && front < front_had * enough
     }
 
     fn audit(&mut self, now: Seconds, load: &Load) {
@@ -319,8 +327,9 @@ impl Governor {
         }
         let shortfall = capacity * (1.0 - TOLERANCE) * (now - hold.ledger.at)
             - (mark.progress - hold.ledger.progress);
-        // Calls complete in lumps, which blurs the count by about this much.
-        let blur = load.in_flight / running.max(1.0).sqrt();
+        // Calls complete in lumps, most of all while those that started together are in step.
+        let in_step = now - hold.stretch.at < load.in_flight / capacity * 2.0;
+        let blur = load.in_flight / if in_step { 1.0 } else { running.max(1.0).sqrt() };
         if shortfall > capacity * SLACK + blur {
             return self.fall_short(now, load, shortfall);
         }
@@ -354,6 +363,8 @@ impl Governor {
         self.credit -= shortfall / (capacity * held_share);
         tracing::debug!("{shortfall} short: {total} of {capacity}, {} of credit left", self.credit);
         let Some(hold) = &mut self.hold else { return };
+        // Rates from single calls lag behind a change of turn, and the ledger then knows better.
+        let lagging = total < (mark.progress - hold.ledger.progress) / (now - hold.ledger.at) * 0.6;
         (hold.ledger, hold.stretch) = (mark, mark);
         let (before, credit_before) = (hold.fell_to, hold.credit_before);
         let lending_failed =
@@ -361,7 +372,7 @@ impl Governor {
         if self.credit <= Seconds::ZERO || lending_failed {
             self.give_up(now);
             self.appeal = Some((total, credit_before));
-        } else if total < capacity * (1.0 - TOLERANCE) {
+        } else if !lagging && total < capacity * (1.0 - TOLERANCE) {
             hold.fell_to = Some(total);
             hold.unreviewed = true;
             self.lend(now, before.is_some());

@@ -16,8 +16,7 @@ pub struct Member {
     pub rate: Rate,
     pub potential: Rate,
     pub in_flight: Bytes,
-    /// Bytes stored, with calls under way counted as half done.
-    pub progress: Bytes,
+    pub stored: Bytes,
     pub reported_at: Seconds,
     pub grant: Grant,
     /// When it last stood at its gate.
@@ -38,7 +37,7 @@ impl Member {
             rate,
             potential: Rate(report.potential),
             in_flight: report.in_flight.into(),
-            progress: Bytes::from(report.stored) + Bytes::from(report.in_flight) * 0.5,
+            stored: report.stored.into(),
             reported_at: now,
             grant: before.map_or(Grant::Open, |before| before.grant),
             waited_at: if activity == Activity::Waiting {

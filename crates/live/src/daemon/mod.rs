@@ -11,6 +11,8 @@ mod instance;
 mod member;
 mod streams;
 mod survey;
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashMap;
 use std::time::Duration;

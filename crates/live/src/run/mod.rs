@@ -77,8 +77,8 @@ pub fn supervise(
     let totals = job.map(agent::totals).unwrap_or_default();
     let seen = [false, true]
         .map(|writes| job.map_or(0, |job| job.moved(|channel| channel.writes() == writes)));
-    let unseen =
-        [counters.read.saturating_sub(seen[0]), counters.all_written().saturating_sub(seen[1])];
+    let all = [counters.read, counters.all_written(account.evidence.indirect)];
+    let unseen = [0, 1].map(|direction| all[direction].saturating_sub(seen[direction]));
     let summary = Summary {
         name: name.into(),
         exit_code: signals::exit_code(status),
@@ -96,7 +96,7 @@ pub fn supervise(
             Bytes::from(summary.unscheduled_bytes)
         ));
     }
-    account_to_enclosing_job([counters.read, counters.all_written()]);
+    account_to_enclosing_job(all);
     Ok((status, summary))
 }
 

@@ -1,0 +1,207 @@
+//! The shim's traps: each call returns what it would have returned, and moves the same bytes.
+
+use crate::need;
+use crate::support::*;
+
+const BIG: u64 = 6 * MIB;
+
+fn site_with(fixture: &str) -> Site {
+    let site = Site::new("");
+    site.build(fixture, "-D_FORTIFY_SOURCE=2");
+    site
+}
+
+#[track_caller]
+fn same(fixture: &str, scene: &str) -> (Outcome, u64) {
+    site_with(fixture).compare(&format!("$AWAY/{fixture} {scene}"))
+}
+
+#[test]
+fn positional_and_vector_calls_are_counted_in_every_build() {
+    let site = Site::new("");
+    for flags in ["", "-D_FORTIFY_SOURCE=2", "-D_FORTIFY_SOURCE=2 -D_FILE_OFFSET_BITS=64"] {
+        site.build("calls", flags);
+        let (outcome, _) = site.compare("$AWAY/calls positional_and_vector");
+        assert_eq!((outcome.written(), outcome.read()), (6 * BIG, 4 * BIG + 2 * MIB), "{flags}");
+    }
+}
+
+#[test]
+fn a_copy_counts_once_on_each_side() {
+    let (outcome, size) = same("calls", "copies");
+    assert_eq!((outcome.written(), outcome.read()), (size, 2 * BIG + 4096));
+}
+
+#[test]
+fn posix_aio_counts_what_was_really_moved() {
+    let (outcome, _) = same("calls", "async");
+    assert_eq!((outcome.written(), outcome.read()), (3 * BIG, MIB));
+}
+
+#[test]
+fn fortified_stdio_is_counted_exactly() {
+    let (outcome, size) = same("calls", "streams");
+    assert_eq!((outcome.written(), outcome.read()), (size, size - 800));
+}
+
+#[test]
+fn without_the_stdio_hook_block_writes_are_still_counted() {
+    let outcome = site_with("calls").run("EBBTIDE_STDIO=calls $AWAY/calls streams");
+    assert_eq!(outcome.written(), BIG + 1000);
+}
+
+#[test]
+fn libc_keeps_its_page_protections() {
+    assert!(same("calls", "libc_protections").0.stdout.contains("-w"));
+}
+
+#[test]
+fn mistakes_get_the_kernels_own_errors_and_short_counts() {
+    let (outcome, size) = same("calls", "mistakes");
+    assert!(
+        outcome.stdout.contains("Bad address") && outcome.stdout.contains("Bad file descriptor")
+    );
+    assert_eq!(outcome.written(), size);
+}
+
+#[test]
+fn a_write_across_the_size_limit_is_short_and_not_fatal() {
+    assert_eq!(same("calls", "size_limit").0.written(), 4 * MIB);
+}
+
+#[test]
+fn a_full_disk_gives_a_short_write_and_then_enospc() {
+    need!(has_namespaces(), NAMESPACES);
+    let script =
+        "unshare -rm sh -c 'mount -t tmpfs -o size=3M full . && cd $PWD && $AWAY/calls disk_full'";
+    let (outcome, _) = site_with("calls").compare(script);
+    assert!(outcome.stdout.contains("No space left on device"));
+    assert_eq!(outcome.written(), 3 * MIB);
+}
+
+#[test]
+fn direct_io_keeps_its_alignment_and_its_errors() {
+    let (outcome, size) = same("calls", "direct");
+    assert_eq!(outcome.written(), size);
+}
+
+#[test]
+fn descriptors_are_followed_through_closing_and_reuse() {
+    let (outcome, _) = same("calls", "descriptors");
+    assert_eq!((outcome.written(), outcome.read()), (1111, 0));
+}
+
+#[test]
+fn the_shim_keeps_no_descriptor_of_its_own() {
+    assert_eq!(same("calls", "open_descriptors").0.written(), BIG);
+}
+
+#[test]
+fn long_calls_are_split_only_where_that_is_safe() {
+    let site = site_with("calls");
+    let pieces = |script: &str| {
+        site.run(&format!("rm -f ./*; $AWAY/calls pieces_of_{script}"))
+            .stdout
+            .parse::<u32>()
+            .unwrap()
+    };
+    for safe in ["own", "stream", "copy", "shared_positional"] {
+        assert!(pieces(safe) > 1, "{safe}");
+    }
+    for unsafe_to_split in ["append", "shared"] {
+        assert_eq!(pieces(unsafe_to_split), 1, "{unsafe_to_split}");
+    }
+}
+
+#[test]
+fn records_are_never_torn() {
+    let site = site_with("processes");
+    for scene in ["records_shared", "records_appended", "records_threaded"] {
+        let outcome = site.run(&format!("$AWAY/processes {scene}"));
+        assert_eq!(
+            (&*outcome.stdout, outcome.written()),
+            ("12 whole records\n", 12 * BIG),
+            "{scene}"
+        );
+    }
+}
+
+#[test]
+fn fork_exec_and_signal_handlers_neither_hang_nor_miscount() {
+    let site = site_with("processes");
+    for scene in ["fork_and_exec_while_writing", "write_in_signal_handlers"] {
+        let outcome = site.run(&format!("$AWAY/processes {scene}"));
+        assert_eq!(outcome.stdout, outcome.written().to_string(), "{scene}");
+    }
+}
+
+#[test]
+fn pipes_keep_their_eintr_and_short_counts() {
+    let (outcome, _) = same("processes", "interrupted_pipe");
+    assert_eq!(outcome.stdout.matches("Interrupted system call").count(), 2);
+    assert_eq!(outcome.written(), 0);
+}
+
+#[test]
+fn a_program_is_shown_its_own_sigterm_handler() {
+    assert!(!same("processes", "own_handler_is_shown").0.stdout.contains("done = 0"));
+}
+
+#[test]
+fn another_preload_works_on_either_side_even_one_that_reads_inside_malloc() {
+    let site = site_with("calls");
+    site.build("neighbour", "-shared -fPIC -ldl");
+    let write = "$AWAY/calls pieces_of_own";
+    let after = format!("LD_PRELOAD=$AWAY/neighbour $EBBTIDE run {write} 2>&1");
+    let before =
+        format!("$EBBTIDE run sh -c 'LD_PRELOAD=$AWAY/neighbour:$LD_PRELOAD {write}' 2>&1");
+    for output in [site.sh(&after), site.sh(&before)] {
+        assert!(
+            output.contains(&format!("neighbour counted {BIG}\n"))
+                && output.contains("wrote 6.00 MiB"),
+            "{output}"
+        );
+    }
+}
+
+#[test]
+fn the_shim_finds_a_home_when_tmp_is_noexec() {
+    need!(has_namespaces(), NAMESPACES);
+    let script = "unshare -rm sh -ec 'exec 9<$EBBTIDE; mount -t tmpfs none /var/tmp; mount -t tmpfs none /dev/shm
+        mount --rbind /tmp /tmp; mount -o remount,bind,noexec /tmp
+        /proc/self/fd/9 doctor --json || true'";
+    let report: serde_json::Value = serde_json::from_str(&Site::new("").sh(script)).unwrap();
+    let shim = &report["checks"][1];
+    assert!(
+        shim["verdict"] == "ok" && shim["finding"].as_str().unwrap().contains("\"/var/tmp/"),
+        "{shim}"
+    );
+}
+
+#[test]
+fn what_escapes_the_shim_is_reported() {
+    let site = site_with("processes");
+    for script in [
+        "$AWAY/processes raw_to_file",
+        "env -u LD_PRELOAD dd if=/dev/zero of=file bs=1M count=32",
+        "$AWAY/processes mapped",
+    ] {
+        let outcome = site.run(&format!("rm -f file; {script}"));
+        let unscheduled = outcome.summary["unscheduled_bytes"].as_u64().unwrap();
+        assert!((31 * MIB..34 * MIB).contains(&unscheduled), "{script}: {unscheduled}");
+        assert!(outcome.stderr.contains("warning") && outcome.stderr.contains("unscheduled"));
+        assert_eq!(outcome.written(), 0);
+    }
+}
+
+#[test]
+fn an_escape_that_touches_no_scheduled_file_is_not_reported() {
+    let outcome = site_with("processes").run("$AWAY/processes raw_to_null");
+    assert_eq!((&outcome.summary["unscheduled_bytes"], &*outcome.stderr), (&0.into(), ""));
+}
+
+#[test]
+fn a_neighbouring_directory_with_a_longer_name_is_not_scheduled() {
+    let outcome = Site::new("").run("echo 12345 > $PWD-other; rm $PWD-other; mkdir sub; echo 1 > sub/file; ln -s $AWAY out; echo 123 > out/file");
+    assert_eq!(outcome.written(), 2);
+}

@@ -1,0 +1,13 @@
+//! Black-box tests of the real binary, with real processes.
+//!
+//! They assert behaviour and order. Where one must wait, it waits for a condition, with a limit so
+//! generous that only a hang reaches it.
+
+mod calls;
+mod commands;
+mod daemon;
+mod failures;
+mod programs;
+mod run;
+mod support;
+mod turns;

@@ -1,0 +1,143 @@
+//! `run` is transparent: streams, signals and exit status are the command's own.
+
+use std::os::unix::process::ExitStatusExt;
+
+use crate::need;
+use crate::support::*;
+
+#[test]
+fn streams_and_arguments_pass_through_and_one_line_closes() {
+    let site = Site::new("");
+    let script = r#"echo in | $EBBTIDE run -- sh -c 'cat; echo "$@"; echo err >&2; echo extra >&5; echo 123 > f' sh --quiet "a b" 5>&1"#;
+    let output = site.shell(script).output().unwrap();
+    assert_eq!(text(&output.stdout), "in\n--quiet a b\nextra\n");
+    let stderr = text(&output.stderr);
+    assert!(
+        stderr.starts_with("err\nebbtide: sh wrote 4 B and read 0 B; waited 0 s of ")
+            && stderr.lines().count() == 2,
+        "{stderr}"
+    );
+    assert_eq!(site.run("true").stderr, "");
+}
+
+#[test]
+fn the_exit_status_is_the_commands() {
+    let site = Site::new("");
+    let exited = site.start("job", "exit 42").finish();
+    assert_eq!((exited.status.code(), &exited.summary["exit_code"]), (Some(42), &42.into()));
+    let killed = site.start("job", "kill -USR1 $$").finish();
+    assert_eq!((killed.status.signal(), &killed.summary["exit_code"]), (Some(10), &138.into()));
+}
+
+#[test]
+fn signals_sent_to_run_reach_the_command() {
+    let site = Site::new("");
+    let job = site.start("job", "for s in HUP USR2 WINCH; do trap \"echo $s\" $s; done; trap 'exit 3' TERM; echo ready; while :; do sleep 0.02; done");
+    let mut expected = String::from("ready\n");
+    for (signal, name) in [
+        (Signal::HUP, "HUP\n"),
+        (Signal::USR2, "USR2\n"),
+        (Signal::WINCH, "WINCH\n"),
+        (Signal::TERM, ""),
+    ] {
+        until("the last signal has arrived", || job.read("out") == expected);
+        job.process.signal(signal);
+        expected += name;
+    }
+    assert_eq!(job.finish().status.code(), Some(3));
+}
+
+#[test]
+fn ctrl_c_at_a_terminal_arrives_once_and_ctrl_z_stops_the_job() {
+    need!(has("python3"), "the package python3");
+    assert_eq!(
+        Site::new("").sh("timeout 60 python3 $FIXTURES/terminal.py $EBBTIDE run -q"),
+        "stopped\ninterrupted 1 time, on a terminal\n"
+    );
+}
+
+#[test]
+fn ignored_and_blocked_signals_are_inherited_as_they_were() {
+    let site = Site::new("");
+    for setting in ["--default-signal", "--ignore-signal=PIPE,HUP,CHLD --block-signal=USR1"] {
+        let show = |prefix| {
+            site.sh(&format!("env {setting} {prefix} env --list-signal-handling true 2>&1"))
+        };
+        assert_eq!(show("$EBBTIDE run -q"), show(""), "{setting}");
+    }
+}
+
+#[test]
+fn a_command_that_cannot_run_gets_the_shells_codes_and_a_clear_error() {
+    let site = Site::new("");
+    for (arguments, code, message) in [
+        (
+            &["run", "--", "no-such-program"][..],
+            127,
+            "cannot run \"no-such-program\": command not found",
+        ),
+        (&["run", "--", "/dev/null"], 126, "Permission denied"),
+        (&["run"], 2, "<COMMAND>"),
+        (
+            &["run", "--summary", "no/such/dir", "touch", "ran"],
+            2,
+            "cannot write the summary to \"no/such/dir\"",
+        ),
+    ] {
+        let output = site.ebbtide(arguments);
+        assert_eq!(output.status.code(), Some(code));
+        assert!(text(&output.stderr).contains(message), "{}", text(&output.stderr));
+    }
+    assert!(contents(site.stage.data()).is_empty());
+}
+
+#[test]
+fn the_summary_lists_each_phase() {
+    let site = Site::new("");
+    // Each burst waits until the agent has closed the one before.
+    let script = "for size in 8 16; do dd if=/dev/zero of=file bs=${size}M count=1; sleep 2; done; dd if=file of=/dev/null bs=16M";
+    let summary = site.start("two bursts", script).succeed().summary;
+    assert_eq!(
+        (&summary["name"], &summary["exit_code"], &summary["wait_s"]),
+        (&"two bursts".into(), &0.into(), &0.0.into())
+    );
+    let phases = summary["phases"].as_array().unwrap();
+    let seen: Vec<_> = phases
+        .iter()
+        .map(|phase| (phase["direction"].as_str().unwrap(), phase["bytes"].as_u64().unwrap() / MIB))
+        .collect();
+    assert_eq!(seen, [("write", 8), ("write", 16), ("read", 16)]);
+    let times = phases
+        .iter()
+        .flat_map(|phase| [&phase["start_s"], &phase["end_s"]])
+        .chain([&summary["wall_s"]]);
+    assert!(times.map(|time| time.as_f64().unwrap()).is_sorted(), "{summary}");
+    assert!(
+        phases.iter().all(|phase| phase.get("announced_bytes") == Some(&serde_json::Value::Null))
+    );
+}
+
+#[test]
+fn a_job_inside_a_job_counts_each_byte_once() {
+    let outer = Site::new("").run("echo 1 > outer; $EBBTIDE run -q --summary /dev/stdout dd if=/dev/zero of=inner bs=1M count=8 status=none");
+    let inner: serde_json::Value = serde_json::from_str(&outer.stdout).unwrap();
+    assert_eq!(
+        (outer.written(), &inner["bytes_written"], &*outer.stderr),
+        (2, &(8 * MIB).into(), "")
+    );
+}
+
+#[test]
+fn a_process_that_outlives_the_job_runs_on_undisturbed() {
+    let site = Site::new("");
+    site.run("(until [ -e $AWAY/go ]; do sleep 0.05; done; head -c 9M /dev/zero > late; touch $AWAY/done) 2> $AWAY/errors &");
+    site.sh("touch $AWAY/go");
+    until("it is done", || site.stage.home().join("done").exists());
+    assert_eq!((site.size("late"), &*site.sh("cat $AWAY/errors")), (9 * MIB, ""));
+}
+
+#[test]
+fn the_binary_works_when_copied_elsewhere_alone() {
+    let output = Site::new("").sh("cp $EBBTIDE $AWAY/copy; env -i EBBTIDE_DIR=$EBBTIDE_DIR $AWAY/copy run /bin/sh -c 'echo 1 > f' 2>&1");
+    assert!(output.starts_with("ebbtide: sh wrote 2 B"), "{output}");
+}

@@ -1,0 +1,214 @@
+//! Who waits, and who doesn't.
+
+use crate::need;
+use crate::support::*;
+
+/// Writes until it is told to stop, so it is held however late its agent gets to run.
+pub const WRITER: &str =
+    "exec 3>>out; while [ ! -e $AWAY/stop ]; do head -c 4M /dev/zero >&3; truncate -s 0 out; done";
+const ENDLESS: &str = "dd if=/dev/zero bs=1M count=4000";
+
+pub fn held_writer(site: &Site) -> Job {
+    let job = site.start("held", WRITER);
+    site.until_state("held", "waiting");
+    site.sh("touch $AWAY/stop");
+    job
+}
+
+#[test]
+fn a_job_waits_for_its_turn_and_then_goes_on() {
+    let site = Site::new(ONE_AT_A_TIME);
+    let hog = site.hog();
+    let mut job = site.start("held", &format!("{ENDLESS} of=out count=2000"));
+    site.until_state("held", "waiting");
+    let waited = || site.job("held").unwrap()["wait_s"].as_f64().unwrap();
+    until("it has waited a little", || waited() > 0.3);
+    let (size, so_far) = (site.size("out"), waited());
+    until("it has waited longer than a lease", || waited() > so_far + 2.0);
+    assert_eq!(site.size("out"), size);
+    assert!(!job.process.has_ended());
+    drop(hog);
+    until("it moves again", || site.size("out") > size + 50 * MIB);
+    kill(children(job.pid())[1], Signal::KILL);
+    let outcome = job.finish();
+    assert!(
+        outcome.waited() > 2.0 && outcome.summary["phases"][0]["wait_s"].as_f64().unwrap() > 2.0
+    );
+}
+
+#[test]
+fn logs_pipes_and_other_directories_never_wait() {
+    let site = Site::new(ONE_AT_A_TIME);
+    let _hog = site.hog();
+    let small =
+        site.run("for i in {1..500}; do echo line $i >> log; done; head -c 3M /dev/zero > small");
+    assert_eq!((small.waited(), &small.summary["phases"]), (0.0, &serde_json::json!([])));
+
+    // Not even while the same job's burst is held.
+    let script = format!(
+        "({WRITER}) & until [ -e $AWAY/go ]; do sleep 0.05; done
+        for i in {{1..500}}; do echo line $i >> log; done; cat log > /dev/null
+        head -c 50M /dev/zero | cat > $AWAY/big; echo finished; wait"
+    );
+    let job = site.start("both", &script);
+    site.until_state("both", "waiting");
+    site.sh("touch $AWAY/go");
+    until("the small I/O is done", || job.read("out") == "finished\n");
+    site.until_state("both", "waiting");
+}
+
+#[test]
+fn signals_during_a_wait_cause_no_eintr_and_their_handlers_can_log() {
+    let site = Site::new(ONE_AT_A_TIME);
+    site.build("processes", "");
+    let hog = site.hog();
+    let job = site.start("held", "$AWAY/processes write_in_signal_handlers; while [ ! -e $AWAY/stop ]; do $AWAY/processes write_in_signal_handlers; done");
+    site.until_state("held", "waiting");
+    let logged = site.size("log");
+    until("its handler has logged more", || site.size("log") > logged + 100);
+    site.sh("touch $AWAY/stop");
+    drop(hog);
+    assert!(job.succeed().waited() > 0.0);
+}
+
+#[test]
+fn max_wait_ends_a_hold_under_every_policy() {
+    for policy in ["fcfs", "sjf", "srpt", "auto"] {
+        let site = Site::new(&format!(
+            "policy = '{policy}'\nsharing = 'exclusive'\nkeep_started = true\nmax_wait = '1 s'"
+        ));
+        let _hog = site.hog();
+        assert!(held_writer(&site).succeed().waited() > 0.0, "{policy}");
+    }
+}
+
+#[test]
+fn policy_none_and_observe_mode_hold_nobody() {
+    for config in [
+        "policy = 'none'\nsharing = 'exclusive'".into(),
+        format!("{ONE_AT_A_TIME}mode = 'observe'"),
+    ] {
+        let site = Site::new(&config);
+        let _hog = site.hog();
+        assert_eq!(site.run("$EBBTIDE workload . --size 40MiB --rate 100MiB/s").waited(), 0.0);
+    }
+}
+
+#[test]
+fn a_first_read_is_never_held() {
+    let site = Site::new(ONE_AT_A_TIME);
+    site.sh("$EBBTIDE workload . --name input --size 40MiB --keep");
+    let _hog = site.hog();
+    let outcome = site.run("$EBBTIDE workload . --name input --size 40MiB --read --rate 100MiB/s");
+    assert_eq!((outcome.read(), outcome.waited()), (40 * MIB, 0.0));
+}
+
+#[test]
+fn a_job_sent_sigterm_writes_its_checkpoint_unhindered() {
+    for through_run in [true, false] {
+        let site = Site::new(ONE_AT_A_TIME);
+        site.build("processes", "");
+        let _hog = site.hog();
+        let job = site.start(
+            "held",
+            if through_run {
+                "exec $AWAY/processes checkpoint_on_sigterm"
+            } else {
+                "$AWAY/processes checkpoint_on_sigterm; true"
+            },
+        );
+        site.until_state("held", "waiting");
+        kill(
+            if through_run { job.pid() } else { job.read("out").trim().parse().unwrap() },
+            Signal::TERM,
+        );
+        job.succeed();
+        assert_eq!(site.size("checkpoint"), 120 * MIB);
+    }
+}
+
+#[test]
+fn a_job_that_is_killed_stopped_or_idle_frees_its_turn() {
+    need!(has_fuse(), FUSE);
+    type Mishap = fn(&Job);
+    let mishaps: [Mishap; 4] = [
+        |job| job.process.signal_group(Signal::KILL),
+        |job| job.process.signal_group(Signal::STOP),
+        // The writer dies in a call, with no exit hook, and the job lives on.
+        |job| kill(children(children(job.pid())[1])[0], Signal::KILL),
+        |job| kill(job.agent(), Signal::STOP),
+    ];
+    for (index, mishap) in mishaps.into_iter().enumerate() {
+        let site = Site::on_testbed(ONE_AT_A_TIME);
+        let first = site.start("first", &format!("{ENDLESS} of=first || sleep 600"));
+        site.until_state("first", "writing");
+        let _second = site.start("second", &format!("{ENDLESS} of=second"));
+        site.until_state("second", "waiting");
+        let (size, agent) = (site.size("second"), first.agent());
+        mishap(&first);
+        until("the second job has the turn", || site.size("second") > size + 20 * MIB);
+        if index == 3 {
+            kill(agent, Signal::CONT);
+        }
+    }
+}
+
+#[test]
+fn with_no_settings_a_small_job_overtakes_a_big_one_on_the_testbed() {
+    need!(has_fuse(), FUSE);
+    let site = Site::on_testbed("");
+    let _big = site.start("big", "$EBBTIDE workload . --processes 8 --size 4GiB");
+    let learned = || site.status().unwrap()["filesystems"][0]["learned_bytes_per_s"].as_f64();
+    until("the bandwidth is learned", || learned().is_some_and(|rate| rate < 60.0 * MIB as f64));
+    // A busy machine can look like outside traffic, which rightly ends a hold, so it may take tries.
+    until("the big job has stood aside", || {
+        site.run("$EBBTIDE workload . --size 16MiB");
+        site.job("big").unwrap()["wait_s"].as_f64().unwrap() > 0.0
+    });
+}
+
+#[test]
+fn the_page_cache_teaches_no_bandwidth() {
+    let site = Site::new("");
+    site.sh("$EBBTIDE workload . --name input --size 32MiB --keep");
+    site.run("$EBBTIDE workload . --name input --size 32MiB --read --phases 100 --compute 0s");
+    assert_eq!(
+        site.status().unwrap()["filesystems"][0]["learned_bytes_per_s"],
+        serde_json::Value::Null
+    );
+}
+
+/// How often a buffered writer's data was pushed out for it, and how it ended.
+fn flushes(config: &str, contended: bool, strace_options: &str) -> (usize, Outcome) {
+    let mut site = Site {
+        daemon: None,
+        stage: Stage::in_directory(PROGRAM.as_ref(), "/dev/shm".as_ref()).unwrap(),
+    };
+    site.serve(config);
+    let _hog = contended.then(|| site.hog());
+    // Traced only at this call, so that its writes don't sleep for the tracer.
+    let script = format!(
+        "strace -f --seccomp-bpf -o $AWAY/trace -e trace=sync_file_range {strace_options} $EBBTIDE workload . --size 200MiB --rate 200MiB/s --fsync"
+    );
+    let outcome = site.start("writer", &script).finish();
+    (site.sh("cat $AWAY/trace").matches("sync_file_range(").count(), outcome)
+}
+
+#[test]
+fn buffered_writes_are_flushed_only_under_contention_and_only_if_allowed() {
+    need!(works("strace -o /dev/null true"), "the package strace, and the right to trace");
+    assert!(flushes("", true, "").0 > 0);
+    assert_eq!(flushes("", false, "").0, 0);
+    assert_eq!(flushes("flush = false", true, "").0, 0);
+}
+
+#[test]
+fn an_error_that_our_flush_consumed_still_reaches_the_programs_fsync() {
+    need!(works("strace -o /dev/null true"), "the package strace, and the right to trace");
+    let (_, outcome) = flushes("", true, "-e inject=sync_file_range:error=EIO:when=1");
+    assert!(
+        !outcome.status.success() && outcome.stderr.contains("Input/output error"),
+        "{}",
+        outcome.stderr
+    );
+}
