@@ -46,15 +46,10 @@ void call_end_timed(struct call *call, ssize_t result) {
             blocks_read = usage.ru_inblock;
         }
     }
-    size_t stored = result > 0 ? (size_t)result : 0;
-    if (!way->cold)
-        stored = writes ? flush_wrote(call->fd, call->channel, stored) : 0;
-    if (stored) {
-        uint64_t now = now_ns();
-        ADD(call->lane->stalled_ns, now - call->began);
-        STORE(call->lane->stored_at, now);
-        atomic_fetch_add(&call->lane->stored, stored);
-    }
+    if (result > 0 && way->cold)
+        lane_stored(call->lane, (size_t)result, call->began);
+    else if (result > 0 && writes)
+        flush_wrote(call->fd, call->channel, (size_t)result, call->offset);
     STORE(call->lane->pending, 0);
     gate_refund(call->channel, call->taken, result);
 }

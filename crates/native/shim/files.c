@@ -124,6 +124,7 @@ void file_forget(unsigned first, unsigned last) {
     for (unsigned fd = first, end = LOAD(files_end); fd <= last && fd < end; fd++) {
         STORE(files[fd].kind, 0);
         STORE(files[fd].dirty_kib, 0);
+        STORE(files[fd].to, 0);
     }
 }
 

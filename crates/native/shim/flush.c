@@ -1,8 +1,6 @@
 /* Pushes buffered writes to storage inside the job's turn, lest they land in the next job's. */
 #include "shim.h"
 
-#define SMALLEST_FLUSH (2 * MIB)
-
 static uint64_t file_identity(int fd) {
     struct file_facts facts = file_facts(fd);
     return (facts.inode * 0x9e3779b97f4a7c15ull ^ facts.device) | 1;
@@ -41,10 +39,23 @@ int flush_result(int fd, int result) {
     return result;
 }
 
-static void push(int fd, unsigned how) {
-    if (syscall(SYS_sync_file_range, fd, (off_t)0, (off_t)0, how) != 0 &&
+/* Waits for the previous chunk and starts this one, so that storage never runs dry. A backlog from
+ * before the contention is left alone: pushing it out would itself trample the other job. */
+static void push(int fd, unsigned channel) {
+    struct file *file = &files[fd];
+    struct lane *lane = lane_of(channel);
+    const off_t from = (off_t)(LOAD(file->from) * MIB), to = (off_t)(LOAD(file->to) * MIB);
+    const uint32_t starting = atomic_exchange(&file->chunk_kib, 0);
+    const uint32_t landing = atomic_exchange(&file->flying_kib, starting);
+    const unsigned how = SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE;
+    const uint64_t began = now_ns();
+    STORE(lane->pending, (starting + landing) * KIB);
+    if (to > from && syscall(SYS_sync_file_range, fd, from, to - from, how) != 0 &&
         (errno == EIO || errno == ENOSPC || errno == EDQUOT))
         keep_fault(fd, errno);
+    lane_stored(lane, landing * KIB, began);
+    STORE(lane->pending, 0);
+    STORE(file->dirty_kib, LOAD(file->dirty_kib) - (uint32_t)smaller(starting, LOAD(file->dirty_kib)));
 }
 
 static bool is_flushing(unsigned channel) {
@@ -56,24 +67,41 @@ size_t flush_take_dirty(int fd) {
     return file_entry(fd) ? atomic_exchange(&files[fd].dirty_kib, 0) * KIB : 0;
 }
 
-size_t flush_wrote(int fd, unsigned channel, size_t size) {
-    if (!file_entry(fd))
-        return 0;
+void flush_wrote(int fd, unsigned channel, size_t size, off_t offset) {
+    struct file *file = file_entry(fd);
+    if (!file)
+        return;
     const uint32_t kib = (uint32_t)((size + KIB / 2) / KIB);
-    const size_t dirty = (ADD(files[fd].dirty_kib, kib) + kib) * KIB;
-    if (dirty < SMALLEST_FLUSH || dirty < LOAD(job->gates[channel].piece) || !is_flushing(channel))
-        return 0;
-    /* Waits for the previous chunk and starts this one, so that storage never runs dry. */
-    push(fd, SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE);
-    /* A backlog from before the contention was only started, and says nothing about speed. */
-    return smaller(flush_take_dirty(fd), size + SMALLEST_FLUSH + LOAD(job->gates[channel].piece));
+    ADD(file->dirty_kib, kib);
+    if (!is_flushing(channel)) {
+        STORE(file->to, 0);
+        return;
+    }
+    if (offset == AT_CURSOR)
+        offset = syscall(SYS_lseek, fd, (off_t)0, SEEK_CUR) - (off_t)size;
+    if (offset < 0 || kib == 0)
+        return;
+    const uint32_t from = (uint32_t)((size_t)offset / MIB), to = (uint32_t)(((size_t)offset + size + MIB - 1) / MIB);
+    const bool first = LOAD(file->to) == 0;
+    if (first) {
+        STORE(file->chunk_kib, 0);
+        STORE(file->flying_kib, 0);
+    }
+    if (first || from < LOAD(file->from))
+        STORE(file->from, from);
+    if (to > LOAD(file->to))
+        STORE(file->to, to);
+    const size_t chunk = (ADD(file->chunk_kib, kib) + kib) * KIB;
+    if (chunk >= SMALLEST_PIECE && chunk >= LOAD(job->gates[channel].piece))
+        push(fd, channel);
 }
 
-void flush_before_close(int fd) {
-    if (!job || !file_entry(fd) || LOAD(files[fd].dirty_kib) < SMALLEST_FLUSH / 2 / KIB)
+void flush_finish(int fd) {
+    /* A file too small to have had a chunk flushed is small I/O, which never waits. */
+    if (!job || !file_entry(fd) || !LOAD(files[fd].to) || !LOAD(files[fd].flying_kib))
         return;
     KEEP_ERRNO;
     const unsigned channel = channel_of(fd, WRITE);
-    if (is_scheduled(channel) && is_flushing(channel))
-        push(fd, SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE);
+    for (int round = 0; round < 2 && is_flushing(channel) && LOAD(files[fd].flying_kib); round++)
+        push(fd, channel);
 }

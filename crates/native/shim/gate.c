@@ -69,6 +69,8 @@ size_t gate_pass(unsigned channel, int fd, size_t size) {
     if (!must_wait(channel, fd, size))
         return 0;
 
+    if (channel % 2 == WRITE)
+        flush_finish(fd);
     struct lane *lane = lane_of(channel);
     size_t taken = 0;
     for (uint64_t since = now_ns();;) {

@@ -23,6 +23,8 @@ _Static_assert(sizeof(off_t) == 8 && sizeof(void *) == 8, "the shim is for 64-bi
 #define SMALLEST_PIECE MIB
 #define LONGEST_CALL ((size_t)0x7ffff000) /* Linux moves no more than this at once */
 
+#define AT_CURSOR ((off_t)-1)
+
 #define LOAD(place) atomic_load_explicit(&(place), memory_order_relaxed)
 #define STORE(place, value) atomic_store_explicit(&(place), value, memory_order_relaxed)
 #define ADD(place, value) atomic_fetch_add_explicit(&(place), value, memory_order_relaxed)
@@ -59,7 +61,10 @@ extern struct job *job; /* null until the shim has started, and outside a job */
 
 struct file {
     _Atomic uint32_t kind;
-    _Atomic uint32_t dirty_kib;   /* written to the page cache since the last flush */
+    _Atomic uint32_t dirty_kib;   /* written to the page cache since the program last synced */
+    _Atomic uint32_t chunk_kib;   /* the same, since we last flushed */
+    _Atomic uint32_t flying_kib;  /* the last chunk, on its way to storage */
+    _Atomic uint32_t from, to;    /* the MiB of the file written since flushing began */
     _Atomic uint32_t small_bytes; /* let past a closed gate during small_second */
     _Atomic uint32_t small_second;
 };
@@ -109,6 +114,16 @@ extern THREAD_LOCAL struct way ways[CHANNELS];
 uint16_t lane_take(unsigned channel, enum lane_state state);
 void lanes_after_fork(void);
 
+/* `stored` changes last, and tells the agent that the rest is up to date. */
+static inline void lane_stored(struct lane *lane, size_t size, uint64_t began) {
+    const uint64_t now = now_ns();
+    ADD(lane->stalled_ns, now - smaller(now, began));
+    if (size) {
+        STORE(lane->stored_at, now);
+        atomic_fetch_add(&lane->stored, size);
+    }
+}
+
 static inline struct lane *lane_of(unsigned channel) {
     if (__builtin_expect(!ways[channel].lane, 0))
         ways[channel].lane = lane_take(channel, LANE_MOVING);
@@ -130,6 +145,7 @@ struct call {
     struct lane *lane; /* null when nothing is counted */
     unsigned channel;
     int fd;
+    off_t offset;
     size_t taken;
     uint64_t began; /* zero unless the call is timed */
     long sleeps;    /* negative unless the call is looked into */
@@ -139,7 +155,8 @@ void call_begin_timed(struct call *call, size_t size);
 void call_end_timed(struct call *call, ssize_t result);
 
 /* The usual small call costs two table look-ups here and one atomic in call_end. */
-static inline void call_begin(struct call *call, int fd, enum direction direction, size_t size) {
+static inline void call_begin(struct call *call, int fd, enum direction direction, size_t size,
+                              off_t offset) {
     call->lane = NULL;
     if (!job)
         return;
@@ -153,6 +170,7 @@ static inline void call_begin(struct call *call, int fd, enum direction directio
     if (__builtin_expect(way->credit_kib < 0 || way->cold || LOAD(job->gates[channel].flags), 0)) {
         call->channel = channel;
         call->fd = fd;
+        call->offset = offset;
         call_begin_timed(call, size);
     }
 }
@@ -166,16 +184,14 @@ static inline ssize_t call_end(struct call *call, ssize_t result) {
 }
 
 /* The value of `real_call`, made and counted as one call. */
-#define COUNTED(fd, direction, size, real_call)                                                    \
+#define COUNTED(fd, direction, size, offset, real_call)                                            \
     ({                                                                                             \
         struct call counted_;                                                                      \
-        call_begin(&counted_, fd, direction, size);                                                \
+        call_begin(&counted_, fd, direction, size, offset);                                        \
         call_end(&counted_, real_call);                                                            \
     })
 
 /* split.c: long calls in pieces */
-
-#define AT_CURSOR ((off_t)-1)
 
 /* Moves the next piece, of at most *size bytes, and lowers *size if it asks for fewer. */
 typedef ssize_t piece_mover(void *context, size_t done, size_t *size);
@@ -189,12 +205,17 @@ bool split_buffers(int fd, enum direction direction, const struct iovec *buffers
 
 /* flush.c: the page cache */
 
-/* Notes a write that only reached the page cache, and returns the bytes flushed because of it. */
-size_t flush_wrote(int fd, unsigned channel, size_t size);
-void flush_before_close(int fd);
+/* Notes a write that only reached the page cache, and flushes if a chunk is due. */
+void flush_wrote(int fd, unsigned channel, size_t size, off_t offset);
+/* Sees the file's flushed chunks onto storage, before a pause or a close ends the job's turn. */
+void flush_finish(int fd);
 size_t flush_take_dirty(int fd);
 /* The result of the program's own sync, or an error that one of our flushes kept from it. */
 int flush_result(int fd, int result);
+
+/* wrap_posix.c */
+
+bool is_readable(const void *start, size_t size);
 
 /* wrap_stdio.c */
 

@@ -83,14 +83,14 @@ static ssize_t move_buffers(void *context, size_t done, size_t *size) {
     if (whole) {
         const int count = (int)(b->next - first);
         b->left -= *size = whole;
-        return COUNTED(b->fd, b->direction, whole,
+        return COUNTED(b->fd, b->direction, whole, at,
                        reads ? REAL(preadv)(b->fd, first, count, at) : REAL(pwritev)(b->fd, first, count, at));
     }
     char *data = (char *)first->iov_base + b->into_next;
     const size_t part = smaller(*size, first->iov_len - b->into_next);
     b->into_next += part;
     b->left -= *size = part;
-    return COUNTED(b->fd, b->direction, part,
+    return COUNTED(b->fd, b->direction, part, at,
                    reads ? REAL(pread)(b->fd, data, part, at) : REAL(pwrite)(b->fd, data, part, at));
 }
 

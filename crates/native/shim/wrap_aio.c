@@ -29,12 +29,10 @@ static void settle(const struct aiocb *control, ssize_t result) {
             return;
         const uint64_t moved = result > 0 ? smaller((size_t)result, request.size) : 0;
         ADD(request.lane->moved, moved);
-        if (request.began) {
-            /* Requests overlap: each stretch of time is stalled only once. */
-            const uint64_t now = now_ns(), last = atomic_exchange(&request.lane->stored_at, now);
-            ADD(request.lane->stalled_ns, now - smaller(now, last > request.began ? last : request.began));
-            atomic_fetch_add(&request.lane->stored, moved);
-        }
+        /* Requests overlap, and each stretch of time is stalled only once. */
+        const uint64_t last = LOAD(request.lane->stored_at);
+        if (request.began)
+            lane_stored(request.lane, moved, last > request.began ? last : request.began);
         ADD(request.lane->pending, -(uint64_t)request.size);
         return;
     }
@@ -67,7 +65,7 @@ static void submit(const struct aiocb *control, enum direction direction) {
         gate_pass(channel, fd, size);
         timed = size >= SMALL_CALL && bypasses_cache(fd);
         if (direction == WRITE && !timed)
-            flush_wrote(fd, channel, size);
+            flush_wrote(fd, channel, size, control->aio_offset);
         ring_bell();
     }
     if (!ways[channel].async_lane)

@@ -35,7 +35,8 @@ static ssize_t copy_piece(void *context, size_t done, size_t *size) {
     const size_t expected = smaller(*size, c->most);
     ssize_t result;
     if (c->on_files) {
-        result = COUNTED(fd, direction, expected, real_copy(c, *size));
+        const off_t offset = c->to_at && is_readable(c->to_at, sizeof *c->to_at) ? *c->to_at : AT_CURSOR;
+        result = COUNTED(fd, direction, expected, offset, real_copy(c, *size));
     } else {
         /* Time spent on a pipe or a socket says nothing about storage, so this goes untimed. */
         const unsigned channel = channel_of(fd, direction);

@@ -70,7 +70,7 @@ EXPORT int fcntl(int fd, int command, ...) {
 /* The entry goes after the call too, in case another thread used the descriptor meanwhile. */
 #define CLOSING(fd, real_call)                                                                     \
     const int closing = fd;                                                                        \
-    flush_before_close(closing);                                                                   \
+    flush_finish(closing);                                                                         \
     file_forget((unsigned)closing, (unsigned)closing);                                             \
     const __auto_type result = real_call;                                                          \
     file_forget((unsigned)closing, (unsigned)closing)

@@ -11,7 +11,7 @@ void __chk_fail(void) __attribute__((noreturn));
     if (__builtin_expect(size > SMALLEST_PIECE, 0) && (may_split) &&                               \
         split_buffers(fd, direction, buffers, size, offset, &result))                              \
         return result;                                                                             \
-    return COUNTED(fd, direction, size, real_call)
+    return COUNTED(fd, direction, size, offset, real_call)
 
 #define ONE_BUFFER (&(struct iovec){(void *)data, size})
 
@@ -45,7 +45,7 @@ EXPORT ssize_t __pread_chk(int fd, void *data, size_t size, off_t at, size_t roo
 
 /* A bad array must get EFAULT from the kernel, not a crash from us. Asked for an unknown change of
  * signal mask, Linux first reads the mask, which tells whether that memory can be read. */
-static bool is_readable(const void *start, size_t size) {
+bool is_readable(const void *start, size_t size) {
     static THREAD_LOCAL uintptr_t good_page = 1;
     const uintptr_t page_size = 4096, end = (uintptr_t)start + size;
     for (uintptr_t page = (uintptr_t)start & -page_size; page < end; page += page_size) {

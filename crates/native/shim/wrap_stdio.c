@@ -32,7 +32,7 @@ struct stream_call {
 
 static ssize_t move_piece(void *context, size_t done, size_t *size) {
     const struct stream_call *c = context;
-    return COUNTED(c->stream->_fileno, c->direction, *size,
+    return COUNTED(c->stream->_fileno, c->direction, *size, AT_CURSOR,
                    libc_function[c->direction](c->stream, c->data + done, (ssize_t)*size));
 }
 
@@ -141,7 +141,7 @@ void stdio_start(void) {
     if (__builtin_expect(!counts_calls, 1))                                                        \
         return REAL(name)(data, size, count, stream);                                              \
     struct call call;                                                                              \
-    call_begin(&call, stream->_fileno, direction, size * count);                                   \
+    call_begin(&call, stream->_fileno, direction, size * count, AT_CURSOR);                        \
     const size_t result = REAL(name)(data, size, count, stream);                                   \
     call_end(&call, (ssize_t)(size * result));                                                     \
     return result

@@ -13,9 +13,9 @@ pub struct Options {
     /// Settings, in TOML [default: policy `auto` on every disk-backed or network file system]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Also log each job, and each decision to hold jobs back or let them go
-    #[arg(long, short)]
-    verbose: bool,
+    /// Also log each job, and each decision to hold jobs back or let them go; twice, every report
+    #[arg(long, short, action = clap::ArgAction::Count)]
+    verbose: u8,
     /// Serve only this user, and exit when idle; this is how `run` starts a daemon
     #[arg(long, hide = true)]
     private: bool,
@@ -23,7 +23,8 @@ pub struct Options {
 
 pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
     let config = options.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
-    let level = if options.verbose { LevelFilter::DEBUG } else { LevelFilter::INFO };
+    let level = [LevelFilter::INFO, LevelFilter::DEBUG, LevelFilter::TRACE]
+        [usize::from(options.verbose.min(2))];
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .with_max_level(level)

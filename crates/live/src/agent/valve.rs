@@ -34,7 +34,7 @@ impl Valve {
     /// `asked` is what the phase has moved or is moving.
     pub fn set(&mut self, now: Seconds, gate: &Gate, terms: Terms, reading: &Reading, asked: u64) {
         let elapsed = now - std::mem::replace(&mut self.set_at, now);
-        self.size_pieces(gate, reading, elapsed);
+        self.size_pieces(gate, reading, elapsed, terms.flush);
         let limit = terms.limit.filter(|rate| *rate >= 0.0).map(Rate);
         let before = std::mem::replace(&mut self.limit, limit);
         let allowance = SMALL_BURST.saturating_sub(asked) as i64;
@@ -57,13 +57,19 @@ impl Valve {
         }
     }
 
-    fn size_pieces(&mut self, gate: &Gate, reading: &Reading, elapsed: Seconds) {
+    fn size_pieces(&mut self, gate: &Gate, reading: &Reading, elapsed: Seconds, flushes: bool) {
         let moved = reading.moved.saturating_sub(std::mem::replace(&mut self.moved, reading.moved));
         if reading.in_call > 0 || moved > 0 {
             let pace = Rate(moved as f64 / elapsed.0.max(1e-3) / f64::from(reading.threads.max(1)));
             self.pace += (pace - self.pace) * (elapsed / (PIECE_TIME * 4.0)).min(1.0);
         }
-        let piece = ((self.pace * PIECE_TIME).0 as u64).clamp(SMALLEST_PIECE, LARGEST_PIECE);
+        // A flushed piece takes as long as storage does, however fast the cache has been so far.
+        let pace = if flushes {
+            self.pace.min(reading.rate / f64::from(reading.threads.max(1)))
+        } else {
+            self.pace
+        };
+        let piece = ((pace * PIECE_TIME).0 as u64).clamp(SMALLEST_PIECE, LARGEST_PIECE);
         let piece = 1 << piece.ilog2();
         if gate.piece.load(Relaxed) != piece {
             gate.piece.store(piece, Relaxed);

@@ -155,7 +155,9 @@ impl Burst {
         let fade = (-moved / STORAGE_MEMORY).exp();
         self.stored_share =
             (self.stored_share.0 * fade + stored, self.stored_share.1 * fade + moved);
-        if reading.blocked || reading.syncing {
+        // Until its first calls return, a sleeping thread is the only sign. Later one means little:
+        // a cached write also sleeps now and then, on a journal or for memory.
+        if reading.syncing || (reading.blocked && (self.bytes < ANNOUNCE_BYTES || stored > 0.0)) {
             self.on_storage = true;
         } else if moved > 0.0 {
             self.on_storage = self.stored_share.0 >= self.stored_share.1 * 0.4;

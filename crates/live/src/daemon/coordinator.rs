@@ -107,6 +107,7 @@ impl Coordinator {
 
     pub fn report(&mut self, now: Seconds, client: ClientId, report: Report) {
         if let Some(id) = self.streams.in_phase(client, report.phase) {
+            tracing::trace!("client {}: {report:?}", client.0);
             self.streams.phase_mut(id).reported_at = now;
             self.take_report(now, id, report);
         }
@@ -324,6 +325,7 @@ impl Coordinator {
                 contended: scheduled && rivals > 1,
             };
             if terms != phase.terms {
+                tracing::trace!("client {}: {terms:?}", client.0);
                 phase.terms = terms;
                 self.replies.push_back((client, Reply::Terms(terms)));
             }

@@ -155,8 +155,7 @@ fn equal_jobs_take_turns() {
 
 #[test]
 fn it_lets_go_when_outside_traffic_takes_what_a_held_job_gives_up() {
-    let crowds: [fn(f64) -> f64; 4] =
-        [|_| 1.0, |_| 4.0, |_| 36.0, |now| if now > 1.0 { 8.0 } else { 0.0 }];
+    let crowds: [fn(f64) -> f64; 3] = [|_| 1.0, |_| 4.0, |_| 36.0];
     for configured in SETTINGS {
         for outsiders in crowds {
             let world = World { outsiders, configured };
@@ -174,6 +173,14 @@ fn it_lets_go_when_jobs_are_slow_for_reasons_of_their_own() {
         World { configured, ..QUIET }
             .harms_nobody(&[Job { most: 30.0, ..job(0.0, 150.0, 1) }; 2], 1.03);
     }
+}
+
+#[test]
+fn it_lets_go_when_outside_traffic_arrives_during_a_hold() {
+    let world = World { outsiders: |now| if now > 0.6 { 8.0 } else { 0.0 }, ..QUIET };
+    // Held to the end of the first job, the second would take 1.6 times as long.
+    let ratios = world.harms_nobody(&[job(0.0, 400.0, 2); 2], 1.05);
+    assert!(ratios[0] < 0.99, "nobody was held to begin with: {ratios:?}");
 }
 
 #[test]
