@@ -77,6 +77,10 @@ size_t gate_pass(unsigned channel, int fd, size_t size) {
         uint32_t turn = atomic_load(&gate->turn);
         if (!is_limited(gate) || (taken = take(gate, size) ? size : 0))
             break;
+        if (is_handler_due()) {
+            ADD(gate->budget, -(int64_t)(taken = size));
+            break;
+        }
         STORE(lane->state, LANE_WAITING);
         /* A signal only wakes us: a call on a regular file would not have failed with EINTR. */
         syscall(SYS_futex, &gate->turn, FUTEX_WAIT, turn, &(struct timespec){0, NAP}, NULL, 0);

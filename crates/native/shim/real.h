@@ -6,6 +6,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,7 +24,7 @@ void closefrom(int first);
     X(read) X(write) X(pread) X(pwrite) X(readv) X(writev) X(preadv) X(pwritev) X(preadv2)         \
     X(pwritev2) X(copy_file_range) X(sendfile) X(splice) X(fsync) X(fdatasync) X(sync_file_range)  \
     X(open) X(openat) X(creat) X(__open_2) X(__openat_2) X(close) X(close_range) X(closefrom)      \
-    X(dup) X(dup2) X(dup3) X(fcntl) X(sigaction) X(signal) X(sysv_signal)
+    X(dup) X(dup2) X(dup3) X(fcntl) X(sigaction) X(signal) X(sysv_signal) X(pthread_testcancel)
 /* Looked up on first use. None of these is safe in a signal handler anyway. */
 #define LAZY_FUNCTIONS(X)                                                                          \
     X(mkstemp) X(mkostemp) X(mkstemps) X(mkostemps) X(fopen) X(freopen) X(fdopen) X(tmpfile)       \

@@ -191,6 +191,18 @@ static inline ssize_t call_end(struct call *call, ssize_t result) {
         call_end(&counted_, real_call);                                                            \
     })
 
+/* defer.c: signal handlers and cancellation wait for the end of a split call */
+
+struct deferral {
+    uint64_t signals;
+    int cancel_state;
+};
+
+struct deferral defer_begin(void);
+void defer_end(struct deferral deferral);
+/* A deferred signal has come, so this thread's call must not be held any longer. */
+bool is_handler_due(void);
+
 /* split.c: long calls in pieces */
 
 /* Moves the next piece, of at most *size bytes, and lowers *size if it asks for fewer. */

@@ -106,6 +106,29 @@ static off_t move_cursor(int fd, off_t by) {
     return syscall(SYS_lseek, fd, by, SEEK_CUR);
 }
 
+static bool move_in_pieces(struct buffers b, unsigned channel, ssize_t *result) {
+    const bool uses_cursor = b.offset == AT_CURSOR;
+    const off_t span = (off_t)smaller(b.left, LONGEST_CALL);
+    if (uses_cursor) {
+        /* One seek reserves the whole range, so the record stays in one piece even if another
+         * thread or a spawned child uses the cursor meanwhile. */
+        b.offset = move_cursor(b.fd, span) - span;
+        if (b.offset < 0)
+            return false;
+    }
+    *result = split_run(channel, b.left, move_buffers, &b);
+    if (uses_cursor && *result < span)
+        move_cursor(b.fd, (*result > 0 ? *result : 0) - span);
+    return true;
+}
+
+/* A call waits here, where nothing is half done and handlers can run. Otherwise a program with a
+ * timer could never be held. */
+static void await_turn(unsigned channel, int fd) {
+    KEEP_ERRNO;
+    gate_refund(channel, gate_pass(channel, fd, SMALLEST_PIECE), 0);
+}
+
 bool split_buffers(int fd, enum direction direction, const struct iovec *buffers, size_t size,
                    off_t offset, ssize_t *result) {
     const bool uses_cursor = offset == AT_CURSOR;
@@ -116,17 +139,12 @@ bool split_buffers(int fd, enum direction direction, const struct iovec *buffers
         return false;
     if ((status_flags(fd) & O_DIRECT) && !all_aligned(buffers, size))
         return false;
-    const off_t span = (off_t)smaller(size, LONGEST_CALL);
-    if (uses_cursor) {
-        /* One seek reserves the whole range, so the record stays in one piece even if another
-         * thread, a signal handler or a spawned child uses the cursor meanwhile. */
-        offset = move_cursor(fd, span) - span;
-        if (offset < 0)
-            return false;
-    }
-    struct buffers context = {fd, direction, offset, buffers, 0, size};
-    *result = split_run(channel_of(fd, direction), size, move_buffers, &context);
-    if (uses_cursor && *result < span)
-        move_cursor(fd, (*result > 0 ? *result : 0) - span);
-    return true;
+    const unsigned channel = channel_of(fd, direction);
+    await_turn(channel, fd);
+    if (real.pthread_testcancel) /* absent from a glibc before 2.34 that has no threads loaded */
+        real.pthread_testcancel();
+    const struct deferral deferral = defer_begin();
+    const bool moved = move_in_pieces((struct buffers){fd, direction, offset, buffers, 0, size}, channel, result);
+    defer_end(deferral);
+    return moved;
 }

@@ -1,7 +1,6 @@
 /* Joins the job that the environment names, once per process. */
 #include "shim.h"
 
-#include <pthread.h>
 #include <sys/mman.h>
 
 struct job *job;

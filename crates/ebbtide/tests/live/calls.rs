@@ -136,6 +136,13 @@ fn fork_exec_and_signal_handlers_neither_hang_nor_miscount() {
 }
 
 #[test]
+fn neither_a_handler_nor_cancellation_leaves_a_long_write_half_done() {
+    let site = site_with("processes");
+    assert_eq!(site.run("$AWAY/processes jump_out_of_writes").stdout, "0 broken\n");
+    assert_eq!(site.compare("$AWAY/processes cancelled_write").1, 4);
+}
+
+#[test]
 fn pipes_keep_their_eintr_and_short_counts() {
     let (outcome, _) = same("processes", "interrupted_pipe");
     assert_eq!(outcome.stdout.matches("Interrupted system call").count(), 2);
