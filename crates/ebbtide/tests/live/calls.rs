@@ -175,8 +175,8 @@ fn another_preload_works_on_either_side_even_one_that_reads_inside_malloc() {
 fn the_shim_finds_a_home_when_tmp_is_noexec() {
     need!(has_namespaces(), NAMESPACES);
     let script = "unshare -rm sh -ec 'exec 9<$EBBTIDE; mount -t tmpfs none /var/tmp; mount -t tmpfs none /dev/shm
-        mount --rbind /tmp /tmp; mount -o remount,bind,noexec /tmp
-        /proc/self/fd/9 doctor --json || true'";
+        install /dev/stdin /var/tmp/ebbtide <&9; mount --rbind /tmp /tmp; mount -o remount,bind,noexec /tmp
+        /var/tmp/ebbtide doctor --json || true'";
     let report: serde_json::Value = serde_json::from_str(&Site::new("").sh(script)).unwrap();
     let shim = &report["checks"][1];
     assert!(
