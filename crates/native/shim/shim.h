@@ -214,6 +214,8 @@ ssize_t split_run(unsigned channel, size_t size, piece_mover *move, void *contex
 /* False, having done nothing, when the call has to be made whole. */
 bool split_buffers(int fd, enum direction direction, const struct iovec *buffers, size_t size,
                    off_t offset, ssize_t *result);
+/* The same at the cursor, for a call of libc's own, which other preloads must not see. */
+bool split_unseen(int fd, enum direction direction, void *data, size_t size, ssize_t *result);
 
 /* flush.c: the page cache */
 

@@ -65,7 +65,13 @@ struct buffers {
     off_t offset;
     const struct iovec *next;
     size_t into_next, left;
+    bool unseen;
 };
+
+static ssize_t move_unseen(const struct buffers *b, void *data, size_t size, off_t at) {
+    return COUNTED(b->fd, b->direction, size, at,
+                   syscall(b->direction == READ ? SYS_pread64 : SYS_pwrite64, b->fd, data, size, at));
+}
 
 /* A piece is part of one buffer or several whole ones, so the caller's array needs no copy. */
 static ssize_t move_buffers(void *context, size_t done, size_t *size) {
@@ -83,6 +89,8 @@ static ssize_t move_buffers(void *context, size_t done, size_t *size) {
     if (whole) {
         const int count = (int)(b->next - first);
         b->left -= *size = whole;
+        if (b->unseen)
+            return move_unseen(b, first->iov_base, whole, at);
         return COUNTED(b->fd, b->direction, whole, at,
                        reads ? REAL(preadv)(b->fd, first, count, at) : REAL(pwritev)(b->fd, first, count, at));
     }
@@ -90,6 +98,8 @@ static ssize_t move_buffers(void *context, size_t done, size_t *size) {
     const size_t part = smaller(*size, first->iov_len - b->into_next);
     b->into_next += part;
     b->left -= *size = part;
+    if (b->unseen)
+        return move_unseen(b, data, part, at);
     return COUNTED(b->fd, b->direction, part, at,
                    reads ? REAL(pread)(b->fd, data, part, at) : REAL(pwrite)(b->fd, data, part, at));
 }
@@ -129,22 +139,29 @@ static void await_turn(unsigned channel, int fd) {
     gate_refund(channel, gate_pass(channel, fd, SMALLEST_PIECE), 0);
 }
 
-bool split_buffers(int fd, enum direction direction, const struct iovec *buffers, size_t size,
-                   off_t offset, ssize_t *result) {
-    const bool uses_cursor = offset == AT_CURSOR;
+static bool split(struct buffers b, ssize_t *result) {
     /* The kernel refuses absurd sizes and offsets outright. */
-    if (size > (size_t)1 << 46 || offset > (off_t)1 << 62 || offset < AT_CURSOR)
+    if (b.left > (size_t)1 << 46 || b.offset > (off_t)1 << 62 || b.offset < AT_CURSOR)
         return false;
-    if (!split_is_safe(fd, direction, size, uses_cursor))
+    if (!split_is_safe(b.fd, b.direction, b.left, b.offset == AT_CURSOR))
         return false;
-    if ((status_flags(fd) & O_DIRECT) && !all_aligned(buffers, size))
+    if ((status_flags(b.fd) & O_DIRECT) && !all_aligned(b.next, b.left))
         return false;
-    const unsigned channel = channel_of(fd, direction);
-    await_turn(channel, fd);
+    const unsigned channel = channel_of(b.fd, b.direction);
+    await_turn(channel, b.fd);
     if (real.pthread_testcancel) /* absent from a glibc before 2.34 that has no threads loaded */
         real.pthread_testcancel();
     const struct deferral deferral = defer_begin();
-    const bool moved = move_in_pieces((struct buffers){fd, direction, offset, buffers, 0, size}, channel, result);
+    const bool moved = move_in_pieces(b, channel, result);
     defer_end(deferral);
     return moved;
+}
+
+bool split_buffers(int fd, enum direction direction, const struct iovec *buffers, size_t size,
+                   off_t offset, ssize_t *result) {
+    return split((struct buffers){fd, direction, offset, buffers, 0, size, false}, result);
+}
+
+bool split_unseen(int fd, enum direction direction, void *data, size_t size, ssize_t *result) {
+    return split((struct buffers){fd, direction, AT_CURSOR, &(struct iovec){data, size}, 0, size, true}, result);
 }

@@ -12,6 +12,7 @@
 #include <sys/mman.h>
 
 enum { READ_SLOT = 14, WRITE_SLOT = 15 };
+enum { NOT_CANCELLABLE = 2 }; /* in _flags2 */
 
 typedef ssize_t stream_function(FILE *stream, void *data, ssize_t size);
 
@@ -24,43 +25,35 @@ static struct {
     void **table;
 } probe;
 
-struct stream_call {
-    FILE *stream;
-    enum direction direction;
-    char *data;
-};
-
-static ssize_t move_piece(void *context, size_t done, size_t *size) {
-    const struct stream_call *c = context;
-    return COUNTED(c->stream->_fileno, c->direction, *size, AT_CURSOR,
-                   libc_function[c->direction](c->stream, c->data + done, (ssize_t)*size));
+static ssize_t move_whole(FILE *stream, enum direction direction, void *data, size_t size) {
+    return COUNTED(stream->_fileno, direction, size, AT_CURSOR,
+                   libc_function[direction](stream, data, (ssize_t)size));
 }
 
-static ssize_t move(FILE *stream, enum direction direction, void *data, size_t size) {
-    struct stream_call c = {stream, direction, data};
-    const int fd = stream->_fileno;
-    /* glibc's write goes on past the kernel's limit, and takes a short count for an error. */
-    if (size <= SMALLEST_PIECE || !split_is_safe(fd, direction, size, true))
-        return move_piece(&c, 0, &size);
-    size_t done = 0;
-    for (ssize_t result = LONGEST_CALL; done < size && result == LONGEST_CALL; done += (size_t)result) {
-        const int flags = stream->_flags;
-        c.data = (char *)data + done;
-        result = split_run(channel_of(fd, direction), size - done, move_piece, &c);
-        if (result < 0)
-            return done ? (ssize_t)done : result;
-        if (stream->_flags != flags)
-            return (ssize_t)done + result;
-    }
-    return (ssize_t)done;
+static bool move_split(FILE *stream, enum direction direction, void *data, size_t size, ssize_t *result) {
+    return size > SMALLEST_PIECE && !(stream->_flags2 & NOT_CANCELLABLE) &&
+           split_unseen(stream->_fileno, direction, data, size, result);
 }
 
 static ssize_t stream_read(FILE *stream, void *data, ssize_t size) {
-    return move(stream, READ, data, (size_t)size);
+    ssize_t result;
+    return move_split(stream, READ, data, (size_t)size, &result) ? result
+                                                                 : move_whole(stream, READ, data, (size_t)size);
 }
 
+/* glibc's write goes on after a short count. What the pieces leave over is left to it, so that it
+ * meets the error itself and marks the stream. */
 static ssize_t stream_write(FILE *stream, void *data, ssize_t size) {
-    return stream == &probe.stream ? size : move(stream, WRITE, data, (size_t)size);
+    if (stream == &probe.stream)
+        return size;
+    ssize_t done = 0, result;
+    while (move_split(stream, WRITE, (char *)data + done, (size_t)(size - done), &result) && result > 0) {
+        if (stream->_offset >= 0)
+            stream->_offset += result;
+        if ((done += result) == size)
+            return done;
+    }
+    return done + move_whole(stream, WRITE, (char *)data + done, (size_t)(size - done));
 }
 
 struct page_query {

@@ -76,7 +76,7 @@ fn a_full_disk_gives_a_short_write_and_then_enospc() {
         "unshare -rm sh -c 'mount -t tmpfs -o size=3M full . && cd $PWD && $AWAY/calls disk_full'";
     let (outcome, _) = site_with("calls").compare(script);
     assert!(outcome.stdout.contains("No space left on device"));
-    assert_eq!(outcome.written(), 3 * MIB);
+    assert_eq!(outcome.written(), 2 * 3 * MIB);
 }
 
 #[test]
@@ -116,7 +116,7 @@ fn long_calls_are_split_only_where_that_is_safe() {
 #[test]
 fn records_are_never_torn() {
     let site = site_with("processes");
-    for scene in ["records_shared", "records_appended", "records_threaded"] {
+    for scene in ["records_shared", "records_appended", "records_threaded", "records_streamed"] {
         let outcome = site.run(&format!("$AWAY/processes {scene}"));
         assert_eq!(
             (&*outcome.stdout, outcome.written()),
