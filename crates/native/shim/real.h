@@ -29,7 +29,7 @@ void closefrom(int first);
 #define LAZY_FUNCTIONS(X)                                                                          \
     X(mkstemp) X(mkostemp) X(mkstemps) X(mkostemps) X(fopen) X(freopen) X(fdopen) X(tmpfile)       \
     X(fclose) X(pclose) X(closedir) X(fread) X(fwrite) X(fread_unlocked) X(fwrite_unlocked)        \
-    X(aio_read) X(aio_write) X(lio_listio) X(aio_error) X(aio_return) X(aio_suspend)
+    X(aio_read) X(aio_write) X(lio_listio) X(aio_error) X(aio_return) X(aio_suspend) X(popen)
 
 struct real_functions {
 #define X(name) __typeof__(name) *name;

@@ -61,6 +61,9 @@ struct page_query {
     int protection;
 };
 
+/* Kept from the start, since searching again takes a lock that a fork can leave held. */
+static struct dl_phdr_info libc_object;
+
 static int find_protection(struct dl_phdr_info *object, size_t size, void *context) {
     (void)size;
     struct page_query *query = context;
@@ -78,6 +81,10 @@ static int find_protection(struct dl_phdr_info *object, size_t size, void *conte
     }
     if (sealed)
         query->protection &= ~PROT_WRITE;
+    if (found)
+        libc_object = (struct dl_phdr_info){.dlpi_addr = object->dlpi_addr,
+                                            .dlpi_phdr = object->dlpi_phdr,
+                                            .dlpi_phnum = object->dlpi_phnum};
     return found;
 }
 
@@ -85,7 +92,9 @@ static int find_protection(struct dl_phdr_info *object, size_t size, void *conte
 static bool set_slots(void **table, void *on_read, void *on_write) {
     const uintptr_t page_size = (uintptr_t)getpagesize();
     struct page_query query = {(uintptr_t)&table[READ_SLOT] & -page_size, page_size, 0};
-    if (((uintptr_t)&table[WRITE_SLOT] & -page_size) != query.page || !dl_iterate_phdr(find_protection, &query) ||
+    const bool found = libc_object.dlpi_phdr ? find_protection(&libc_object, 0, &query)
+                                             : dl_iterate_phdr(find_protection, &query);
+    if (((uintptr_t)&table[WRITE_SLOT] & -page_size) != query.page || !found ||
         mprotect((void *)query.page, page_size, query.protection | PROT_WRITE) != 0)
         return false;
     table[READ_SLOT] = on_read;
@@ -125,6 +134,17 @@ void stdio_start(void) {
     const char *way = getenv("EBBTIDE_STDIO");
     counts_calls = (way && strcmp(way, "calls") == 0) || !hook_tables();
     dlerror();
+}
+
+/* These streams have a table of their own, with no public name. Their bytes are never scheduled,
+ * but left uncounted they would be taken for I/O that escaped. */
+EXPORT FILE *popen(const char *command, const char *mode) {
+    static atomic_flag hooked = ATOMIC_FLAG_INIT;
+    FILE *stream = REAL(popen)(command, mode);
+    KEEP_ERRNO;
+    if (stream && job && !counts_calls && !atomic_flag_test_and_set(&hooked))
+        hook(*(void ***)(stream + 1));
+    return stream;
 }
 
 #undef fread_unlocked

@@ -208,6 +208,11 @@ fn an_escape_that_touches_no_scheduled_file_is_not_reported() {
 }
 
 #[test]
+fn a_pipe_from_popen_is_no_escape() {
+    assert_eq!(same("processes", "piped_commands").0.stderr, "");
+}
+
+#[test]
 fn a_neighbouring_directory_with_a_longer_name_is_not_scheduled() {
     let outcome = Site::new("").run("echo 12345 > $PWD-other; rm $PWD-other; mkdir sub; echo 1 > sub/file; ln -s $AWAY out; echo 123 > out/file");
     assert_eq!(outcome.written(), 2);
