@@ -208,6 +208,16 @@ fn an_escape_that_touches_no_scheduled_file_is_not_reported() {
 }
 
 #[test]
+fn a_log_on_a_standard_stream_does_not_get_the_blame_for_an_escape() {
+    let site = site_with("processes");
+    let escaped = |script| site.run(script).summary["unscheduled_bytes"].as_u64().unwrap();
+    assert_eq!(escaped("$AWAY/processes raw_to_null > log 2>&1"), 0);
+    assert!(
+        escaped("env -u LD_PRELOAD dd if=/dev/zero bs=64k count=512 oflag=dsync > file") > 31 * MIB
+    );
+}
+
+#[test]
 fn a_pipe_from_popen_is_no_escape() {
     assert_eq!(same("processes", "piped_commands").0.stderr, "");
 }

@@ -66,7 +66,7 @@ impl Escapes {
             {
                 let unseen = total.saturating_sub(seen[direction]);
                 if unseen >= NOTABLE.max(total / 2) {
-                    match uses_scheduled_file(pid, direction == 1, targets) {
+                    match uses_scheduled_file(pid, direction == 1, unseen, targets) {
                         Some(true) => self.evidence.scheduled[direction] += unseen,
                         Some(false) => self.evidence.elsewhere[direction] += unseen,
                         None => {}
@@ -97,7 +97,7 @@ impl Escapes {
 }
 
 /// `None` if the process has gone.
-fn uses_scheduled_file(pid: u32, writes: bool, targets: &Targets) -> Option<bool> {
+fn uses_scheduled_file(pid: u32, writes: bool, unseen: u64, targets: &Targets) -> Option<bool> {
     let mounts = mounts::all();
     let is_scheduled = |path: &Path| targets.covers(&mounts, path);
     let descriptors = procfs::numbered_entries(&format!("/proc/{pid}/fd"));
@@ -107,10 +107,17 @@ fn uses_scheduled_file(pid: u32, writes: bool, targets: &Targets) -> Option<bool
         fs::symlink_metadata(&link)
             .is_ok_and(|facts| facts.mode() & if writes { 0o200 } else { 0o400 } != 0)
             && fs::read_link(&link).is_ok_and(|path| is_scheduled(&path))
+            // Every process of a batch job has the job's log open, and puts little in it.
+            && (*fd > 2 || cursor(pid, *fd).is_none_or(|at| at >= unseen / 2))
     });
     let maps = memory_maps(pid);
     let mapped = writes && mapped_for_writing(&maps).any(is_scheduled);
     (open || !maps.is_empty()).then_some(open || mapped)
+}
+
+fn cursor(pid: u32, fd: u32) -> Option<u64> {
+    let facts = fs::read_to_string(format!("/proc/{pid}/fdinfo/{fd}")).ok()?;
+    facts.lines().find_map(|line| line.strip_prefix("pos:")?.trim().parse().ok())
 }
 
 fn memory_maps(pid: u32) -> String {
