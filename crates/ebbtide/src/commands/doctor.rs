@@ -175,7 +175,8 @@ fn shim() -> Check {
         Err(error) => Check::failed(
             NAME,
             format!("{error:#}"),
-            "set TMPDIR to a directory that you can write to and that is not mounted noexec",
+            "set TMPDIR to a directory that you can write to and that is not mounted noexec, \
+             and raise `ulimit -f` if it is set",
         ),
     }
 }

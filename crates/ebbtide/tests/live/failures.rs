@@ -101,6 +101,11 @@ fn a_job_starts_although_the_server_directory_is_unusable() {
 }
 
 #[test]
+fn a_job_starts_although_its_limit_on_file_size_is_too_low_for_ebbtide() {
+    runs_unscheduled(&Site::new(""), "ulimit -f 100;", "ulimit -f");
+}
+
+#[test]
 fn a_job_starts_although_the_daemon_talks_nonsense() {
     let mut site = Site::new("");
     let socket = site.connect().peer_addr().unwrap().as_pathname().unwrap().to_owned();

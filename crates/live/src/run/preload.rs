@@ -11,8 +11,11 @@ use std::time::{Duration, SystemTime};
 use std::{env, process};
 
 use anyhow::ensure;
+use ebbtide_core::Bytes;
+use ebbtide_native::layout::Job;
 use ebbtide_native::{JOB_VARIABLE, JobMemory, SHIM};
 use rustix::fs::{StatVfsMountFlags, statvfs};
+use rustix::process::{Resource, getrlimit};
 
 use crate::dirs::{first_usable, variable};
 
@@ -27,6 +30,13 @@ pub struct Preload {
 
 impl Preload {
     pub fn prepare() -> anyhow::Result<Self> {
+        // Writing past the limit is no mere error but a fatal signal.
+        let needed = SHIM.len().max(size_of::<Job>()) as u64;
+        ensure!(
+            getrlimit(Resource::Fsize).current.is_none_or(|limit| limit >= needed),
+            "the limit on file size (ulimit -f) is below the {} that Ebbtide needs",
+            Bytes::from(needed)
+        );
         let fixed = |paths: [&str; 3]| paths.map(PathBuf::from);
         let spare = || {
             ["TMPDIR", "XDG_RUNTIME_DIR", "XDG_CACHE_HOME", "HOME"].into_iter().filter_map(variable)
