@@ -21,6 +21,13 @@ fn streams_and_arguments_pass_through_and_one_line_closes() {
 }
 
 #[test]
+fn closed_streams_stay_closed() {
+    let list = "sh -c 'for fd in 0 1 2; do [ -e /proc/$$/fd/$fd ] || printf $fd >> closed; done'";
+    let script = format!("$EBBTIDE run {list} <&- 2>&-; $EBBTIDE run {list} >&-; cat closed");
+    assert_eq!(Site::new("").sh(&script), "021");
+}
+
+#[test]
 fn the_exit_status_is_the_commands() {
     let site = Site::new("");
     let exited = site.start("job", "exit 42").finish();

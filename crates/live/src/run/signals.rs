@@ -9,14 +9,20 @@ use libc::{SIG_DFL, SIG_IGN, SIG_SETMASK, c_int, sigset_t};
 use rustix::process::{self, Pid, Resource, WaitId, WaitIdOptions};
 
 static SIGPIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
+static STREAM_WAS_CLOSED: [AtomicBool; 3] = [const { AtomicBool::new(false) }; 3];
 
-/// Runs before Rust's runtime, which ignores SIGPIPE and so forgets what the command should inherit.
+/// Runs before Rust's runtime, which ignores SIGPIPE and opens `/dev/null` on closed standard
+/// streams, and so forgets what the command should inherit.
 #[used]
 #[unsafe(link_section = ".init_array")]
-static NOTE_SIGPIPE: extern "C" fn() = {
+static NOTE_INHERITANCE: extern "C" fn() = {
     extern "C" fn note() {
         let before = set_disposition(libc::SIGPIPE, SIG_IGN);
         SIGPIPE_WAS_IGNORED.store(before == SIG_IGN, Relaxed);
+        for (fd, was_closed) in (0..).zip(&STREAM_WAS_CLOSED) {
+            // SAFETY: this only asks about a descriptor.
+            was_closed.store(unsafe { libc::fcntl(fd, libc::F_GETFD) } < 0, Relaxed);
+        }
     }
     note
 };
@@ -68,7 +74,7 @@ impl Relay {
         Self { sigchld: set_disposition(libc::SIGCHLD, SIG_DFL) }
     }
 
-    /// Starts the command with the signal mask and dispositions that this process was given.
+    /// Starts the command with the signal mask, dispositions and streams that this process was given.
     pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
         let (mask, sigchld) = (set_mask(&signal_set(true)), self.sigchld);
         // SAFETY: the closure makes only async-signal-safe calls.
@@ -79,6 +85,11 @@ impl Relay {
                     libc::SIGPIPE,
                     if SIGPIPE_WAS_IGNORED.load(Relaxed) { SIG_IGN } else { SIG_DFL },
                 );
+                for (fd, was_closed) in (0..).zip(&STREAM_WAS_CLOSED) {
+                    if was_closed.load(Relaxed) {
+                        libc::close(fd);
+                    }
+                }
                 set_mask(&mask);
                 Ok(())
             })
