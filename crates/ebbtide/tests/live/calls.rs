@@ -143,6 +143,20 @@ fn neither_a_handler_nor_cancellation_leaves_a_long_write_half_done() {
 }
 
 #[test]
+fn a_call_held_half_way_ends_for_a_handler_and_dies_of_a_fatal_signal() {
+    for (signal, is_handled) in [(Signal::USR1, true), (Signal::USR2, false)] {
+        let site = Site::new(ONE_AT_A_TIME);
+        site.build("processes", "");
+        let _hog = site.hog();
+        let job = site.start("held", "exec $AWAY/processes one_long_write");
+        site.until_state("held", "waiting");
+        job.process.signal(signal);
+        assert_eq!(job.finish().status.success(), is_handled);
+        assert_eq!(site.size("file") == 1024 * MIB, is_handled);
+    }
+}
+
+#[test]
 fn pipes_keep_their_eintr_and_short_counts() {
     let (outcome, _) = same("processes", "interrupted_pipe");
     assert_eq!(outcome.stdout.matches("Interrupted system call").count(), 2);
