@@ -32,6 +32,8 @@ struct Class {
 #[derive(Debug, Default)]
 pub struct Pool {
     bandwidth: Rate,
+    interference: f64,
+    ceiling: Option<Rate>,
     /// By rising cap per weight.
     classes: Vec<Class>,
     updated: Seconds,
@@ -41,6 +43,33 @@ pub struct Pool {
 }
 
 impl Pool {
+    /// While n flows ask for more than the bandwidth, it is divided by 1 + `interference` × (n − 1).
+    pub fn with_interference(interference: f64) -> Self {
+        Self { interference, ..Self::default() }
+    }
+
+    /// Caps the total at no loss to interference, as a full buffer does.
+    pub fn set_ceiling(&mut self, now: Seconds, ceiling: Option<Rate>) {
+        self.advance(now);
+        self.ceiling = ceiling;
+        self.share();
+    }
+
+    /// What all flows get together.
+    pub fn throughput(&self) -> Rate {
+        Rate(self.classes.iter().map(|class| class.speed * class.weight).sum())
+    }
+
+    pub fn rate(&self, flow: &Flow) -> Rate {
+        Rate(self.class(flow).speed * flow.weight)
+    }
+
+    pub fn served(&self, now: Seconds, flow: &Flow) -> Bytes {
+        let class = self.class(flow);
+        let clock = class.clock + class.speed * (now - self.updated).0;
+        Bytes((clock.min(flow.finish_tag) - flow.start_tag) * flow.weight)
+    }
+
     pub fn set_bandwidth(&mut self, now: Seconds, bandwidth: Rate) {
         self.advance(now);
         self.bandwidth = bandwidth;
@@ -50,7 +79,7 @@ impl Pool {
     /// A job has at most one flow in a pool. `bytes` and `cap` may be unlimited.
     pub fn add(&mut self, now: Seconds, job: JobId, bytes: Bytes, weight: f64, cap: Rate) -> Flow {
         self.advance(now);
-        let cap_per_weight = cap.0 / weight;
+        let cap_per_weight = Ordered::coarse(cap.0 / weight).0;
         let index = self.class_of(cap_per_weight).unwrap_or_else(|index| {
             let class = Class {
                 cap_per_weight,
@@ -96,6 +125,23 @@ impl Pool {
         self.clock + self.classes.last().map_or(0.0, |class| class.speed) * (now - self.updated).0
     }
 
+    fn class(&self, flow: &Flow) -> &Class {
+        &self.classes[self.class_of(flow.cap_per_weight).expect("the flow is in this pool")]
+    }
+
+    fn deliverable(&self) -> Rate {
+        let mut total = self.bandwidth;
+        if self.interference > 0.0 {
+            let asked: f64 =
+                self.classes.iter().map(|class| class.cap_per_weight * class.weight).sum();
+            if asked > total.0 * (1.0 + 1e-9) {
+                let flows: usize = self.classes.iter().map(|class| class.flows.len()).sum();
+                total = total / (1.0 + self.interference * (flows - 1) as f64);
+            }
+        }
+        self.ceiling.map_or(total, |ceiling| total.min(ceiling))
+    }
+
     fn class_of(&self, cap_per_weight: f64) -> Result<usize, usize> {
         self.classes.binary_search_by(|class| class.cap_per_weight.total_cmp(&cap_per_weight))
     }
@@ -110,7 +156,7 @@ impl Pool {
     }
 
     fn share(&mut self) {
-        let mut bandwidth = self.bandwidth.0;
+        let mut bandwidth = self.deliverable().0;
         let mut weight: f64 = self.classes.iter().map(|class| class.weight).sum();
         self.next = None;
         for class in &mut self.classes {

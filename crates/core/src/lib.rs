@@ -13,7 +13,8 @@ pub mod shadow;
 pub mod text;
 pub mod toml_file;
 pub mod units;
+pub mod written;
 
-pub use model::{Grant, JobId, Phase, Request, Size, TargetId};
+pub use model::{Grant, JobId, Past, Phase, Request, Size, TargetId};
 pub use scheduler::{Event, Rules, Scheduler, Sharing};
 pub use units::{Bytes, Rate, Seconds};

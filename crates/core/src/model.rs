@@ -39,6 +39,8 @@ pub struct Request {
     pub targets: Arc<[TargetId]>,
     /// The size, if the job knows it.
     pub bytes: Option<Bytes>,
+    /// Those that the job occupies.
+    pub nodes: u32,
     /// Those moving data. With no coordination, storage is shared in proportion to them.
     pub processes: u32,
     /// The most that the job could use.
@@ -72,6 +74,37 @@ impl Size {
     }
 }
 
+/// What a job had done by the time that its current phase began.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Past {
+    pub started_at: Seconds,
+    /// When its last phase ended, or else when it started.
+    pub computing_since: Seconds,
+    /// All time outside phases.
+    pub computed: Seconds,
+    pub phases: u64,
+    pub moved: Bytes,
+    /// What those phases would have taken alone.
+    pub io_alone: Seconds,
+}
+
+impl Past {
+    pub(crate) fn starting(at: Seconds) -> Self {
+        Self { started_at: at, computing_since: at, ..Self::default() }
+    }
+
+    /// The past that follows a phase which ended at `at`.
+    pub(crate) fn after(phase: &Phase, at: Seconds) -> Self {
+        Self {
+            computing_since: at,
+            phases: phase.past.phases + 1,
+            moved: phase.past.moved + phase.moved,
+            io_alone: phase.past.io_alone + phase.moved / phase.rate_alone(),
+            ..phase.past
+        }
+    }
+}
+
 /// A burst of I/O in progress, as a policy sees it.
 #[derive(Clone, Debug)]
 pub struct Phase {
@@ -80,6 +113,7 @@ pub struct Phase {
     pub asked_at: Seconds,
     pub size: Size,
     pub moved: Bytes,
+    pub nodes: u32,
     pub processes: u32,
     /// The most that the job could use while it is active. Never zero.
     pub demand: Rate,
@@ -87,11 +121,20 @@ pub struct Phase {
     pub bandwidth: Rate,
     /// How long the phase has been paused or capped.
     pub held: Seconds,
+    pub past: Past,
 }
 
 impl Phase {
     pub fn rate_alone(&self) -> Rate {
         self.demand.min(self.bandwidth)
+    }
+
+    pub(crate) fn rate_under(&self, grant: Grant) -> Rate {
+        match grant {
+            Grant::Open => self.rate_alone(),
+            Grant::Limit(rate) => rate,
+            Grant::Hold => Rate::ZERO,
+        }
     }
 
     pub fn time_alone(&self) -> Seconds {
@@ -108,6 +151,23 @@ impl Phase {
 
     pub fn time_left_alone(&self) -> Seconds {
         self.bytes_left() / self.rate_alone()
+    }
+
+    /// The job's life so far, over the time that the same work takes alone.
+    pub fn dilation(&self, now: Seconds) -> f64 {
+        let alone = self.past.computed + self.past.io_alone + self.moved / self.rate_alone();
+        ((now - self.past.started_at) / alone).max(1.0)
+    }
+
+    /// The job's mean time for an iteration alone, counting this one.
+    pub fn period(&self) -> Seconds {
+        (self.past.computed + self.past.io_alone + self.time_alone())
+            / (self.past.phases + 1) as f64
+    }
+
+    /// How much computing the job has done for each byte, counting this phase's bytes.
+    pub fn node_seconds_per_byte(&self) -> f64 {
+        f64::from(self.nodes) * self.past.computed.0 / (self.past.moved + self.size.bytes()).0
     }
 }
 

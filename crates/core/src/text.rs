@@ -13,6 +13,12 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
+/// FNV-1a, which unlike the standard library's hashes is the same in every release.
+pub fn stable_hash(bytes: impl IntoIterator<Item = u8>) -> u64 {
+    let mix = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    bytes.into_iter().fold(0xcbf2_9ce4_8422_2325, mix)
+}
+
 /// Finds `word` among named choices, whatever its letter case, or says what could be meant.
 pub fn choose<T: Copy>(what: &str, word: &str, choices: &[(&str, T)]) -> Result<T, String> {
     let wanted = word.trim().to_lowercase().replace(['_', ' '], "-");

@@ -175,6 +175,15 @@ impl Seconds {
 #[derive(Clone, Copy, Debug)]
 pub struct Ordered(pub f64);
 
+impl Ordered {
+    /// Rounds to about twelve digits, so that numbers which differ by rounding error alone tie.
+    pub fn coarse(value: f64) -> Self {
+        const DROPPED: u64 = (1 << 13) - 1;
+        // Adding zero makes a negative zero positive.
+        Self(f64::from_bits((value + 0.0).to_bits().saturating_add(DROPPED / 2) & !DROPPED))
+    }
+}
+
 impl Ord for Ordered {
     fn cmp(&self, other: &Self) -> Ordering {
         self.0.total_cmp(&other.0)
@@ -291,6 +300,15 @@ impl de::Visitor<'_> for Kind {
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<f64, E> {
         self.parse(text).map_err(E::custom)
+    }
+
+    /// Zero needs no unit.
+    fn visit_f64<E: de::Error>(self, number: f64) -> Result<f64, E> {
+        self.visit_str(&number.to_string())
+    }
+
+    fn visit_i64<E: de::Error>(self, number: i64) -> Result<f64, E> {
+        self.visit_str(&number.to_string())
     }
 }
 

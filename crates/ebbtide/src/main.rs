@@ -2,11 +2,15 @@
 
 mod commands;
 mod output;
+mod source;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{agent, demo, doctor, run, serve, status, testbed, workload};
+use commands::{
+    agent, calibrate, compare, delta, demo, doctor, run, scenario, serve, simulate, status,
+    testbed, workload,
+};
 
 /// An I/O scheduler for HPC clusters: jobs take turns at shared storage instead of slowing each
 /// other down.
@@ -33,6 +37,18 @@ enum Command {
     Doctor(doctor::Options),
     /// Watch real processes collide, without Ebbtide and with it
     Demo(demo::Options),
+    /// Simulate a scenario under one policy
+    Simulate(simulate::Options),
+    /// Simulate policies side by side, over seeds and parameters
+    Compare(compare::Options),
+    /// Join the shards of a comparison
+    Merge(compare::MergeOptions),
+    /// List the preset scenarios, or print one to edit
+    Scenario(scenario::Options),
+    /// Show how two jobs slow each other, against the delay between them
+    Delta(delta::Options),
+    /// Measure the storage under a directory, for configs and scenarios
+    Calibrate(calibrate::Options),
     /// Mount a file system with a fixed total bandwidth, for experiments
     Testbed(testbed::Options),
     /// Be a job that computes and writes in bursts, for experiments
@@ -48,6 +64,12 @@ fn main() -> ExitCode {
         Command::Serve(options) => serve::main(&options),
         Command::Doctor(options) => doctor::main(&options),
         Command::Demo(options) => demo::main(&options),
+        Command::Simulate(options) => simulate::main(&options),
+        Command::Compare(options) => compare::main(&options),
+        Command::Merge(options) => compare::merge(&options),
+        Command::Scenario(options) => scenario::main(&options),
+        Command::Delta(options) => delta::main(&options),
+        Command::Calibrate(options) => calibrate::main(&options),
         Command::Testbed(options) => testbed::main(&options),
         Command::Workload(options) => workload::main(&options),
         Command::Agent(options) => agent::main(options),

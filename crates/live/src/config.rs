@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use ebbtide_core::policy::PolicyName;
+use ebbtide_core::policy::{Objective, Parameters, PolicyMaker, PolicyName, Threshold};
 use ebbtide_core::toml_file::{FileError, TomlFile};
 use ebbtide_core::{Rate, Rules, Seconds, Sharing};
 use ebbtide_native::layout::{PATH_BYTES, TARGETS};
@@ -37,7 +37,8 @@ pub struct Filesystem {
 
 #[derive(Clone, Debug)]
 pub struct Config {
-    pub policy: PolicyName,
+    pub policy: PolicyMaker,
+    pub parameters: Parameters,
     pub mode: Mode,
     pub rules: Rules,
     /// Whether buffered writes are flushed inside a job's turn under contention.
@@ -49,7 +50,8 @@ pub struct Config {
 impl Default for Config {
     fn default() -> Self {
         Self {
-            policy: PolicyName::default(),
+            policy: PolicyName::default().into(),
+            parameters: Parameters::default(),
             mode: Mode::default(),
             rules: Rules { max_wait: Seconds(60.0), ..Rules::default() },
             flush: true,
@@ -62,6 +64,8 @@ impl Default for Config {
 #[serde(deny_unknown_fields)]
 struct ConfigFile {
     policy: Option<PolicyName>,
+    threshold: Option<Threshold>,
+    objective: Option<Objective>,
     mode: Option<Mode>,
     sharing: Option<Sharing>,
     keep_started: Option<bool>,
@@ -93,7 +97,11 @@ impl Config {
     fn parse(file: &TomlFile, base: &Path) -> Result<Self, FileError> {
         let given: ConfigFile = file.parse()?;
         let mut config = Self::default();
-        config.policy = given.policy.unwrap_or(config.policy);
+        config.policy = given.policy.unwrap_or_default().into();
+        config.parameters = Parameters {
+            threshold: given.threshold.unwrap_or_default(),
+            objective: given.objective.unwrap_or_default(),
+        };
         config.mode = given.mode.unwrap_or(config.mode);
         config.flush = given.flush.unwrap_or(config.flush);
         config.rules = Rules {
@@ -156,7 +164,7 @@ mod tests {
         let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
         for bytes in [text.as_bytes(), &utf16] {
             let config = parse(bytes).unwrap();
-            assert_eq!((config.policy, config.rules.max_wait), (PolicyName::Fcfs, Seconds(120.0)));
+            assert_eq!((config.policy.name(), config.rules.max_wait), ("fcfs", Seconds(120.0)));
             let listed: Vec<_> =
                 config.filesystems.iter().map(|fs| (&*fs.path, fs.bandwidth)).collect();
             assert_eq!(listed, [("/proc", Some(Rate(3e9))), ("/dev", None)]);
@@ -171,6 +179,7 @@ mod tests {
             ("policy = 'srtp'", "1:10", "did you mean \"srpt\""),
             ("policy = 'auto'\nPOLICY = 'fcfs'", "", "twice"),
             ("max_wait = 60", "1:12", "a time such as"),
+            ("threshold = 0.5", "1:13", "a dilation of 1 or more"),
             ("max_wait = '-1 s'", "1:12", "negative"),
             ("[filesystem]\npath = '/'", "1:1", "double brackets"),
             ("[[filesystem]]\nbandwidth = '1 GB/s'", "1:1", "missing key `path`"),

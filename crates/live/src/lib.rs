@@ -9,6 +9,7 @@ pub mod client;
 pub mod config;
 pub mod daemon;
 pub mod dirs;
+pub mod hints;
 pub mod mounts;
 mod procfs;
 pub mod run;

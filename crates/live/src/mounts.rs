@@ -19,6 +19,14 @@ pub fn holding<'a>(mounts: &'a [Mount], path: &Path) -> Option<&'a Mount> {
     mounts.iter().filter(|mount| path.starts_with(&mount.path)).max_by_key(|mount| mount.path.len())
 }
 
+/// A device goes by its shortest mount point.
+pub fn name_of(mounts: &[Mount], device: u64) -> String {
+    let paths = mounts.iter().filter(|mount| mount.device == device).map(|mount| &mount.path);
+    paths.min_by_key(|path| path.len()).cloned().unwrap_or_else(|| {
+        format!("device {}:{}", rustix::fs::major(device), rustix::fs::minor(device))
+    })
+}
+
 impl Mount {
     /// Whether a disk or a server is behind it. The shim makes the same test, by magic number.
     pub fn is_storage(&self) -> bool {

@@ -30,6 +30,8 @@ pub struct IoCounters {
     pub write_calls: u64,
     /// Bound for block or network storage by any route, including `mmap` and `io_uring`.
     pub dirtied: u64,
+    /// Fetched from block storage by any route, read-ahead and the program's own code included.
+    pub fetched: u64,
 }
 
 impl IoCounters {
@@ -44,14 +46,19 @@ impl IoCounters {
             written: field("wchar:")?,
             write_calls: field("syscw:")?,
             dirtied: field("write_bytes:")?,
+            fetched: field("read_bytes:")?,
         })
     }
 
-    /// Writes by any route. A call can dirty far more than it writes, up to a whole huge page, and
-    /// is given the benefit of that doubt unless the job is known to write `indirectly`.
-    pub fn all_written(&self, indirectly: bool) -> u64 {
-        let per_call = if indirectly { 8 << 10 } else { 4 << 20 };
-        self.written.max(self.dirtied.saturating_sub(self.write_calls.saturating_mul(per_call)))
+    /// `[read, written]` by any route. A call can fetch or dirty far more than it moves, and is given
+    /// the benefit of that doubt unless the job is known to go that way `indirectly`.
+    pub fn all(&self, indirectly: [bool; 2]) -> [u64; 2] {
+        let per_call = if indirectly[1] { 8 << 10 } else { 4 << 20 };
+        [
+            self.read.max(if indirectly[0] { self.fetched } else { 0 }),
+            self.written
+                .max(self.dirtied.saturating_sub(self.write_calls.saturating_mul(per_call))),
+        ]
     }
 
     fn combine(self, other: Self, with: fn(u64, u64) -> u64) -> Self {
@@ -60,6 +67,7 @@ impl IoCounters {
             written: with(self.written, other.written),
             write_calls: with(self.write_calls, other.write_calls),
             dirtied: with(self.dirtied, other.dirtied),
+            fetched: with(self.fetched, other.fetched),
         }
     }
 }

@@ -71,6 +71,13 @@ pub struct Began {
     pub target: String,
     #[prost(bool, tag = "3")]
     pub writes: bool,
+    /// Further targets that the job has declared. The phase is spread evenly over all of them. A
+    /// name that doesn't start with `/` is a label of the user's own.
+    #[prost(string, repeated, tag = "4")]
+    pub more_targets: Vec<String>,
+    /// The phase's size, if the job has stated it.
+    #[prost(uint64, optional, tag = "5")]
+    pub bytes: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]

@@ -105,6 +105,8 @@ uint32_t file_classify(int fd) {
         return ELSEWHERE;
     }
     unsigned target = LOAD(job->by_directory) ? target_by_path(fd) : target_by_device(fd, facts.device);
+    if (target != ELSEWHERE && LOAD(job->striped))
+        target = 0;
     uint32_t kind = epoch | ownership(fd) | FILE_REGULAR | target;
     set_kind(fd, kind);
     return kind;

@@ -68,6 +68,7 @@ struct job {
     _Atomic uint32_t epoch;        /* 1 to 65535; changes with the set of targets */
     _Atomic uint32_t by_directory; /* else every real file system is a target */
     _Atomic uint32_t command_pid;
+    _Atomic uint32_t striped; /* all scheduled files count as the first target's */
 
     _Alignas(64) _Atomic uint64_t lease_until; /* gates hold nobody past this */
     _Atomic uint64_t unhindered_until;         /* nor before this */

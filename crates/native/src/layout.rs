@@ -92,8 +92,9 @@ pub struct Job {
     pub epoch: AtomicU32,
     pub by_directory: AtomicU32,
     pub command_pid: AtomicU32,
+    pub striped: AtomicU32,
     /// Keeps what changes often off the cache line that every call reads.
-    padding: [AtomicU32; 11],
+    padding: [AtomicU32; 10],
     pub lease_until: AtomicU64,
     pub unhindered_until: AtomicU64,
     pub held_ns: AtomicU64,

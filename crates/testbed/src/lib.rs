@@ -3,6 +3,8 @@
 //!
 //! Nothing here knows how Ebbtide schedules. It measures from outside, as a user would.
 
+mod block;
+pub mod calibration;
 mod filesystem;
 mod inodes;
 mod limiter;

@@ -8,7 +8,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
-use ebbtide_core::{Rate, Seconds};
+use ebbtide_core::{Bytes, Rate, Seconds};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tempfile::TempDir;
 
@@ -74,11 +74,13 @@ pub struct Actor {
     pub name: String,
     /// Options of `ebbtide workload`, separated by spaces.
     pub options: String,
+    /// The size of its phases, if `run` is to be told it.
+    pub told: Option<Bytes>,
 }
 
 impl Actor {
     pub fn new(name: &str, options: impl Into<String>) -> Self {
-        Self { name: name.into(), options: options.into() }
+        Self { name: name.into(), options: options.into(), told: None }
     }
 }
 
@@ -127,6 +129,10 @@ impl Stage {
 
     pub fn data(&self) -> &Path {
         self.data.path()
+    }
+
+    pub fn free_space(&self) -> std::io::Result<Bytes> {
+        free_space(self.data())
     }
 
     /// For files that should not be scheduled or slowed.
@@ -182,7 +188,9 @@ impl Stage {
     ) -> anyhow::Result<Process> {
         let mut command = self.command();
         if coordinated {
-            command.args(["run", "--quiet", "--name", &actor.name, "--"]).arg(&self.program);
+            command.args(["run", "--quiet", "--name", &actor.name]);
+            command.args(actor.told.map(|size| format!("--phase-size={}B", size.0)));
+            command.arg("--").arg(&self.program);
         }
         command.arg("workload").arg(self.data()).args([
             "--json",
@@ -219,6 +227,11 @@ impl Stage {
         }
         jobs.iter_mut().map(timings).collect()
     }
+}
+
+pub(crate) fn free_space(dir: &Path) -> std::io::Result<Bytes> {
+    let facts = rustix::fs::statvfs(dir)?;
+    Ok(Bytes::from(facts.f_bavail) * facts.f_frsize as f64)
 }
 
 /// Waits for a launched workload. A warning is an error here: the figures would mislead.

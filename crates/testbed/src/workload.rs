@@ -13,8 +13,8 @@ use ebbtide_core::{Bytes, Rate, Seconds};
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
-/// Suits `O_DIRECT` on any device.
-const ALIGNMENT: usize = 4096;
+use crate::block::{ALIGNMENT, Block};
+
 const LARGEST_BLOCK: Bytes = Bytes((1u64 << 30) as f64);
 
 #[derive(Args, Clone, Debug)]
@@ -166,18 +166,8 @@ impl Workload {
     /// Does a phase for each line of standard input, and answers with an empty line or an error.
     pub fn work(&self, path: &std::path::Path) -> io::Result<()> {
         rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
-        let block = self.block.0 as usize;
-        // Noise, so that storage can neither compress nor skip it.
-        let mut state = u64::from(std::process::id());
-        let mut memory: Vec<u8> = Vec::with_capacity(block + ALIGNMENT + 8);
-        while memory.len() < block + ALIGNMENT {
-            state = state
-                .wrapping_mul(6_364_136_223_846_793_005)
-                .wrapping_add(1_442_695_040_888_963_407);
-            memory.extend((state ^ state >> 32).to_le_bytes());
-        }
-        let start = memory.as_ptr().align_offset(ALIGNMENT);
-        let buffer = &mut memory[start..start + block];
+        let mut block = Block::new(self.block.0 as usize);
+        let buffer = block.bytes();
 
         let mut options = File::options();
         options.read(self.read).write(!self.read).create(!self.read).truncate(!self.read);

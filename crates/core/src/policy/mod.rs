@@ -4,18 +4,35 @@
 //! interrupted, are the Scheduler's [`Rules`](crate::Rules).
 
 mod auto;
+mod calciom;
 mod fcfs;
+mod interrupt;
+mod max_syseff;
+mod min_dilation;
+mod min_max;
+mod names;
 mod none;
+mod round_robin;
+mod set10;
 mod sjf;
 mod srpt;
 
 pub use auto::Auto;
+pub use calciom::{Calciom, Objective};
 pub use fcfs::Fcfs;
+pub use interrupt::Interrupt;
+pub use max_syseff::MaxSyseff;
+pub use min_dilation::MinDilation;
+pub use min_max::MinMax;
+pub use names::{Parameters, PolicyMaker, PolicyName, Threshold};
 pub use none::Uncoordinated;
+pub use round_robin::RoundRobin;
+pub use set10::Set10;
 pub use sjf::Sjf;
 pub use srpt::Srpt;
 
 use crate::model::{JobId, Phase, TargetId};
+use crate::scheduler::Rules;
 use crate::units::{Bytes, Rate, Seconds};
 
 /// A phase's place in line. Lower classes go first, then lower keys, then earlier requests.
@@ -49,6 +66,21 @@ pub trait Policy: Send {
         true
     }
 
+    /// True if places shift as phases wait. All phases are then placed afresh whenever one begins
+    /// or ends, and at no other time, which costs O(phases).
+    fn ages(&self) -> bool {
+        false
+    }
+
+    /// Positive weights, by class. Under `fill`, the first phase of each class that has one runs
+    /// beside the others, with bandwidth in proportion. What they leave goes down the line.
+    fn weights(&self) -> &[f64] {
+        &[]
+    }
+
+    /// Called once, before anything else.
+    fn start(&mut self, rules: &Rules) {}
+
     fn bandwidth_changed(&mut self, now: Seconds, target: TargetId, bandwidth: Rate) {}
 
     fn began(&mut self, now: Seconds, phase: &Phase) {}
@@ -61,7 +93,8 @@ pub trait Policy: Send {
 
     fn left(&mut self, now: Seconds, job: JobId) {}
 
-    /// When the policy next wants [`wake`](Policy::wake) called.
+    /// When the policy next wants [`wake`](Policy::wake) called. A time that has come means before
+    /// the decision in hand.
     fn deadline(&self) -> Option<Seconds> {
         None
     }
@@ -69,36 +102,3 @@ pub trait Policy: Send {
     /// Lists the jobs whose place has changed. Must move [`deadline`](Policy::deadline) on.
     fn wake(&mut self, now: Seconds, changed: &mut Vec<JobId>) {}
 }
-
-/// The policies that have a name in configs and on the command line.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum PolicyName {
-    #[default]
-    Auto,
-    None,
-    Fcfs,
-    Sjf,
-    Srpt,
-}
-
-impl PolicyName {
-    pub const CHOICES: &[(&str, Self)] = &[
-        ("auto", Self::Auto),
-        ("none", Self::None),
-        ("fcfs", Self::Fcfs),
-        ("sjf", Self::Sjf),
-        ("srpt", Self::Srpt),
-    ];
-
-    pub fn build(self) -> Box<dyn Policy> {
-        match self {
-            Self::Auto => Box::<Auto>::default(),
-            Self::None => Box::new(Uncoordinated),
-            Self::Fcfs => Box::new(Fcfs),
-            Self::Sjf => Box::new(Sjf),
-            Self::Srpt => Box::new(Srpt),
-        }
-    }
-}
-
-crate::named_choices!(PolicyName, "policy");

@@ -43,6 +43,21 @@ impl Line {
         self.by_home[spot.home.index()].remove(spot);
     }
 
+    /// In order, the started phases and the first waiting phase of each class at each home.
+    pub fn leaders(&self) -> Vec<Spot> {
+        let mut leaders = Vec::new();
+        for line in &self.by_home {
+            let mut next = line.first();
+            while let Some(&spot) = next {
+                leaders.push(spot);
+                let (key, asked_at) = (Ordered(f64::INFINITY), Ordered(f64::INFINITY));
+                next = line.range((Excluded(Spot { key, asked_at, ..spot }), Unbounded)).next();
+            }
+        }
+        leaders.sort();
+        leaders
+    }
+
     pub fn rewind(&mut self) {
         self.heads.clear();
         self.heads

@@ -4,6 +4,8 @@
 //! that deadline, however late it is asked. So its decisions don't depend on how often that is.
 //! A decision costs O(log phases) for each phase that holds bandwidth; waiting ones are not touched.
 
+mod abreast;
+mod decide;
 mod line;
 mod sharing;
 mod turn;
@@ -16,7 +18,7 @@ use sharing::Storage;
 use turn::{Alarm, Turn, first_guess};
 
 use crate::forecast::SizeForecast;
-use crate::model::{Grant, JobId, Phase, Request, Size, TargetId, grown};
+use crate::model::{Grant, JobId, Past, Phase, Request, Size, TargetId, grown};
 use crate::policy::Policy;
 use crate::units::{Bytes, Ordered, Rate, Seconds};
 
@@ -41,6 +43,8 @@ pub enum Event {
     /// Declares a target, before any phase uses it, or changes it. Nobody is held back for a target
     /// that is not enforced. The bandwidth is finite and more than zero.
     Target { target: TargetId, bandwidth: Rate, enforced: bool },
+    /// The job started at `at`, which may be long past. Without this, it starts with its first phase.
+    Joined { job: JobId, at: Seconds },
     /// Ends the job's previous phase, if that is still in progress.
     Began { job: JobId, request: Request },
     /// Corrects the Scheduler's own reckoning of the bytes moved in this phase.
@@ -58,6 +62,7 @@ pub enum Event {
 #[derive(Default)]
 struct Job {
     forecast: SizeForecast,
+    past: Option<Past>,
     turn: Option<Turn>,
 }
 
@@ -71,6 +76,10 @@ pub struct Scheduler {
     now: Seconds,
     decisions: u64,
     starts: u64,
+    /// The phases in progress.
+    active: Vec<JobId>,
+    /// A phase has begun or ended since the last decision.
+    line_changed: bool,
     /// The phases that hold bandwidth.
     running: Vec<JobId>,
     /// The phases whose grant or timer may be out of date.
@@ -81,10 +90,11 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn new(policy: Box<dyn Policy>, rules: Rules) -> Self {
+    pub fn new(mut policy: Box<dyn Policy>, rules: Rules) -> Self {
+        policy.start(&rules);
         Self {
+            rules: Rules { keep_started: rules.keep_started || !policy.interrupts(), ..rules },
             policy,
-            rules,
             storage: Storage::new(rules.sharing),
             jobs: Vec::new(),
             line: Line::default(),
@@ -92,6 +102,8 @@ impl Scheduler {
             now: Seconds::ZERO,
             decisions: 0,
             starts: 0,
+            active: Vec::new(),
+            line_changed: false,
             running: Vec::new(),
             touched: Vec::new(),
             news: Vec::new(),
@@ -115,6 +127,17 @@ impl Scheduler {
             self.now = self.now.max(now);
             self.refresh_running();
             events.for_each(|event| self.apply(event));
+            if self.policy.deadline().is_some_and(|deadline| deadline <= self.now) {
+                let mut changed = Vec::new();
+                self.policy.wake(self.now, &mut changed);
+                changed.into_iter().for_each(|job| self.update(job, |_| false));
+            }
+            if std::mem::take(&mut self.line_changed) && self.policy.ages() {
+                self.refresh_all(|turn| {
+                    turn.place = None;
+                    true
+                });
+            }
             self.decide();
         }
         self.changes.clear();
@@ -170,17 +193,26 @@ impl Scheduler {
         }
     }
 
+    /// Updates the phases that `pick` returns true for.
+    fn refresh_all(&mut self, pick: impl Fn(&mut Turn) -> bool) {
+        for index in 0..self.active.len() {
+            let job = self.active[index];
+            if self.jobs[job.index()].turn.as_mut().is_some_and(&pick) {
+                self.update(job, |_| false);
+            }
+        }
+    }
+
     fn apply(&mut self, event: Event) {
         let now = self.now;
         match event {
             Event::Target { target, bandwidth, enforced } => {
                 self.storage.set(target, bandwidth, enforced);
                 self.policy.bandwidth_changed(now, target, bandwidth);
-                for job in (0..self.jobs.len() as u32).map(JobId) {
-                    if self.phase(job).is_some_and(|phase| phase.targets.contains(&target)) {
-                        self.update(job, |_| false);
-                    }
-                }
+                self.refresh_all(|turn| turn.phase.targets.contains(&target));
+            }
+            Event::Joined { job, at } => {
+                grown(&mut self.jobs, job.index()).past = Some(Past::starting(at.min(now)));
             }
             Event::Began { job, request } => self.begin(job, request),
             Event::Progressed { job, moved } => self.update(job, |turn| {
@@ -216,17 +248,24 @@ impl Scheduler {
         let known =
             request.bytes.map(Size::Told).or_else(|| record.forecast.next().map(Size::Forecast));
         let idle = request.demand <= Rate::ZERO;
-        let mut turn = Turn::new(Phase {
+        let mut past = record.past.unwrap_or(Past::starting(self.now));
+        past.computed += self.now - past.computing_since;
+        let phase = Phase {
             job,
             targets: request.targets,
             asked_at: self.now,
             size: known.filter(|size| size.bytes() > Bytes::ZERO).unwrap_or(first_guess(bandwidth)),
             moved: Bytes::ZERO,
+            nodes: request.nodes.max(1),
             processes: request.processes.max(1),
             demand: if idle { Rate::UNLIMITED } else { request.demand },
             bandwidth,
             held: Seconds::ZERO,
-        });
+            past,
+        };
+        let mut turn = Turn::new(phase, self.active.len());
+        self.active.push(job);
+        self.line_changed = true;
         turn.idle_since = idle.then_some(self.now);
         self.policy.began(self.now, &turn.phase);
         record.turn = Some(turn);
@@ -238,13 +277,20 @@ impl Scheduler {
         let Some(mut turn) = record.turn.take() else { return };
         turn.reckon(self.now);
         turn.phase.moved = bytes.unwrap_or(turn.phase.moved);
+        let at = turn.idle_since.unwrap_or(self.now);
+        record.past = Some(Past::after(&turn.phase, at));
+        self.active.swap_remove(turn.slot);
+        if let Some(moved) = self.active.get(turn.slot) {
+            self.jobs[moved.index()].turn.as_mut().expect("it is in progress").slot = turn.slot;
+        }
+        self.line_changed = true;
         if let Some(spot) = &turn.spot {
             self.line.remove(spot);
         }
         if let Some((at, _)) = turn.timer {
             self.timers.remove(&(Ordered(at.0), job));
         }
-        self.policy.ended(self.now, &turn.phase, turn.idle_since.unwrap_or(self.now));
+        self.policy.ended(self.now, &turn.phase, at);
     }
 
     /// Brings a phase up to now, applies `change` (which says whether it revised the phase), and
@@ -260,10 +306,11 @@ impl Scheduler {
         }
         let in_line = self.policy.coordinates() && turn.idle_since.is_none() && !turn.overdue;
         let spot = in_line.then(|| {
-            let place = self.policy.place(self.now, &turn.phase);
-            turn.review_at = place.review_at;
+            let kept = turn.place.filter(|_| self.policy.ages());
+            let place = kept.unwrap_or_else(|| self.policy.place(self.now, &turn.phase));
+            turn.place = Some(place);
             let tier = turn.started.map_or(Tier::Ranked, Tier::Started);
-            let (key, asked_at) = (Ordered(place.key), Ordered(turn.phase.asked_at.0));
+            let (key, asked_at) = (Ordered::coarse(place.key), Ordered(turn.phase.asked_at.0));
             Spot { tier, class: place.class, key, asked_at, job, home: turn.phase.targets[0] }
         });
         if spot != turn.spot {
@@ -276,56 +323,5 @@ impl Scheduler {
             turn.spot = spot;
         }
         self.touched.push(job);
-    }
-
-    /// Hands bandwidth down the line, and holds whoever it does not reach.
-    fn decide(&mut self) {
-        let keep_started = self.rules.keep_started || !self.policy.interrupts();
-        self.decisions += 1;
-        self.running.clear();
-        self.storage.start_over();
-        self.line.rewind();
-        while let Some(spot) = self.line.next(|target| self.storage.is_full(target)) {
-            let turn = self.jobs[spot.job.index()].turn.as_mut().expect("the line holds phases");
-            let grant = self.storage.offer(&turn.phase);
-            let rate = match grant {
-                Grant::Hold => continue,
-                Grant::Limit(rate) => rate,
-                Grant::Open => turn.phase.rate_alone(),
-            };
-            self.storage.take(&turn.phase, rate);
-            turn.reckon(self.now);
-            (turn.grant, turn.rate, turn.served_in) = (grant, rate, self.decisions);
-            if !self.storage.enforces(&turn.phase.targets) {
-                // Everyone runs at once there, at speeds that only reports can tell.
-                turn.rate = Rate::ZERO;
-            } else if keep_started && turn.started.is_none() {
-                self.starts += 1;
-                turn.started = Some(self.starts);
-            }
-            self.running.push(spot.job);
-            self.touched.push(spot.job);
-        }
-        while let Some(job) = self.touched.pop() {
-            self.settle(job);
-        }
-    }
-
-    fn settle(&mut self, job: JobId) {
-        let Some(turn) = &mut self.jobs[job.index()].turn else { return };
-        if turn.served_in != self.decisions {
-            turn.grant = if turn.spot.is_some() { Grant::Hold } else { Grant::Open };
-            turn.rate = Rate::ZERO;
-        }
-        if turn.announced != Some(turn.grant) {
-            self.news.push(job);
-        }
-        let timer = turn.next_alarm(self.rules.max_wait);
-        if timer != turn.timer {
-            if let Some((at, _)) = std::mem::replace(&mut turn.timer, timer) {
-                self.timers.remove(&(Ordered(at.0), job));
-            }
-            self.timers.extend(timer.map(|(at, _)| (Ordered(at.0), job)));
-        }
     }
 }

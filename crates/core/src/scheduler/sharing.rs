@@ -46,6 +46,16 @@ impl Storage {
             Target { bandwidth, enforced, used: Rate::ZERO };
     }
 
+    pub fn len(&self) -> usize {
+        self.targets.len()
+    }
+
+    /// What has not been handed out. A target that is not enforced never runs short.
+    pub fn spare(&self, target: TargetId) -> Rate {
+        let target = &self.targets[target.index()];
+        if target.enforced { target.bandwidth - target.used } else { Rate::UNLIMITED }
+    }
+
     /// What a phase spread evenly over `targets` gets alone.
     pub fn bandwidth(&self, targets: &[TargetId]) -> Rate {
         let each = targets.iter().map(|target| self.targets[target.index()].bandwidth);

@@ -2,6 +2,7 @@
 
 use super::line::Spot;
 use crate::model::{Grant, Phase, Size};
+use crate::policy::Place;
 use crate::units::{Bytes, Rate, Seconds};
 
 /// Storage time that a phase of unknown size is first guessed to need.
@@ -23,11 +24,13 @@ pub(super) struct Turn {
     /// does not hold up everyone after it.
     pub overdue: bool,
     pub spot: Option<Spot>,
-    /// The progress at which the policy wants to be asked again.
-    pub review_at: Bytes,
+    /// The policy's latest answer.
+    pub place: Option<Place>,
     pub timer: Option<(Seconds, Alarm)>,
     /// The last decision that gave it bandwidth.
     pub served_in: u64,
+    /// Its index among the phases in progress.
+    pub slot: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -41,7 +44,7 @@ pub(super) fn first_guess(bandwidth: Rate) -> Size {
 }
 
 impl Turn {
-    pub fn new(phase: Phase) -> Self {
+    pub fn new(phase: Phase, slot: usize) -> Self {
         Self {
             reckoned_at: phase.asked_at,
             phase,
@@ -52,15 +55,21 @@ impl Turn {
             started: None,
             overdue: false,
             spot: None,
-            review_at: Bytes::UNLIMITED,
+            place: None,
             timer: None,
             served_in: 0,
+            slot,
         }
     }
 
     pub fn reckon(&mut self, now: Seconds) {
         let elapsed = now - self.reckoned_at;
-        self.phase.moved += self.rate * elapsed;
+        let moved = self.phase.moved + self.rate * elapsed;
+        self.phase.moved = match self.phase.size {
+            // Only a report can show that a job was wrong about its own size.
+            Size::Told(bytes) => moved.min(bytes.max(self.phase.moved)),
+            _ => moved,
+        };
         if self.grant != Grant::Open {
             self.phase.held += elapsed;
         }
@@ -79,9 +88,12 @@ impl Turn {
 
     /// The next moment at which this phase's standing changes by itself.
     pub fn next_alarm(&self, max_wait: Seconds) -> Option<(Seconds, Alarm)> {
-        let mut mark = self.phase.size.outgrown_at();
-        if self.review_at > self.phase.moved {
-            mark = mark.min(self.review_at);
+        let mut mark = match self.phase.size {
+            Size::Told(_) => Bytes::UNLIMITED,
+            size => size.outgrown_at(),
+        };
+        if let Some(place) = self.place.filter(|place| place.review_at > self.phase.moved) {
+            mark = mark.min(place.review_at);
         }
         let reached = if self.rate > Rate::ZERO {
             (mark - self.phase.moved) / self.rate

@@ -112,10 +112,11 @@ fn auto_bounds_what_a_lost_bet_costs() {
 
 #[test]
 fn an_idle_phase_lends_its_turn_and_takes_it_back() {
-    let mut scheduler = Scheduler::new(Fcfs.build(), Rules::default());
+    let mut scheduler = Scheduler::new(Fcfs.build(&Default::default()), Rules::default());
     let request = Request {
         targets: [TargetId(0)].into(),
         bytes: Option::None,
+        nodes: 1,
         processes: 1,
         demand: Rate::UNLIMITED,
     };

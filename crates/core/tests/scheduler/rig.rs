@@ -94,7 +94,7 @@ pub fn run(policy: PolicyName, rules: Rules, jobs: &[Job]) -> Outcome {
 
 /// Asks the Scheduler `extra` more times between any two moments at which something happens.
 pub fn run_asking(policy: PolicyName, rules: Rules, jobs: &[Job], extra: u32) -> Outcome {
-    let mut scheduler = Scheduler::new(policy.build(), rules);
+    let mut scheduler = Scheduler::new(policy.build(&Default::default()), rules);
     let mut outcome = Outcome { ends: vec![vec![]; jobs.len()], ..Outcome::default() };
     let mut states: Vec<State> = jobs.iter().map(|job| State::Computing(job.phases[0].0)).collect();
     let mut events: Vec<Event> = (0..3)
@@ -171,6 +171,7 @@ fn advance(
         let request = Request {
             targets: job.targets.iter().copied().map(TargetId).collect(),
             bytes: job.hints.then_some(Bytes(bytes)),
+            nodes: job.processes,
             processes: job.processes,
             demand: Rate(job.demand),
         };

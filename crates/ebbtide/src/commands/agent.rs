@@ -11,10 +11,14 @@ pub struct Options {
     name: String,
     #[arg(long)]
     pid: u32,
+    /// As JSON
+    #[arg(long)]
+    hints: String,
     memory: PathBuf,
 }
 
 pub fn main(options: Options) -> anyhow::Result<ExitCode> {
-    ebbtide_live::agent::attend(&options.memory, JobInfo { name: options.name, pid: options.pid })?;
+    let job = JobInfo { name: options.name, pid: options.pid };
+    ebbtide_live::agent::attend(&options.memory, job, serde_json::from_str(&options.hints)?)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -266,7 +266,7 @@ fn fuse() -> Check {
 fn config(path: &Path) -> Check {
     match Config::load(path) {
         Ok(config) => {
-            Check::ok("config", format!("{path:?} is valid, with policy {}", config.policy))
+            Check::ok("config", format!("{path:?} is valid, with policy {}", config.policy.name()))
         }
         Err(error) => Check::failed("config", format!("{error:#}"), "correct the file"),
     }

@@ -1,10 +1,15 @@
 //! One module for each command. An error returned from one is bad input, and exits with 2.
 
 pub mod agent;
+pub mod calibrate;
+pub mod compare;
+pub mod delta;
 pub mod demo;
 pub mod doctor;
 pub mod run;
+pub mod scenario;
 pub mod serve;
+pub mod simulate;
 pub mod status;
 pub mod testbed;
 pub mod workload;
@@ -12,7 +17,16 @@ pub mod workload;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use ebbtide_core::policy::PolicyName;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+/// The status of a command that was interrupted and has cleaned up.
+const INTERRUPTED: u8 = 130;
+
+fn policy_help(lead: &str) -> String {
+    let names: Vec<&str> = PolicyName::CHOICES.iter().map(|(name, _)| *name).collect();
+    format!("{lead} [choices: {}]", names.join(", "))
+}
 
 /// A flag that is set, in place of dying, when the user asks this process to stop.
 fn stop_flag() -> std::io::Result<Arc<AtomicBool>> {

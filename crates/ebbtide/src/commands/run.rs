@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
+use ebbtide_core::Bytes;
+use ebbtide_live::hints::Hints;
 use ebbtide_live::run::{Summary, exit_like, say, supervise};
 use ebbtide_live::wire::LONGEST_NAME;
 use rustix::fs::{Access, access};
@@ -21,6 +23,13 @@ pub struct Options {
     /// Write what the job moved and waited to this file, as JSON
     #[arg(long, value_name = "FILE")]
     summary: Option<PathBuf>,
+    /// The targets that every phase is spread over: directories, or labels such as `ost3` [default:
+    /// the file system that each phase uses]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    targets: Vec<String>,
+    /// How much the job writes in each phase [default: learned from its earlier phases]
+    #[arg(long, value_name = "SIZE", value_parser = Bytes::positive)]
+    phase_size: Option<Bytes>,
     /// Leave out the closing line; warnings still show
     #[arg(long, short)]
     quiet: bool,
@@ -39,7 +48,9 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     if let Some(path) = &options.summary {
         check_writable(path).with_context(|| format!("cannot write the summary to {path:?}"))?;
     }
-    let (status, summary) = match supervise(&name, program, arguments) {
+    let phase_bytes = options.phase_size.map(|size| size.0 as u64);
+    let hints = Hints::new(&options.targets, phase_bytes).context("--targets")?;
+    let (status, summary) = match supervise(&name, &hints, program, arguments) {
         Ok(ended) => ended,
         // The shell's codes, so that scripts see what they would without `run`.
         Err(error) if error.kind() == ErrorKind::NotFound => {

@@ -175,10 +175,15 @@ impl Site {
 
     /// Starts a script as a job, in the setting of [`Site::shell`].
     pub fn start(&self, name: &str, script: &str) -> Job {
+        self.start_with(name, &[], script)
+    }
+
+    /// `options` are for `run`.
+    pub fn start_with(&self, name: &str, options: &[&str], script: &str) -> Job {
         let files = tempfile::tempdir_in(self.stage.home()).unwrap().keep();
         let mut command = self.stage.command();
         command.args(["run", "--quiet", "--name", name, "--summary"]).arg(files.join("summary"));
-        self.furnish(command.args(["--", "bash", "-euc", script]));
+        self.furnish(command.args(options).args(["--", "bash", "-euc", script]));
         command
             .stdout(fs::File::create(files.join("out")).unwrap())
             .stderr(fs::File::create(files.join("err")).unwrap());
@@ -236,10 +241,13 @@ impl Site {
     /// A stand-in for a job that writes without a pause until the returned value is dropped. A real
     /// one on a busy machine would pause now and then, and rightly lend its turn.
     pub fn hog(&self) -> mpsc::Sender<()> {
+        self.hog_on(self.stage.data().to_str().unwrap())
+    }
+
+    pub fn hog_on(&self, target: &str) -> mpsc::Sender<()> {
         let mut stream = self.connect();
         let job = Some(JobInfo { name: "hog".into(), pid: 0 });
-        let began =
-            Began { phase: 1, target: self.stage.data().to_str().unwrap().into(), writes: true };
+        let began = Began { phase: 1, target: target.into(), writes: true, ..Began::default() };
         let report = Report {
             phase: 1,
             activity: Activity::Moving.into(),

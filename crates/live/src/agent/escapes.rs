@@ -30,8 +30,8 @@ const DUTY: f64 = 0.005;
 pub struct Evidence {
     pub scheduled: [u64; 2],
     pub elsewhere: [u64; 2],
-    /// Some process wrote with a file mapped, or with a ring for asynchronous I/O.
-    pub indirect: bool,
+    /// Some process moved data through a ring for asynchronous I/O, or wrote with a file mapped.
+    pub indirect: [bool; 2],
 }
 
 #[derive(Default)]
@@ -58,12 +58,13 @@ impl Escapes {
             self.counters.insert(pid, counters);
             let growth = counters - before.get(&pid).copied().unwrap_or_default();
             let seen = seen.get(&pid).copied().unwrap_or_default();
-            let indirect =
-                growth.dirtied >= growth.written.saturating_add(NOTABLE) && writes_indirectly(pid);
-            self.evidence.indirect |= indirect;
-            for (direction, total) in
-                [growth.read, growth.all_written(indirect)].into_iter().enumerate()
-            {
+            let indirect = [
+                growth.fetched >= growth.read.saturating_add(NOTABLE)
+                    && has_ring(&memory_maps(pid)),
+                growth.dirtied >= growth.written.saturating_add(NOTABLE) && writes_indirectly(pid),
+            ];
+            for (direction, total) in growth.all(indirect).into_iter().enumerate() {
+                self.evidence.indirect[direction] |= indirect[direction];
                 let unseen = total.saturating_sub(seen[direction]);
                 if unseen >= NOTABLE.max(total / 2) {
                     match uses_scheduled_file(pid, direction == 1, unseen, targets) {
@@ -133,7 +134,9 @@ fn mapped_for_writing(maps: &str) -> impl Iterator<Item = &Path> {
 
 fn writes_indirectly(pid: u32) -> bool {
     let maps = memory_maps(pid);
-    maps.contains("[aio]")
-        || maps.contains("[io_uring]")
-        || mapped_for_writing(&maps).next().is_some()
+    has_ring(&maps) || mapped_for_writing(&maps).next().is_some()
+}
+
+fn has_ring(maps: &str) -> bool {
+    maps.contains("[aio]") || maps.contains("[io_uring]")
 }

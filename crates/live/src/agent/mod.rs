@@ -32,6 +32,7 @@ use serde::{Deserialize, Serialize};
 use watch::FinishedPhase;
 
 use crate::dirs::ServerDir;
+use crate::hints::Hints;
 use crate::wire::JobInfo;
 use crate::{SMALL_BURST, now, procfs};
 
@@ -84,7 +85,7 @@ fn tell(note: &Note) {
     let _ = serde_json::to_string(note).map(|line| writeln!(io::stdout(), "{line}"));
 }
 
-pub fn attend(memory_path: &Path, job: JobInfo) -> anyhow::Result<()> {
+pub fn attend(memory_path: &Path, job: JobInfo, hints: Hints) -> anyhow::Result<()> {
     detach();
     let memory = Arc::new(JobMemory::open(memory_path).context("cannot map the job's memory")?);
     let (inputs, inbox) = mpsc::sync_channel(1024);
@@ -105,6 +106,7 @@ pub fn attend(memory_path: &Path, job: JobInfo) -> anyhow::Result<()> {
     })?;
 
     let mut agent = Agent::default();
+    agent.phases.hints = hints;
     let mut ended = false;
     while !ended {
         let bell = memory.bell.load(SeqCst);
@@ -198,7 +200,7 @@ impl Agent {
         for (channel, phase) in phases.into_iter().filter(|(_, phase)| phase.bytes >= SMALL_BURST) {
             let Some(target) = channel.target() else { continue };
             tell(&Note::Phase {
-                filesystem: self.phases.targets.name(memory, target).to_owned(),
+                filesystem: self.phases.targets.names(memory, target).join(","),
                 writes: channel.writes(),
                 start_s: phase.start.0,
                 end_s: phase.end.0,

@@ -10,6 +10,7 @@ use super::meter::Meter;
 use super::targets::Targets;
 use super::valve::{SMALLEST_PIECE, Valve};
 use super::watch::{FinishedPhase, Watch};
+use crate::hints::Hints;
 use crate::wire::{Began, Ended, LEASE, Reply, Request, Terms, Totals};
 
 /// The shim obeys its gates for this long after the agent's last sign of life.
@@ -36,6 +37,7 @@ pub struct Output {
 #[derive(Default)]
 pub struct Phases {
     pub targets: Targets,
+    pub hints: Hints,
     meter: Meter,
     tracks: BTreeMap<Channel, Track>,
     numbered: u64,
@@ -51,7 +53,7 @@ impl Phases {
         self.disconnected();
         self.heard_at = Some(now);
         self.totals = Default::default();
-        self.targets.schedule(job, directories);
+        self.targets.schedule(job, directories, self.hints.targets(directories));
         job.gates.iter().for_each(|gate| gate.piece.store(SMALLEST_PIECE, Relaxed));
     }
 
@@ -104,11 +106,13 @@ impl Phases {
             }) {
                 self.numbered += 1;
                 track.terms = Some(Terms { phase: self.numbered, ..Terms::default() });
-                let target = self.targets.name(job, index).to_owned();
+                let mut targets = self.targets.names(job, index);
                 output.requests.push(Request::Began(Began {
                     phase: self.numbered,
-                    target,
+                    target: targets.remove(0),
                     writes: channel.writes(),
+                    more_targets: targets,
+                    bytes: self.hints.phase_bytes.filter(|_| channel.writes()),
                 }));
             }
             if let Some(terms) = track.terms

@@ -10,6 +10,8 @@ use crate::mounts::{self, Mount};
 #[derive(Default)]
 pub struct Targets {
     directories: Vec<String>,
+    /// If there are any, the job's files all count as spread over these.
+    declared: Vec<String>,
     /// Entries are never reused for something else, so counts and names stay together.
     names: [Option<String>; TARGETS],
     is_directory: [bool; TARGETS],
@@ -17,10 +19,12 @@ pub struct Targets {
 
 impl Targets {
     /// Schedules these directories from now on or, given none, every real file system.
-    pub fn schedule(&mut self, job: &Job, directories: &[String]) {
-        if self.directories == directories {
+    pub fn schedule(&mut self, job: &Job, directories: &[String], declared: Vec<String>) {
+        if self.directories == directories && self.declared == declared {
             return;
         }
+        job.striped.store(u32::from(!declared.is_empty()), SeqCst);
+        self.declared = declared;
         self.directories = directories.to_vec();
         for (target, _) in
             job.targets.iter().zip(self.is_directory).filter(|(_, is_directory)| *is_directory)
@@ -49,18 +53,21 @@ impl Targets {
         job.epoch.store(job.epoch.load(SeqCst) % 0xffff + 1, SeqCst);
     }
 
+    /// The targets of an entry's phases; at least one.
+    pub fn names(&mut self, job: &Job, index: usize) -> Vec<String> {
+        if self.declared.is_empty() {
+            vec![self.name(job, index).into()]
+        } else {
+            self.declared.clone()
+        }
+    }
+
     /// A configured directory, or the mount point of a device that the shim has come across.
-    pub fn name(&mut self, job: &Job, index: usize) -> &str {
+    fn name(&mut self, job: &Job, index: usize) -> &str {
         self.names[index].get_or_insert_with(|| {
             let key = job.targets[index].key.load(SeqCst);
             let device = if key & 3 == KEY_DEVICE { key >> 2 } else { 0 };
-            let mount = mounts::all()
-                .into_iter()
-                .filter(|mount| mount.device == device)
-                .min_by_key(|mount| mount.path.len());
-            let unmounted =
-                || format!("device {}:{}", rustix::fs::major(device), rustix::fs::minor(device));
-            mount.map_or_else(unmounted, |mount| mount.path)
+            mounts::name_of(&mounts::all(), device)
         })
     }
 

@@ -81,7 +81,7 @@ impl Clients {
         let Some(client) = self.clients.get_mut(&id) else { return Ok(()) };
         let (uid, is_job) = (client.uid, client.job.is_some());
         match request {
-            Request::Hello(hello) if !client.greeted => return self.greet(id, hello),
+            Request::Hello(hello) if !client.greeted => return self.greet(now, id, hello),
             _ if !client.greeted => {
                 return Err("garbled message: a client must start with a greeting".into());
             }
@@ -106,7 +106,7 @@ impl Clients {
         uid == self.owner || uid == 0
     }
 
-    fn greet(&mut self, id: ClientId, hello: Hello) -> Result<(), String> {
+    fn greet(&mut self, now: Seconds, id: ClientId, hello: Hello) -> Result<(), String> {
         let uid = self.clients[&id].uid;
         if hello.version != VERSION {
             return Err(format!(
@@ -123,6 +123,7 @@ impl Clients {
             }
             tracing::debug!("job {:?} of user {uid} joined", job.name);
             self.jobs += 1;
+            self.coordinator.joined(now, id);
         }
         self.clients
             .insert(id, Client { uid, greeted: true, job: hello.job, totals: Totals::default() });
@@ -149,7 +150,7 @@ impl Clients {
             })
         });
         Status {
-            policy: self.config.policy.to_string(),
+            policy: self.config.policy.name().into(),
             mode: self.config.mode.to_string(),
             sharing: self.config.rules.sharing.to_string(),
             max_wait_s: self.config.rules.max_wait.0,

@@ -112,11 +112,8 @@ impl Governor {
         self.let_go.is_some()
     }
 
-    /// Each phase's processes and demand.
-    pub fn demands(&self) -> impl Iterator<Item = (JobId, u32, Rate)> {
-        self.members
-            .iter()
-            .map(|(id, member)| (*id, member.processes, member.demand(self.capacity())))
+    pub fn demands(&self) -> impl Iterator<Item = (JobId, Rate)> {
+        self.members.iter().map(|(id, member)| (*id, member.demand(self.capacity())))
     }
 
     pub fn observe(&mut self, now: Seconds, id: JobId, report: &Report, wants: bool) {

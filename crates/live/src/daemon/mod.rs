@@ -51,7 +51,7 @@ pub fn serve(dir: &ServerDir, config: Config, private: bool) -> anyhow::Result<(
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let Some((_instance, listener)) = Instance::claim(dir, private)? else { return Ok(()) };
     listener.set_nonblocking(true)?;
-    tracing::info!("serving {:?} with policy {}", dir.socket(), config.policy);
+    tracing::info!("serving {:?} with policy {}", dir.socket(), config.policy.name());
     let clients = Clients::new(config, private, rustix::process::geteuid().as_raw());
     runtime
         .block_on(async {

@@ -3,8 +3,9 @@
 
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
+use std::sync::Arc;
 
-use ebbtide_core::{JobId, Rate, Seconds, TargetId};
+use ebbtide_core::{Bytes, JobId, Rate, Seconds, TargetId};
 
 use super::clients::ClientId;
 use crate::wire::{Activity, Report, Terms};
@@ -21,6 +22,8 @@ pub enum Role {
 pub struct OpenPhase {
     pub number: u64,
     pub began_at: Seconds,
+    /// Its size, if the job has stated it.
+    pub bytes: Option<Bytes>,
     pub role: Role,
     pub report: Report,
     pub reported_at: Seconds,
@@ -38,7 +41,8 @@ impl OpenPhase {
 
 pub struct Stream {
     pub client: ClientId,
-    pub target: TargetId,
+    /// One, unless the job has declared more.
+    pub targets: Arc<[TargetId]>,
     pub writes: bool,
     /// It has waited for a backlog of buffered writes before, so it will feel the storage again.
     pub syncs: bool,
@@ -50,6 +54,7 @@ pub struct Streams {
     slots: Vec<Option<Stream>>,
     free: Vec<JobId>,
     by_client: BTreeMap<ClientId, Vec<JobId>>,
+    pub joined_at: BTreeMap<ClientId, Seconds>,
 }
 
 impl Streams {
@@ -57,9 +62,9 @@ impl Streams {
         self.by_client.get(&client).into_iter().flatten().map(|id| (*id, &self[*id]))
     }
 
-    pub fn find(&self, client: ClientId, target: TargetId, writes: bool) -> Option<JobId> {
+    pub fn find(&self, client: ClientId, targets: &[TargetId], writes: bool) -> Option<JobId> {
         self.of(client)
-            .find(|(_, stream)| (stream.target, stream.writes) == (target, writes))
+            .find(|(_, stream)| (&*stream.targets, stream.writes) == (targets, writes))
             .map(|(id, _)| id)
     }
 
@@ -69,17 +74,19 @@ impl Streams {
         self.of(client).find(|(_, stream)| is_it(stream)).map(|(id, _)| id)
     }
 
-    pub fn add(&mut self, client: ClientId, target: TargetId, writes: bool) -> JobId {
+    pub fn add(&mut self, client: ClientId, targets: Arc<[TargetId]>, writes: bool) -> JobId {
         let id = self.free.pop().unwrap_or_else(|| {
             self.slots.push(None);
             JobId(self.slots.len() as u32 - 1)
         });
-        self.slots[id.index()] = Some(Stream { client, target, writes, syncs: false, phase: None });
+        self.slots[id.index()] =
+            Some(Stream { client, targets, writes, syncs: false, phase: None });
         self.by_client.entry(client).or_default().push(id);
         id
     }
 
     pub fn remove_all(&mut self, client: ClientId) {
+        self.joined_at.remove(&client);
         for id in self.by_client.remove(&client).unwrap_or_default() {
             self.slots[id.index()] = None;
             self.free.push(id);

@@ -74,7 +74,12 @@ impl World {
                     continue;
                 }
                 if times[i] == 0.0 {
-                    let began = Began { phase: 1, target: "/fs".into(), writes: job.writes };
+                    let began = Began {
+                        phase: 1,
+                        target: "/fs".into(),
+                        writes: job.writes,
+                        ..Began::default()
+                    };
                     coordinator.began(Seconds(now), client, &began).unwrap();
                 }
                 (moved[i], times[i]) = (moved[i] + rate * STEP, times[i] + STEP);

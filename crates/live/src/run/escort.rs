@@ -15,6 +15,7 @@ use super::preload::Preload;
 use super::summary::{PhaseSummary, rounded};
 use super::{say, signals, warn_unscheduled};
 use crate::agent::{Evidence, Note};
+use crate::hints::Hints;
 
 /// The agent's own time limits are shorter; these are for an agent that is frozen.
 const READY_PATIENCE: Duration = Duration::from_secs(7);
@@ -37,12 +38,13 @@ pub struct Escort {
 
 impl Escort {
     /// Returns once the agent has reached the daemon, or given up on it for now.
-    pub fn start(preload: &Arc<Preload>, name: &str) -> anyhow::Result<Self> {
+    pub fn start(preload: &Arc<Preload>, name: &str, hints: &Hints) -> anyhow::Result<Self> {
         let mut command = crate::own_command();
         command
             .arg("agent")
             .arg(format!("--name={name}"))
             .arg(format!("--pid={}", std::process::id()))
+            .arg(format!("--hints={}", serde_json::to_string(hints)?))
             .arg(&preload.memory_path);
         command.env_remove("LD_PRELOAD").env_remove(JOB_VARIABLE);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());

@@ -21,6 +21,7 @@ pub use signals::exit_like;
 pub use summary::{PhaseSummary, Summary};
 use summary::{rounded, unscheduled_bytes};
 
+use crate::hints::Hints;
 use crate::procfs::IoCounters;
 use crate::{agent, now};
 
@@ -41,6 +42,7 @@ fn warn_unscheduled(cause: &str) {
 /// Signals stay blocked afterwards, so the caller should finish up and call [`exit_like`].
 pub fn supervise(
     name: &str,
+    hints: &Hints,
     program: &OsString,
     arguments: &[OsString],
 ) -> io::Result<(ExitStatus, Summary)> {
@@ -49,7 +51,7 @@ pub fn supervise(
     command.args(arguments);
     let scheduled = Preload::prepare()
         .map(Arc::new)
-        .and_then(|preload| Ok((Escort::start(&preload, name)?, preload)));
+        .and_then(|preload| Ok((Escort::start(&preload, name, hints)?, preload)));
     let (escort, preload) =
         scheduled.inspect_err(|error| warn_unscheduled(&format!("{error:#}"))).ok().unzip();
     if let Some(preload) = &preload {
@@ -77,7 +79,7 @@ pub fn supervise(
     let totals = job.map(agent::totals).unwrap_or_default();
     let seen = [false, true]
         .map(|writes| job.map_or(0, |job| job.moved(|channel| channel.writes() == writes)));
-    let all = [counters.read, counters.all_written(account.evidence.indirect)];
+    let all = counters.all(account.evidence.indirect);
     let unseen = [0, 1].map(|direction| all[direction].saturating_sub(seen[direction]));
     let summary = Summary {
         name: name.into(),

@@ -56,8 +56,7 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
             }
         };
         tell(format!("Real processes write to {storage}."))?;
-        let space = rustix::fs::statvfs(stage.data())?;
-        let space = (Bytes::from(space.f_bavail) * space.f_frsize as f64 * 0.5).min(MOST_SPACE);
+        let space = (stage.free_space()? * 0.5).min(MOST_SPACE);
         let per_second = (bandwidth * Seconds(1.0)).min(space / scenes::MOST_SECONDS);
         ensure!(per_second >= Bytes(4.0 * MIB), "the storage is too slow or too full for the demo");
 
@@ -77,7 +76,7 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
         print("\nFor your own programs, in as many terminals as you like: ebbtide run -- ./app")
     };
     match play() {
-        Err(_) if recorder.was_stopped() => Ok(ExitCode::from(130)),
+        Err(_) if recorder.was_stopped() => Ok(ExitCode::from(super::INTERRUPTED)),
         result => result.map(|()| ExitCode::SUCCESS),
     }
 }

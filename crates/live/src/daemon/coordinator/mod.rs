@@ -1,8 +1,10 @@
 //! Turns agents' reports into the Scheduler's events, and its grants into terms for agents.
 
-use std::collections::{BTreeSet, VecDeque};
+mod status;
 
-use ebbtide_core::policy::PolicyName;
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+
 use ebbtide_core::{
     Bytes, Event, Grant, JobId, Rate, Request, Scheduler, Seconds, Sharing, TargetId,
 };
@@ -11,10 +13,9 @@ use ebbtide_native::layout::CHANNELS;
 use super::clients::ClientId;
 use super::governor::Governor;
 use super::streams::{OpenPhase, Role, Streams};
-use crate::SMALL_BURST;
 use crate::config::{Config, Mode};
-use crate::status::{FilesystemStatus, JobStatus};
 use crate::wire::{Activity, Began, Ended, Reply, Report, Terms};
+use crate::{SMALL_BURST, hints};
 
 const MOST_TARGETS: usize = 1024;
 /// Leases are renewed, and silent agents found, this often.
@@ -61,9 +62,10 @@ impl Target {
 
 impl Coordinator {
     pub fn new(config: &Config) -> Self {
-        let enforces = config.mode == Mode::Enforce && config.policy != PolicyName::None;
+        let policy = config.policy.build(&config.parameters);
+        let enforces = config.mode == Mode::Enforce && policy.coordinates();
         Self {
-            scheduler: Scheduler::new(config.policy.build(), config.rules),
+            scheduler: Scheduler::new(policy, config.rules),
             streams: Streams::default(),
             targets: config
                 .filesystems
@@ -80,12 +82,26 @@ impl Coordinator {
         }
     }
 
+    pub fn joined(&mut self, now: Seconds, client: ClientId) {
+        self.streams.joined_at.insert(client, now);
+    }
+
     pub fn began(&mut self, now: Seconds, client: ClientId, began: &Began) -> Result<(), String> {
-        let Some(target) = self.target_named(&began.target) else { return Ok(()) };
-        let id = match self.streams.find(client, target, began.writes) {
+        if began.more_targets.len() >= hints::MOST_TARGETS {
+            return Err("a job declares too many targets".into());
+        }
+        let names = [&began.target].into_iter().chain(&began.more_targets);
+        let targets: BTreeSet<TargetId> =
+            names.filter_map(|name| self.target_named(name)).collect();
+        let targets: Arc<[TargetId]> = targets.into_iter().collect();
+        let id = match self.streams.find(client, &targets, began.writes) {
             Some(id) => id,
+            None if targets.is_empty() => return Ok(()),
             None if self.streams.of(client).count() < CHANNELS => {
-                self.streams.add(client, target, began.writes)
+                let job = self.streams.add(client, targets.clone(), began.writes);
+                let at = self.streams.joined_at.get(&client).copied().unwrap_or(now);
+                self.events.push(Event::Joined { job, at });
+                job
             }
             None => return Err("a job uses too many file systems".into()),
         };
@@ -93,15 +109,18 @@ impl Coordinator {
         self.streams[id].phase = Some(OpenPhase {
             number: began.phase,
             began_at: now,
+            bytes: began.bytes.map(Bytes::from),
             role: Role::Cached,
             report: Report::default(),
             reported_at: now,
             told: (0, Rate::ZERO),
             terms: Terms { phase: began.phase, ..Terms::default() },
         });
-        self.targets[target.index()].open.insert(id);
+        for target in targets.iter() {
+            self.targets[target.index()].open.insert(id);
+        }
         self.heartbeat_at.get_or_insert(now + HEARTBEAT);
-        self.decide(now, target);
+        self.decide(now, &targets);
         Ok(())
     }
 
@@ -119,17 +138,16 @@ impl Coordinator {
             self.events.push(Event::Ended { job: id, bytes: ended.bytes.into() });
         }
         self.close(id);
-        self.decide(now, self.streams[id].target);
+        self.decide(now, &self.streams[id].targets.clone());
     }
 
     pub fn left(&mut self, now: Seconds, client: ClientId) {
         let ids: Vec<JobId> = self.streams.of(client).map(|(id, _)| id).collect();
         for id in ids {
-            let target = self.streams[id].target;
             self.close(id);
             self.events.push(Event::Left { job: id });
-            self.targets[target.index()].governor.job_left(id);
-            self.decide(now, target);
+            self.on_targets(id, |target| target.governor.job_left(id));
+            self.decide(now, &self.streams[id].targets.clone());
         }
         self.streams.remove_all(client);
     }
@@ -146,6 +164,9 @@ impl Coordinator {
         for target in (0..self.targets.len() as u32).map(TargetId) {
             let open: Vec<JobId> = self.targets[target.index()].open.iter().copied().collect();
             for &id in open.iter().filter(|_| beat) {
+                if self.streams[id].targets[0] != target {
+                    continue;
+                }
                 let phase = self.streams.phase(id);
                 if now - phase.reported_at <= SILENCE {
                     if phase.terms.limit.is_some() || phase.terms.flush {
@@ -158,7 +179,7 @@ impl Coordinator {
                 self.heartbeat_at = Some(now + HEARTBEAT);
             }
             if !open.is_empty() {
-                self.decide(now, target);
+                self.decide(now, &[target]);
             }
         }
         self.scheduler.handle(now, []);
@@ -170,7 +191,8 @@ impl Coordinator {
 
     fn target_named(&mut self, name: &str) -> Option<TargetId> {
         let index = self.targets.iter().position(|target| target.name == name).or_else(|| {
-            (!self.configured && self.targets.len() < MOST_TARGETS).then(|| {
+            let is_label = !name.starts_with('/');
+            ((is_label || !self.configured) && self.targets.len() < MOST_TARGETS).then(|| {
                 self.targets.push(Target::new(name, None));
                 self.targets.len() - 1
             })
@@ -178,9 +200,13 @@ impl Coordinator {
         index.map(|index| TargetId(index as u32))
     }
 
+    fn on_targets(&mut self, id: JobId, mut act: impl FnMut(&mut Target)) {
+        self.streams[id].targets.iter().for_each(|target| act(&mut self.targets[target.index()]));
+    }
+
     fn take_report(&mut self, now: Seconds, id: JobId, report: Report) {
         let stream = &mut self.streams[id];
-        let target = stream.target;
+        let targets = stream.targets.clone();
         stream.syncs |= report.activity() == Activity::Syncing;
         self.streams.phase_mut(id).report = report;
         if self.streams.phase(id).role != Role::Background && self.is_background(now, id) {
@@ -192,8 +218,9 @@ impl Coordinator {
             phase.role = Role::InLine;
             phase.told = (report.processes, Rate::UNLIMITED);
             let request = Request {
-                targets: [target].into(),
-                bytes: None,
+                targets: targets.clone(),
+                bytes: phase.bytes,
+                nodes: 1,
                 processes: report.processes,
                 demand: Rate::UNLIMITED,
             };
@@ -201,9 +228,10 @@ impl Coordinator {
         }
         if phase.role == Role::InLine {
             self.events.push(Event::Progressed { job: id, moved: Bytes::from(report.moved) });
-            self.targets[target.index()].governor.observe(now, id, &report, wants);
+            let part = part_of(report, targets.len());
+            self.on_targets(id, |target| target.governor.observe(now, id, &part, wants));
         }
-        self.decide(now, target);
+        self.decide(now, &targets);
     }
 
     /// Whether the phase is load to be lived with, and not a burst to be ordered.
@@ -211,7 +239,8 @@ impl Coordinator {
         let (stream, phase) = (&self.streams[id], self.streams.phase(id));
         let unknown = self.scheduler.phase(id).is_some_and(|phase| phase.size.is_guess());
         let old = now - phase.began_at > STEADY_AFTER;
-        let capacity = self.targets[stream.target.index()].governor.capacity();
+        let capacity = self.targets[stream.targets[0].index()].governor.capacity()
+            * stream.targets.len() as f64;
         let paced = phase.is_active() && Rate(phase.report.potential) < capacity * 0.5;
         if phase.report.unhindered {
             true
@@ -220,7 +249,7 @@ impl Coordinator {
             self.governed && unknown && old && paced
         } else {
             // A job that reads in order to write, as a copy does, is scheduled by its writes.
-            let writer = self.streams.find(stream.client, stream.target, true);
+            let writer = self.streams.find(stream.client, &stream.targets, true);
             writer.is_some_and(|writer| self.streams[writer].phase.is_some())
                 || (unknown && (old || paced))
         }
@@ -230,45 +259,58 @@ impl Coordinator {
         let was = std::mem::replace(&mut self.streams.phase_mut(id).role, Role::Background);
         if was == Role::InLine {
             self.events.push(Event::Withdrew { job: id });
-            self.targets[self.streams[id].target.index()].governor.withdrew(id);
+            self.on_targets(id, |target| target.governor.withdrew(id));
         }
     }
 
     fn close(&mut self, id: JobId) {
         if self.streams[id].phase.take().is_some() {
-            let target = &mut self.targets[self.streams[id].target.index()];
-            target.open.remove(&id);
-            target.governor.ended(id);
+            self.on_targets(id, |target| {
+                target.open.remove(&id);
+                target.governor.ended(id);
+            });
             self.events.push(Event::Withdrew { job: id });
         }
     }
 
-    fn decide(&mut self, now: Seconds, target: TargetId) {
-        let governs = self.governed && self.enforces;
-        self.targets[target.index()].governor.step(now, governs);
+    fn decide(&mut self, now: Seconds, targets: &[TargetId]) {
+        for target in targets {
+            self.targets[target.index()].governor.step(now, self.governed && self.enforces);
+        }
+        let mut stale = BTreeSet::from_iter(targets.iter().copied());
         // Seeing the grants can change the question, though each change can happen only once.
         loop {
-            self.ask_scheduler(now, target);
-            let open = &self.targets[target.index()].open;
-            // A first read could be an input stream with no end, so it is never made to wait.
-            let steady = open.iter().copied().find(|id| {
-                !self.streams[*id].writes
-                    && self.scheduler.grant(*id).is_some_and(|grant| grant != Grant::Open)
-                    && self.scheduler.phase(*id).is_some_and(|phase| phase.size.is_guess())
-            });
-            if let Some(id) = steady {
-                self.withdraw(id);
-            } else if !self.targets[target.index()]
-                .governor
-                .review(now, |id| self.scheduler.grant(id))
-            {
+            targets.iter().for_each(|target| self.describe(*target));
+            let changed = self.scheduler.handle(now, self.events.drain(..));
+            stale.extend(changed.iter().map(|(job, _)| self.streams[*job].targets[0]));
+            if !targets.iter().any(|target| self.reconsider(now, *target)) {
                 break;
             }
         }
-        self.send_terms(target);
+        stale.into_iter().for_each(|target| self.send_terms(target));
     }
 
-    fn ask_scheduler(&mut self, now: Seconds, id: TargetId) {
+    /// Returns whether the grants on a target have changed what the Scheduler should be told.
+    fn reconsider(&mut self, now: Seconds, target: TargetId) -> bool {
+        let target = &mut self.targets[target.index()];
+        // A first read could be an input stream with no end, so it is never made to wait.
+        let steady = target.open.iter().copied().find(|id| {
+            !self.streams[*id].writes
+                && self.scheduler.grant(*id).is_some_and(|grant| grant != Grant::Open)
+                && self.scheduler.phase(*id).is_some_and(|phase| phase.size.is_guess())
+        });
+        if let Some(id) = steady {
+            self.withdraw(id);
+            return true;
+        }
+        target.governor.review(now, |id| match self.scheduler.grant(id)? {
+            Grant::Limit(rate) => Some(Grant::Limit(rate / self.streams[id].targets.len() as f64)),
+            grant => Some(grant),
+        })
+    }
+
+    /// Queues the events that bring the Scheduler up to date with a target's governor.
+    fn describe(&mut self, id: TargetId) {
         let differs = |a: Rate, b: Rate| a != b && !(0.97..1.03).contains(&(a / b));
         let target = &mut self.targets[id.index()];
         let bandwidth = target.governor.capacity();
@@ -277,27 +319,26 @@ impl Coordinator {
             target.told = Some((bandwidth, enforced));
             self.events.insert(0, Event::Target { target: id, bandwidth, enforced });
         }
-        for (job, processes, demand) in target.governor.demands() {
-            let told = &mut self.streams.phase_mut(job).told;
+        for (job, demand) in target.governor.demands() {
+            // A stream with several targets goes by the first one's governor.
+            if self.streams[job].targets[0] != id {
+                continue;
+            }
+            let demand = demand * self.streams[job].targets.len() as f64;
+            let phase = self.streams.phase_mut(job);
             // The processes that finish first don't make the phase a narrower one.
-            let processes = processes.max(told.0);
-            if processes != told.0 || differs(demand, told.1) {
-                *told = (processes, demand);
+            let processes = phase.report.processes.max(phase.told.0);
+            if processes != phase.told.0 || differs(demand, phase.told.1) {
+                phase.told = (processes, demand);
                 self.events.push(Event::Changed { job, processes, demand });
             }
         }
-        let changed = self.scheduler.handle(now, self.events.drain(..));
-        let elsewhere: BTreeSet<TargetId> =
-            changed.iter().map(|(job, _)| self.streams[*job].target).collect();
-        for other in elsewhere.into_iter().filter(|other| *other != id) {
-            self.send_terms(other);
-        }
     }
 
-    fn send_terms(&mut self, target: TargetId) {
-        let open = &self.targets[target.index()].open;
+    /// How many phases are busy on a target, and whether storage is what any of them waits for.
+    fn contention(&self, target: TargetId) -> (usize, bool) {
         let (mut rivals, mut feels_storage) = (0, false);
-        for &id in open {
+        for &id in &self.targets[target.index()].open {
             let phase = self.streams.phase(id);
             if phase.is_active()
                 && (phase.role == Role::InLine
@@ -307,9 +348,17 @@ impl Coordinator {
                 feels_storage |= phase.report.on_storage || self.streams[id].syncs;
             }
         }
-        // Flushing slows a job that never syncs, so it is done only when someone stands to gain.
-        let flush = self.flushes && rivals > 1 && feels_storage;
-        for &id in open {
+        (rivals, feels_storage)
+    }
+
+    fn send_terms(&mut self, target: TargetId) {
+        let here = self.contention(target);
+        for &id in &self.targets[target.index()].open {
+            let each = self.streams[id].targets.iter();
+            let each = each.map(|on| if *on == target { here } else { self.contention(*on) });
+            let (rivals, feels_storage) = each.max().unwrap_or(here);
+            // Flushing slows a job that never syncs, so it is done only when someone stands to gain.
+            let flush = self.flushes && rivals > 1 && feels_storage;
             let (client, writes) = (self.streams[id].client, self.streams[id].writes);
             let phase = self.streams.phase_mut(id);
             let scheduled = phase.role != Role::Background;
@@ -331,46 +380,16 @@ impl Coordinator {
             }
         }
     }
+}
 
-    /// What the job is doing now; the rest of its status is left blank.
-    pub fn job_status(&self, client: ClientId) -> JobStatus {
-        let (mut status, mut rank) = (JobStatus::default(), 0);
-        for (_, stream) in self.streams.of(client) {
-            let Some(phase) = stream.phase.as_ref().filter(|phase| phase.is_active()) else {
-                continue;
-            };
-            let held =
-                phase.terms.limit == Some(0.0) && phase.report.activity() == Activity::Waiting;
-            rank = rank.max(if held { 3 } else { 1 + usize::from(stream.writes) });
-            status.processes = status.processes.max(phase.report.processes);
-            status.bytes_per_s += phase.report.rate;
-        }
-        JobStatus { state: ["computing", "reading", "writing", "waiting"][rank].into(), ..status }
-    }
-
-    pub fn filesystems(&self) -> Vec<FilesystemStatus> {
-        let describe = |target: &Target| {
-            let phases = || {
-                target
-                    .open
-                    .iter()
-                    .map(|id| self.streams.phase(*id))
-                    .filter(|phase| phase.is_active())
-            };
-            let state = match phases().count() {
-                0 => "idle",
-                _ if phases().any(|phase| phase.terms.limit.is_some()) => "coordinating",
-                2.. if target.governor.has_let_go() => "let-go",
-                _ => "free",
-            };
-            FilesystemStatus {
-                path: target.name.clone(),
-                configured_bytes_per_s: target.governor.configured().map(|rate| rate.0),
-                learned_bytes_per_s: target.governor.learned().map(|rate| rate.0),
-                bytes_per_s: phases().fold(0.0, |sum, phase| sum + phase.report.rate),
-                state: state.into(),
-            }
-        };
-        self.targets.iter().map(describe).collect()
+/// What one of a phase's targets sees of it.
+fn part_of(report: Report, width: usize) -> Report {
+    Report {
+        stored: report.stored / width as u64,
+        in_flight: report.in_flight / width as u64,
+        processes: report.processes.div_ceil(width as u32),
+        rate: report.rate / width as f64,
+        potential: report.potential / width as f64,
+        ..report
     }
 }

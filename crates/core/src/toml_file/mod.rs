@@ -1,8 +1,12 @@
 //! Reads TOML as people save it, and points at the place of every error.
 
+mod setting;
+
 use std::ops::Range;
+use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
+pub use setting::Setting;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -14,35 +18,47 @@ use crate::text::{closest, printable};
 pub struct FileError(String);
 
 /// The decoded text of a file, kept so that later checks can point into it.
+#[derive(Clone)]
 pub struct TomlFile {
     name: String,
-    text: String,
+    text: Arc<str>,
+    /// Their spans lie past the end of the text, one byte each.
+    settings: Vec<Setting>,
+}
+
+/// Accepts UTF-8 or UTF-16, with a byte order mark and any line endings. `name` is for errors.
+pub fn decode_text(name: &str, bytes: &[u8]) -> Result<String, FileError> {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<u16> = rest.chunks_exact(2).map(|pair| unit([pair[0], pair[1]])).collect();
+        String::from_utf16(&units)
+            .map_err(|_| FileError(format!("{name}: broken UTF-16; save the file as UTF-8")))
+    };
+    let text = match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => {
+            String::from_utf8(rest.to_vec()).map_err(|error| {
+                let good = &rest[..error.utf8_error().valid_up_to()];
+                let line = 1 + good.iter().filter(|byte| **byte == b'\n').count();
+                FileError(format!("{name}:{line}: this is not UTF-8 text; save the file as UTF-8"))
+            })?
+        }
+    };
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 impl TomlFile {
-    /// Accepts UTF-8 or UTF-16, with a byte order mark and any line endings.
     pub fn decode(name: &str, bytes: &[u8]) -> Result<Self, FileError> {
         let name = printable(name);
-        let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-            let units: Vec<u16> =
-                rest.chunks_exact(2).map(|pair| unit([pair[0], pair[1]])).collect();
-            String::from_utf16(&units)
-                .map_err(|_| FileError(format!("{name}: broken UTF-16; save the file as UTF-8")))
-        };
-        let text = match bytes {
-            [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
-            [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
-            [0xef, 0xbb, 0xbf, rest @ ..] | rest => {
-                String::from_utf8(rest.to_vec()).map_err(|error| {
-                    let good = &rest[..error.utf8_error().valid_up_to()];
-                    let line = 1 + good.iter().filter(|byte| **byte == b'\n').count();
-                    FileError(format!(
-                        "{name}:{line}: this is not UTF-8 text; save the file as UTF-8"
-                    ))
-                })?
-            }
-        };
-        Ok(Self { name, text: text.replace("\r\n", "\n").replace('\r', "\n") })
+        Ok(Self { text: decode_text(&name, bytes)?.into(), name, settings: Vec::new() })
+    }
+
+    /// The same file with these values in place of its own. Later settings win.
+    #[must_use]
+    pub fn with(&self, settings: impl IntoIterator<Item = Setting>) -> Self {
+        let mut file = self.clone();
+        file.settings.extend(settings);
+        file
     }
 
     /// Keys match whatever their letter case, with `-` standing for `_`.
@@ -52,14 +68,17 @@ impl TomlFile {
         };
         let mut table = DeTable::parse(&self.text).map_err(explain)?;
         self.fold_keys(table.get_mut())?;
+        for (setting, at) in self.settings.iter().zip(self.text.len() + 1..) {
+            let span = at..at + 1;
+            setting.apply(table.get_mut(), span.clone()).map_err(|why| self.error(span, &why))?;
+        }
         T::deserialize(toml::de::Deserializer::from(table)).map_err(explain)
     }
 
     fn fold_keys(&self, table: &mut DeTable) -> Result<(), FileError> {
         for (key, mut value) in std::mem::take(table) {
             self.fold_value(value.get_mut())?;
-            let folded = key.get_ref().trim().to_lowercase().replace('-', "_");
-            let folded = Spanned::new(key.span(), folded.into());
+            let folded = Spanned::new(key.span(), folded(key.get_ref()).into());
             match (table.get_mut(&folded).map(Spanned::get_mut), value.get_ref()) {
                 (None, _) => drop(table.insert(folded, value)),
                 (Some(DeValue::Array(rows)), DeValue::Array(more))
@@ -87,6 +106,10 @@ impl TomlFile {
     /// An error about the text at `span`, a range of bytes.
     pub fn error(&self, span: Range<usize>, cause: &str) -> FileError {
         const WIDTH: usize = 100;
+        let setting = span.start.checked_sub(self.text.len() + 1);
+        if let Some(setting) = setting.and_then(|index| self.settings.get(index)) {
+            return FileError(printable(&format!("{}: {cause}", setting.origin)));
+        }
         let before = self.text.get(..span.start).unwrap_or(&self.text);
         let start = before.rfind('\n').map_or(0, |i| i + 1);
         let line = 1 + before.matches('\n').count();
@@ -107,12 +130,17 @@ impl TomlFile {
     }
 }
 
+fn folded(key: &str) -> String {
+    key.trim().to_lowercase().replace('-', "_")
+}
+
 /// Puts serde's words into a file author's, and suggests the key that was probably meant.
 fn reword(message: &str) -> String {
     let message = message
         .trim_end()
         .replace("unknown field", "unknown key")
-        .replace("missing field", "missing key");
+        .replace("missing field", "missing key")
+        .replace("expected f64", "expected a number, without quotes");
     if message.contains("expected a sequence") {
         return format!(
             "{message}; a section that can repeat takes double brackets, [[like_this]]"

@@ -1,0 +1,88 @@
+//! One decision: who gets which grant, and when each phase must be looked at again.
+
+use super::{Scheduler, Sharing, abreast};
+use crate::model::{Grant, JobId, Phase};
+use crate::units::{Ordered, Rate};
+
+impl Scheduler {
+    /// Hands bandwidth down the line, and holds whoever it does not reach.
+    pub(super) fn decide(&mut self) {
+        self.decisions += 1;
+        self.running.clear();
+        self.storage.start_over();
+        if self.rules.sharing == Sharing::Fill && !self.policy.weights().is_empty() {
+            self.serve_leaders();
+        }
+        self.line.rewind();
+        while let Some(spot) = self.line.next(|target| self.storage.is_full(target)) {
+            let turn = self.jobs[spot.job.index()].turn.as_ref().expect("the line holds phases");
+            if turn.served_in == self.decisions {
+                continue;
+            }
+            let grant = self.storage.offer(&turn.phase);
+            if grant != Grant::Hold {
+                self.storage.take(&turn.phase, turn.phase.rate_under(grant));
+                self.serve(spot.job, grant);
+            }
+        }
+        while let Some(job) = self.touched.pop() {
+            self.settle(job);
+        }
+    }
+
+    /// Shares the storage between the classes that have a weight: one phase of each on a target.
+    fn serve_leaders(&mut self) {
+        let mut classes = Vec::new();
+        let mut leaders: Vec<(&Phase, f64)> = Vec::new();
+        for spot in self.line.leaders() {
+            let Some(&weight) = self.policy.weights().get(usize::from(spot.class)) else {
+                continue;
+            };
+            let phase = &self.jobs[spot.job.index()].turn.as_ref().expect("it is in line").phase;
+            let is_led = leaders.iter().zip(&classes).any(|((leader, _), class)| {
+                *class == spot.class && leader.targets.iter().any(|on| phase.targets.contains(on))
+            });
+            if !is_led {
+                classes.push(spot.class);
+                leaders.push((phase, weight));
+            }
+        }
+        let grants = abreast::share(&mut self.storage, &leaders);
+        let jobs: Vec<JobId> = leaders.iter().map(|(phase, _)| phase.job).collect();
+        jobs.into_iter().zip(grants).for_each(|(job, grant)| self.serve(job, grant));
+    }
+
+    fn serve(&mut self, job: JobId, grant: Grant) {
+        let turn = self.jobs[job.index()].turn.as_mut().expect("the line holds phases");
+        turn.reckon(self.now);
+        let rate = turn.phase.rate_under(grant);
+        (turn.grant, turn.rate, turn.served_in) = (grant, rate, self.decisions);
+        if !self.storage.enforces(&turn.phase.targets) {
+            // Everyone runs at once there, at speeds that only reports can tell.
+            turn.rate = Rate::ZERO;
+        } else if self.rules.keep_started && turn.started.is_none() {
+            self.starts += 1;
+            turn.started = Some(self.starts);
+        }
+        self.running.push(job);
+        self.touched.push(job);
+    }
+
+    fn settle(&mut self, job: JobId) {
+        let Some(turn) = &mut self.jobs[job.index()].turn else { return };
+        if turn.served_in != self.decisions {
+            turn.grant = if turn.spot.is_some() { Grant::Hold } else { Grant::Open };
+            turn.rate = Rate::ZERO;
+        }
+        if turn.announced != Some(turn.grant) {
+            self.news.push(job);
+        }
+        let timer = turn.next_alarm(self.rules.max_wait);
+        if timer != turn.timer {
+            if let Some((at, _)) = std::mem::replace(&mut turn.timer, timer) {
+                self.timers.remove(&(Ordered(at.0), job));
+            }
+            self.timers.extend(timer.map(|(at, _)| (Ordered(at.0), job)));
+        }
+    }
+}

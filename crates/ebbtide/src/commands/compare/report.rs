@@ -1,0 +1,162 @@
+//! A sweep's result, as a table, JSON or CSV.
+
+use console::style;
+use ebbtide_core::Seconds;
+use ebbtide_core::text::printable;
+use ebbtide_sim::sweep::{Estimate, FIGURES, Inputs, Part, Row, summarise};
+use serde_json::{Map, Value, json};
+
+use super::View;
+use crate::output::{self, Format, command_line, csv, figure, fingerprint, print_json, table};
+
+pub fn print(whole: &Part, view: &View) -> anyhow::Result<()> {
+    let rows = summarise(whole);
+    match view.format {
+        Format { json: true, .. } => print_json(&as_json(whole, &rows)),
+        Format { csv: true, .. } if view.each_seed => print_runs(whole),
+        Format { csv: true, .. } => print_means(&whole.inputs, &rows),
+        _ => output::print(describe(&whole.inputs, &rows)),
+    }
+}
+
+/// The policy, the value of each axis, the seed and the figures of every run.
+fn runs(whole: &Part) -> impl Iterator<Item = (&str, Vec<&str>, u64, [f64; FIGURES.len()])> {
+    let inputs = &whole.inputs;
+    whole.trials.iter().flat_map(|trial| {
+        inputs.policies.iter().zip(&trial.figures).map(|(policy, figures)| {
+            let (values, seed) = (inputs.values_of(trial.number), inputs.seed_of(trial.number));
+            (policy.as_str(), values, seed, figures.values())
+        })
+    })
+}
+
+fn as_json(whole: &Part, rows: &[Row]) -> Value {
+    let labelled = |policy: &str, values: &[&str]| {
+        let keys = whole.inputs.vary.iter().map(|axis| axis.key.clone());
+        let vary: Map<_, _> = keys.zip(values.iter().map(|value| json!(value))).collect();
+        json!({ "policy": policy, "vary": vary })
+    };
+    let results = rows.iter().map(|row| {
+        let mut result = labelled(row.policy, &row.values);
+        for (&name, estimate) in &row.figures {
+            result[name] = json!(estimate.mean);
+            result["ci95"][name] = json!(estimate.ci95);
+        }
+        result
+    });
+    let runs = runs(whole).map(|(policy, values, seed, figures)| {
+        let mut run = labelled(policy, &values);
+        run["seed"] = json!(seed);
+        FIGURES.iter().zip(figures).for_each(|(&name, value)| run[name] = json!(value));
+        run
+    });
+    json!({ "results": Vec::from_iter(results), "runs": Vec::from_iter(runs), "inputs": whole.inputs })
+}
+
+/// Each row is a policy, its values, and the rest under `headings`.
+fn print_csv<'a>(
+    inputs: &Inputs,
+    headings: Vec<String>,
+    rows: impl Iterator<Item = (&'a str, Vec<&'a str>, Vec<String>)>,
+) -> anyhow::Result<()> {
+    let keys = inputs.vary.iter().map(|axis| axis.key.as_str());
+    let headings: Vec<&str> =
+        ["policy"].into_iter().chain(keys).chain(headings.iter().map(String::as_str)).collect();
+    let rows = rows.map(|(policy, values, rest)| {
+        [policy].into_iter().chain(values).map(csv::text).chain(rest).collect()
+    });
+    csv::print(&headings, rows, &csv::record(&inputs.version, &inputs.scenario))
+}
+
+fn print_runs(whole: &Part) -> anyhow::Result<()> {
+    let rows = runs(whole).map(|(policy, values, seed, figures)| {
+        let figures = figures.map(|figure| figure.to_string());
+        (policy, values, [seed.to_string()].into_iter().chain(figures).collect())
+    });
+    print_csv(&whole.inputs, ["seed"].into_iter().chain(FIGURES).map(String::from).collect(), rows)
+}
+
+fn print_means(inputs: &Inputs, rows: &[Row]) -> anyhow::Result<()> {
+    let headings = FIGURES.iter().flat_map(|name| [name.to_string(), format!("{name}_ci95")]);
+    let rows = rows.iter().map(|row| {
+        let figures = FIGURES.iter().flat_map(|name| {
+            let Estimate { mean, ci95, .. } = row.figures[name];
+            [mean.to_string(), ci95.map_or(String::new(), |half| half.to_string())]
+        });
+        let seeds = [inputs.first_seed.to_string(), inputs.seeds.to_string()];
+        (row.policy, row.values.clone(), figures.chain(seeds).collect())
+    });
+    print_csv(inputs, headings.chain(["first_seed".into(), "seeds".into()]).collect(), rows)
+}
+
+fn describe(inputs: &Inputs, rows: &[Row]) -> String {
+    const HEADINGS: [&str; 8] = [
+        "POLICY",
+        "EFFICIENCY",
+        "VS NONE",
+        "MAX DILATION",
+        "WORST JOB",
+        "I/O TIME",
+        "SLOWDOWN",
+        "NODE-H LOST",
+    ];
+    let mut text = String::new();
+    for group in rows.chunks(inputs.policies.len().max(1)) {
+        let values = inputs.vary.iter().zip(&group[0].values);
+        let title: Vec<String> =
+            values.map(|(axis, value)| format!("{} = {value}", axis.key)).collect();
+        if !title.is_empty() {
+            text += &format!("{}\n", style(printable(&title.join(", "))).bold());
+        }
+        let mut lines: Vec<Vec<String>> = group.iter().map(line).collect();
+        let mut bounds = vec![String::new(); HEADINGS.len()];
+        bounds[0] = "(bound)".into();
+        bounds[1] = within(group[0].figures["efficiency_bound"], |value| format!("{value:.4}"));
+        bounds[3] = within(group[0].figures["dilation_floor"], figure);
+        lines.push(bounds);
+        text += &format!("{}\n\n", table(&HEADINGS, 1, &lines));
+    }
+    let (first, last) = (inputs.first_seed, inputs.seed_of(inputs.seeds - 1));
+    let (seeds, means) = if first == last {
+        (format!("seed {first}"), "")
+    } else {
+        (
+            format!("seeds {first} to {last}"),
+            " on any seed.\nThe rest are means; ± gives 95% confidence",
+        )
+    };
+    let notes = format!(
+        "WORST JOB is the most that a job took longer than under none{means}.\n\
+         Simulated by Ebbtide {}, {seeds}, scenario {}:\n  {}",
+        printable(&inputs.version),
+        fingerprint(&inputs.scenario),
+        command_line()
+    );
+    text + &style(notes).dim().to_string()
+}
+
+fn within(estimate: Estimate, show: impl Fn(f64) -> String) -> String {
+    let half = estimate.ci95.map_or(String::new(), |half| format!(" ±{}", show(half)));
+    show(estimate.mean) + &half
+}
+
+fn line(row: &Row) -> Vec<String> {
+    let of = |name: &str| row.figures[name];
+    let change = |ratio: f64| match (ratio - 1.0) * 100.0 {
+        percent if percent.abs() < 0.005 => "0.00%".into(),
+        percent if percent < 1000.0 => format!("{percent:+.2}%"),
+        _ => format!("{}×", figure(ratio)),
+    };
+    let gain = of("efficiency_vs_none");
+    vec![
+        printable(row.policy),
+        within(of("system_efficiency"), |value| format!("{value:.4}")),
+        change(gain.mean)
+            + &gain.ci95.map_or(String::new(), |half| format!(" ±{:.2}", half * 100.0)),
+        within(of("max_dilation"), figure),
+        change(of("worst_job_vs_none").most),
+        Seconds(of("total_io_time_s").mean).to_string(),
+        figure(of("mean_phase_slowdown").mean),
+        figure(of("node_hours_lost").mean),
+    ]
+}

@@ -1,0 +1,106 @@
+//! Runs a pair of jobs as real processes.
+
+use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use anyhow::ensure;
+use ebbtide_core::policy::PolicyName;
+use ebbtide_core::units::MIB;
+use ebbtide_core::written::Quantity;
+use ebbtide_core::{Bytes, Seconds};
+use ebbtide_sim::delta::Pair;
+use ebbtide_testbed::stage::{Actor, Process, Stage};
+
+use crate::output::progress;
+
+const MOST_PROCESSES: u32 = 256;
+/// The testbed keeps its files in memory.
+const MOST_ON_TESTBED: Bytes = Bytes(2048.0 * MIB);
+
+pub struct Bench<'a> {
+    stage: Stage,
+    pair: &'a Pair,
+    is_real: bool,
+    stop: &'a AtomicBool,
+}
+
+impl<'a> Bench<'a> {
+    /// With no directory, on a testbed.
+    pub fn new(pair: &'a Pair, dir: Option<&Path>, stop: &'a AtomicBool) -> anyhow::Result<Self> {
+        let (program, scenario) = (std::env::current_exe()?, pair.scenario());
+        ensure!(
+            scenario.jobs().iter().all(|job| job.processes <= MOST_PROCESSES),
+            "a measured job may have {MOST_PROCESSES} processes at most; try --set 'job.*.processes=8'"
+        );
+        let bandwidth = scenario.storage.bandwidth * scenario.storage.targets as f64;
+        let stage = match dir {
+            Some(dir) => Stage::in_directory(&program, dir)?,
+            None => Stage::on_testbed(&program, bandwidth)?,
+        };
+        let room = if dir.is_some() { stage.free_space()? * 0.5 } else { MOST_ON_TESTBED };
+        let needed: Bytes = pair.volumes().into_iter().sum();
+        ensure!(needed <= room, "the jobs write {needed}, and may use {room}; lower their volumes");
+        Ok(Self { stage, pair, is_real: dir.is_some(), stop })
+    }
+
+    pub fn method(&self) -> &'static str {
+        if self.is_real { "measured" } else { "emulated" }
+    }
+
+    /// The same pair, on storage that gives each job the time that it is measured to take alone.
+    pub fn calibrated(&self) -> anyhow::Result<Pair> {
+        let bar = progress(2, "measuring each job alone");
+        let alone = |index| -> anyhow::Result<Seconds> {
+            let time = self.play(&[self.actor(index, Seconds::ZERO)], false)?[0];
+            bar.inc(1);
+            Ok(time)
+        };
+        Ok(self.pair.as_measured([alone(0)?, alone(1)?]))
+    }
+
+    /// `none` needs no daemon: the jobs run without Ebbtide.
+    pub fn serve(&self, policy: PolicyName, measured: &Pair) -> anyhow::Result<Option<Process>> {
+        let scenario = measured.scenario();
+        let (rules, parameters) = (scenario.rules, scenario.parameters);
+        let config = format!(
+            "policy = '{policy}'\nsharing = '{}'\nkeep_started = {}\nmax_wait = '{}'\n\
+             threshold = {:?}\nobjective = '{}'\n{}bandwidth = '{}'\n",
+            rules.sharing,
+            rules.keep_started,
+            rules.max_wait.min(Seconds(1e9)).exact(),
+            parameters.threshold.0,
+            parameters.objective,
+            self.stage.filesystem_table(),
+            scenario.storage.bandwidth.exact(),
+        );
+        (policy != PolicyName::None).then(|| self.stage.serve(&config)).transpose()
+    }
+
+    pub fn times(&self, delay: Seconds, coordinated: bool) -> anyhow::Result<[Seconds; 2]> {
+        let [a, b] = Pair::starts(delay);
+        let times = self.play(&[self.actor(0, a), self.actor(1, b)], coordinated)?;
+        Ok([times[0], times[1]])
+    }
+
+    fn actor(&self, index: usize, start: Seconds) -> Actor {
+        let (scenario, volume) = (self.pair.scenario(), self.pair.volumes()[index]);
+        let options = format!(
+            "--processes {} --size {}B --delay {}s {}",
+            scenario.jobs()[index].processes,
+            volume.0,
+            start.0,
+            if self.is_real { "--direct" } else { "" }
+        );
+        Actor { told: scenario.hints.then_some(volume), ..Actor::new(["a", "b"][index], options) }
+    }
+
+    fn play(&self, actors: &[Actor], coordinated: bool) -> anyhow::Result<Vec<Seconds>> {
+        let timings = self.stage.play(actors, coordinated, Duration::from_millis(25), |_| {
+            ensure!(!self.stop.load(Relaxed), "interrupted");
+            Ok(())
+        })?;
+        Ok(timings.iter().map(|timings| Seconds(timings.io_time_s)).collect())
+    }
+}

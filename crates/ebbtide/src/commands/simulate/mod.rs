@@ -1,0 +1,49 @@
+//! `ebbtide simulate`.
+
+mod report;
+mod watcher;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use ebbtide_core::toml_file::Setting;
+use ebbtide_sim::{Draft, simulate};
+use report::Report;
+use watcher::Watcher;
+
+use crate::output::{Format, print, print_json};
+use crate::source::Source;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  ebbtide simulate jupiter-3\n  \
+    ebbtide simulate site.toml --policy srpt --horizon 24h --events phases.csv")]
+pub struct Options {
+    #[arg(long, help = super::policy_help("The policy [default: auto]"))]
+    policy: Option<String>,
+    #[command(flatten)]
+    source: Source,
+    #[command(flatten)]
+    format: Format,
+    /// Write every phase to this file, as CSV
+    #[arg(long, value_name = "FILE")]
+    events: Option<PathBuf>,
+}
+
+pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
+    let policy = options.policy.clone();
+    let policy =
+        policy.map(|value| Setting { key: "policy".into(), value, origin: "--policy".into() });
+    let draft = Draft::parse(options.source.load()?.with(policy))?;
+    let scenario = draft.scenario(draft.seed())?;
+    let mut watcher = Watcher::new(&scenario, options.events.as_deref(), &options.source.scenario)?;
+    let outcome = simulate(&scenario, scenario.policy.build(&scenario.parameters), &mut watcher);
+    let written = watcher.finish();
+    let report = Report::new(&draft, &scenario, outcome);
+    report.warn();
+    match options.format {
+        Format { json: true, .. } => print_json(&report)?,
+        Format { csv: true, .. } => report.print_csv()?,
+        _ => print(report.describe())?,
+    }
+    written.map(|()| ExitCode::SUCCESS)
+}

@@ -1,0 +1,154 @@
+//! One simulation's result, as a table, JSON or CSV.
+
+use console::style;
+use ebbtide_core::policy::PolicyName;
+use ebbtide_core::text::printable;
+use ebbtide_core::{Seconds, Sharing};
+use ebbtide_live::run::say;
+use ebbtide_sim::bounds::Bounds;
+use ebbtide_sim::outcome::JobOutcome;
+use ebbtide_sim::{Draft, Outcome, Scenario, VERSION};
+use serde::Serialize;
+
+use crate::output::{command_line, csv, figure, fingerprint, table};
+
+/// Beyond this many jobs, the table shows those that were slowed most.
+const MOST_ROWS: usize = 50;
+
+#[derive(Serialize)]
+struct Inputs {
+    version: &'static str,
+    seed: u64,
+    /// With every flag written in.
+    scenario: String,
+}
+
+#[derive(Serialize)]
+pub struct Report<'a> {
+    policy: PolicyName,
+    sharing: Sharing,
+    #[serde(flatten)]
+    bounds: Bounds,
+    #[serde(flatten)]
+    outcome: Outcome,
+    inputs: Inputs,
+    #[serde(skip)]
+    scenario: &'a Scenario,
+}
+
+impl<'a> Report<'a> {
+    pub fn new(draft: &Draft, scenario: &'a Scenario, outcome: Outcome) -> Self {
+        Self {
+            policy: scenario.policy,
+            sharing: scenario.rules.sharing,
+            bounds: Bounds::of(scenario),
+            outcome,
+            inputs: Inputs { version: VERSION, seed: scenario.seed, scenario: draft.text() },
+            scenario,
+        }
+    }
+
+    pub fn warn(&self) {
+        let Scenario { horizon, warmup, .. } = *self.scenario;
+        let is_missed = |job: &&JobOutcome| {
+            job.start_s >= horizon.0 || job.end_s.is_some_and(|end| end <= warmup.0)
+        };
+        let mut missed = self.outcome.jobs.iter().filter(is_missed);
+        if let Some(first) = missed.next() {
+            let others = Some(missed.count()).filter(|count| *count > 0);
+            say(&format!(
+                "warning: nothing was measured of job {:?}{}, which ran only outside the time \
+                 from the warm-up to the horizon",
+                first.name,
+                others.map_or(String::new(), |count| format!(" and {count} more"))
+            ));
+        }
+    }
+
+    pub fn describe(&self) -> String {
+        let Self { outcome, bounds, inputs, .. } = self;
+        let mut jobs: Vec<&JobOutcome> = outcome.jobs.iter().collect();
+        let mut cut = String::new();
+        if jobs.len() > MOST_ROWS {
+            cut = format!("\nThe {MOST_ROWS} most slowed of {} jobs; --csv lists all.", jobs.len());
+            jobs.sort_by(|a, b| b.dilation.total_cmp(&a.dilation));
+            jobs.truncate(MOST_ROWS);
+        }
+        let headings =
+            ["JOB", "NODES", "PHASES", "DILATION", "I/O TIME", "WAIT", "SLOWDOWN", "NODE-H LOST"];
+        let rows: Vec<Vec<String>> = jobs.into_iter().map(row).collect();
+        let (io_time, wait) = (Seconds(outcome.total_io_time_s), Seconds(outcome.total_wait_s));
+        let totals = [
+            (
+                "System efficiency",
+                format!("{:.4}", outcome.system_efficiency),
+                format!("at most {:.4} under any policy", bounds.efficiency_bound),
+            ),
+            (
+                "Max dilation",
+                figure(outcome.max_dilation),
+                format!("at least {} under any policy", figure(bounds.dilation_floor)),
+            ),
+            ("Total I/O time", io_time.to_string(), format!("{wait} of it waiting")),
+            (
+                "Mean phase slowdown",
+                figure(outcome.mean_phase_slowdown),
+                format!("over {} phases", outcome.phases),
+            ),
+            ("Node-hours lost", figure(outcome.node_hours_lost), "against each job alone".into()),
+        ];
+        let totals = totals.map(|(name, value, note)| format!("{name:20}{value:>10}  ({note})"));
+        let record = format!(
+            "Simulated {} under {} by Ebbtide {VERSION}, seed {}, scenario {}:\n  {}",
+            Seconds(outcome.end_s),
+            self.policy,
+            inputs.seed,
+            fingerprint(&inputs.scenario),
+            command_line()
+        );
+        let jobs = table(&headings, 1, &rows);
+        format!("{jobs}{cut}\n\n{}\n\n{}", totals.join("\n"), style(record).dim())
+    }
+
+    /// One row for each job, with the whole run's figures repeated.
+    pub fn print_csv(&self) -> anyhow::Result<()> {
+        let headings = "name,nodes,phases,bytes,dilation,io_time_s,wait_s,mean_phase_slowdown,\
+            node_hours_lost,system_efficiency,efficiency_bound,max_dilation,dilation_floor,policy,seed";
+        let Self { outcome, bounds, inputs, .. } = self;
+        let rows = outcome.jobs.iter().map(|job| {
+            let figures = [
+                job.nodes.into(),
+                job.phases as f64,
+                job.bytes,
+                job.dilation,
+                job.io_time_s,
+                job.wait_s,
+                job.mean_phase_slowdown,
+                job.node_hours_lost,
+                outcome.system_efficiency,
+                bounds.efficiency_bound,
+                outcome.max_dilation,
+                bounds.dilation_floor,
+            ];
+            let mut row = vec![csv::text(&job.name)];
+            row.extend(figures.map(|figure| figure.to_string()));
+            row.extend([self.policy.to_string(), inputs.seed.to_string()]);
+            row
+        });
+        let record = csv::record(VERSION, &inputs.scenario);
+        csv::print(&Vec::from_iter(headings.split(',')), rows, &record)
+    }
+}
+
+fn row(job: &JobOutcome) -> Vec<String> {
+    vec![
+        printable(&job.name),
+        job.nodes.to_string(),
+        job.phases.to_string(),
+        figure(job.dilation),
+        Seconds(job.io_time_s).to_string(),
+        Seconds(job.wait_s).to_string(),
+        figure(job.mean_phase_slowdown),
+        figure(job.node_hours_lost),
+    ]
+}

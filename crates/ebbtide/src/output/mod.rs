@@ -1,0 +1,93 @@
+//! The one style of tables, JSON and errors.
+
+pub mod csv;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use console::{Alignment, measure_text_width, pad_str, style};
+use ebbtide_core::text::{printable, stable_hash};
+use indicatif::{ProgressBar, ProgressStyle};
+use serde::Serialize;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Output")]
+pub struct Format {
+    /// Print one JSON object, in seconds and bytes
+    #[arg(long)]
+    pub json: bool,
+    /// Print CSV, in seconds and bytes
+    #[arg(long, conflicts_with = "json")]
+    pub csv: bool,
+}
+
+/// Writes a result to standard output. A reader that has gone, as `head` does, is no error.
+pub fn print(text: impl Display) -> anyhow::Result<()> {
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+pub fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
+    print(serde_json::to_string_pretty(value)?)
+}
+
+pub fn fail(code: u8, cause: impl Display) -> ExitCode {
+    ebbtide_live::run::say(&format!("error: {cause}"));
+    ExitCode::from(code)
+}
+
+/// Shows on standard error if that is a terminal, and is gone once it is dropped.
+pub fn progress(steps: u64, caption: &'static str) -> ProgressBar {
+    let look = ProgressStyle::with_template("{msg} {bar:40.cyan/dim} {percent:>3}%  {eta} left");
+    let look = look.expect("the template is valid").progress_chars("━╸─");
+    ProgressBar::new(steps).with_style(look).with_message(caption)
+}
+
+/// This process's arguments, as a shell would take them.
+pub fn command_line() -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./=,:+@%".contains(c);
+    let words = std::env::args_os().skip(1).map(|word| match printable(&word.to_string_lossy()) {
+        word if !word.is_empty() && word.chars().all(is_plain) => word,
+        word => format!("'{}'", word.replace('\'', r"'\''")),
+    });
+    words.fold("ebbtide".into(), |line, word| format!("{line} {word}"))
+}
+
+/// Tells one scenario from another, whatever their layout and comments.
+pub fn fingerprint(scenario: &str) -> String {
+    format!("{:016x}", stable_hash(scenario.bytes()))
+}
+
+/// A figure with fewer decimals as it grows.
+pub fn figure(value: f64) -> String {
+    match value.abs() {
+        size if size >= 1e9 => format!("{value:.2e}"),
+        size if size >= 999.95 || size == 0.0 => format!("{value:.0}"),
+        size if size >= 99.995 => format!("{value:.1}"),
+        size if size >= 9.9995 => format!("{value:.2}"),
+        _ => format!("{value:.3}"),
+    }
+}
+
+/// The first `text_columns` columns are aligned left, and the figures after them right.
+pub fn table(headings: &[&str], text_columns: usize, rows: &[Vec<String>]) -> String {
+    let headings: Vec<String> =
+        headings.iter().map(|heading| style(heading).bold().to_string()).collect();
+    let all = || [&headings].into_iter().chain(rows);
+    let widths: Vec<usize> = (0..headings.len())
+        .map(|i| all().map(|row| measure_text_width(&row[i])).max().unwrap_or(0))
+        .collect();
+    let line = |row: &Vec<String>| {
+        let align = |i| if i < text_columns { Alignment::Left } else { Alignment::Right };
+        let cells: Vec<_> = row
+            .iter()
+            .enumerate()
+            .map(|(i, cell)| pad_str(cell, widths[i], align(i), None))
+            .collect();
+        cells.join("  ").trim_end().to_owned()
+    };
+    all().map(line).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,234 @@
+//! The event loop: jobs and storage on one side, the Scheduler on the other.
+//!
+//! Memory depends on the jobs and targets alone, never on the length of the run.
+
+mod runner;
+mod storage;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, BinaryHeap};
+
+use ebbtide_core::policy::Policy;
+use ebbtide_core::units::Ordered;
+use ebbtide_core::{Bytes, Event, Grant, JobId, Rate, Request, Scheduler, Seconds, TargetId};
+use runner::{Runner, State};
+use storage::Storage;
+
+use crate::outcome::{Outcome, Tally};
+use crate::scenario::Scenario;
+
+/// Moments this close, for their size, differ by rounding error, and count as one.
+const SAME_MOMENT: f64 = 1e-13;
+
+/// A phase that has ended.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct PhaseRecord {
+    /// An index into the scenario's jobs.
+    pub job: JobId,
+    /// From 1, within its job.
+    pub number: u64,
+    pub asked_at: Seconds,
+    /// When it first had bandwidth.
+    pub started_at: Seconds,
+    pub ended_at: Seconds,
+    pub bytes: Bytes,
+    pub wait: Seconds,
+    pub alone: Seconds,
+}
+
+/// Watches a run. `()` watches nothing.
+#[allow(unused_variables)]
+pub trait Observer {
+    fn phase(&mut self, record: &PhaseRecord) {}
+
+    /// Nothing changes from `from` until `to`.
+    fn interval(&mut self, from: Seconds, to: Seconds, run: &Run) {}
+}
+
+impl Observer for () {}
+
+impl Observer for Vec<PhaseRecord> {
+    fn phase(&mut self, record: &PhaseRecord) {
+        self.push(*record);
+    }
+}
+
+/// A simulation in progress.
+pub struct Run<'a> {
+    scenario: &'a Scenario,
+    scheduler: Scheduler,
+    storage: Storage,
+    runners: Vec<Runner<'a>>,
+    computing: BinaryHeap<Reverse<(Ordered, JobId)>>,
+    unfinished: usize,
+    /// The phases whose progress is reported, in scenarios where the Scheduler's own reckoning can
+    /// go wrong.
+    reported: Option<BTreeSet<JobId>>,
+    events: Vec<Event>,
+    /// Events about targets, which go first.
+    news: Vec<Event>,
+    now: Seconds,
+}
+
+pub fn simulate(
+    scenario: &Scenario,
+    policy: Box<dyn Policy>,
+    observer: &mut impl Observer,
+) -> Outcome {
+    let mut run = Run::new(scenario, policy);
+    run.until(scenario.warmup, observer);
+    let warm: Vec<Tally> = if scenario.warmup > Seconds::ZERO {
+        run.tallies().collect()
+    } else {
+        vec![Tally::default(); run.runners.len()]
+    };
+    run.until(scenario.horizon, observer);
+    let ends = run.runners.iter().map(|job| (job.state == State::Done).then_some(job.since));
+    Outcome::new(scenario, run.now, run.tallies().zip(warm).map(|(all, warm)| all - warm).zip(ends))
+}
+
+impl<'a> Run<'a> {
+    fn new(scenario: &'a Scenario, policy: Box<dyn Policy>) -> Self {
+        let jobs = scenario.jobs();
+        let can_stray = scenario.rules.max_wait < Seconds::UNLIMITED
+            || scenario.storage.buffer.is_some()
+            || jobs.iter().any(|job| !job.scheduled);
+        let mut run = Self {
+            reported: (can_stray && policy.coordinates()).then(BTreeSet::new),
+            scenario,
+            scheduler: Scheduler::new(policy, scenario.rules),
+            storage: Storage::new(scenario),
+            runners: jobs
+                .iter()
+                .zip(0..)
+                .map(|(j, id)| Runner::new(scenario, JobId(id), j))
+                .collect(),
+            computing: BinaryHeap::new(),
+            unfinished: jobs.len(),
+            events: Vec::new(),
+            news: Vec::new(),
+            now: Seconds::ZERO,
+        };
+        for (job, id) in jobs.iter().zip(0..) {
+            run.compute(JobId(id), job.start);
+        }
+        run
+    }
+
+    /// The rate of each job on each target that it is using.
+    pub fn rates(&self) -> impl Iterator<Item = (JobId, TargetId, Rate)> {
+        self.runners.iter().zip(0..).flat_map(|(runner, id)| {
+            runner.rates(&self.storage.targets).map(move |(on, rate)| (JobId(id), on, rate))
+        })
+    }
+
+    fn tallies(&self) -> impl Iterator<Item = Tally> {
+        self.runners.iter().map(|runner| runner.tally(self.now, &self.storage.targets))
+    }
+
+    /// Runs to `end`, taking in what happens at that very moment, or until all jobs have ended.
+    fn until(&mut self, end: Seconds, observer: &mut impl Observer) {
+        while self.unfinished > 0 {
+            let computed =
+                self.computing.peek().map_or(Seconds::UNLIMITED, |top| Seconds(top.0.0.0));
+            let deadline = self.scheduler.deadline().unwrap_or(Seconds::UNLIMITED);
+            let next = computed.min(deadline).min(self.storage.next_change()).max(self.now);
+            assert!(next.min(end) < Seconds::UNLIMITED, "the jobs are stuck at {}", self.now);
+            observer.interval(self.now, next.min(end), self);
+            self.now = next.min(end);
+            if next > end * (1.0 + SAME_MOMENT) {
+                return;
+            }
+            self.step(observer);
+            if next > end {
+                return;
+            }
+        }
+    }
+
+    fn step(&mut self, observer: &mut impl Observer) {
+        let (now, soon) = (self.now, self.now * (1.0 + SAME_MOMENT));
+        self.storage.advance(now, soon);
+        for id in (0..self.storage.targets.len() as u32).map(TargetId) {
+            while let Some((at, job)) = self.storage.targets[id.index()].pool.next_finish()
+                && at <= soon
+            {
+                let target = &mut self.storage.targets[id.index()];
+                if let Some(record) = self.runners[job.index()].finish_on(now, id, target) {
+                    observer.phase(&record);
+                    self.end_phase(job, record.bytes);
+                }
+            }
+        }
+        let mut began = false;
+        while let Some(&Reverse((at, job))) = self.computing.peek()
+            && at.0 <= soon.0
+        {
+            self.computing.pop();
+            if self.runners[job.index()].ask(now) {
+                self.begin_phase(job);
+                began = true;
+            } else {
+                self.compute(job, now);
+            }
+        }
+        self.storage.report(began, &mut self.news);
+        // Reports at the Scheduler's own deadlines could push those back by ever smaller steps.
+        if !(self.news.is_empty() && self.events.is_empty()) {
+            for &job in self.reported.iter().flatten() {
+                let moved = self.runners[job.index()].moved(now, &self.storage.targets);
+                self.events.push(Event::Progressed { job, moved });
+            }
+        }
+        let events = self.news.drain(..).chain(self.events.drain(..));
+        for &(job, grant) in self.scheduler.handle(now, events) {
+            self.runners[job.index()].obey(now, grant, &mut self.storage.targets);
+        }
+        self.storage.settle(now);
+    }
+
+    fn compute(&mut self, job: JobId, from: Seconds) {
+        if let Some(until) = self.runners[job.index()].compute(from) {
+            self.computing.push(Reverse((Ordered(until.0), job)));
+        } else {
+            self.unfinished -= 1;
+            self.events.push(Event::Left { job });
+        }
+    }
+
+    fn begin_phase(&mut self, id: JobId) {
+        let runner = &mut self.runners[id.index()];
+        let job = runner.job;
+        if !job.scheduled {
+            job.targets.iter().for_each(|on| self.storage.targets[on.index()].outsiders += 1);
+            return runner.obey(self.now, Grant::Open, &mut self.storage.targets);
+        }
+        if !runner.has_had_a_phase() {
+            self.events.push(Event::Joined { job: id, at: job.start });
+        }
+        let request = Request {
+            targets: job.targets.clone(),
+            bytes: self.scenario.hints.then_some(runner.leg.bytes),
+            nodes: job.nodes,
+            processes: job.processes,
+            demand: job.demand,
+        };
+        self.events.push(Event::Began { job: id, request });
+        if let Some(reported) = &mut self.reported {
+            reported.insert(id);
+        }
+    }
+
+    fn end_phase(&mut self, id: JobId, bytes: Bytes) {
+        let job = self.runners[id.index()].job;
+        if job.scheduled {
+            self.events.push(Event::Ended { job: id, bytes });
+        } else {
+            job.targets.iter().for_each(|on| self.storage.targets[on.index()].outsiders -= 1);
+        }
+        if let Some(reported) = &mut self.reported {
+            reported.remove(&id);
+        }
+        self.compute(id, self.now);
+    }
+}

@@ -1,0 +1,33 @@
+//! A deterministic discrete-event simulator that drives the daemon's own Scheduler.
+//!
+//! Storage is a fluid: bytes move at steady rates between events. Nothing here reads a clock or a
+//! file, and a scenario with its seed always gives the same result.
+#![forbid(unsafe_code)]
+
+pub mod bounds;
+mod course;
+pub mod delta;
+pub mod engine;
+pub mod outcome;
+pub mod presets;
+mod random;
+pub mod scenario;
+pub mod sweep;
+
+pub use engine::{Observer, PhaseRecord, simulate};
+pub use outcome::Outcome;
+pub use scenario::{Draft, Scenario};
+
+/// Why something that was asked for cannot be done, in words for the user.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Refusal(String);
+
+impl From<ebbtide_core::toml_file::FileError> for Refusal {
+    fn from(error: ebbtide_core::toml_file::FileError) -> Self {
+        Self(error.to_string())
+    }
+}
+
+/// Results are the same for the same version, scenario and seed.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");

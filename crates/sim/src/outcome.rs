@@ -1,0 +1,141 @@
+//! What a run measured.
+
+use std::ops::Sub;
+
+use ebbtide_core::{Bytes, Seconds};
+use serde::{Deserialize, Serialize};
+
+use crate::scenario::Scenario;
+
+/// Running totals for one job.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Tally {
+    /// Since the job's start.
+    pub elapsed: Seconds,
+    pub computed: Seconds,
+    pub io_time: Seconds,
+    /// What the same I/O takes alone.
+    pub io_alone: Seconds,
+    pub wait: Seconds,
+    pub bytes: Bytes,
+    /// Those that have ended, and the sum of their slowdowns.
+    pub phases: u64,
+    pub slowdowns: f64,
+}
+
+impl Sub for Tally {
+    type Output = Self;
+
+    fn sub(self, earlier: Self) -> Self {
+        Self {
+            elapsed: self.elapsed - earlier.elapsed,
+            computed: self.computed - earlier.computed,
+            io_time: self.io_time - earlier.io_time,
+            io_alone: self.io_alone - earlier.io_alone,
+            wait: self.wait - earlier.wait,
+            bytes: self.bytes - earlier.bytes,
+            phases: self.phases - earlier.phases,
+            slowdowns: self.slowdowns - earlier.slowdowns,
+        }
+    }
+}
+
+/// In JSON an infinite dilation, that of a job which got nothing done, is null.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    pub system_efficiency: f64,
+    pub max_dilation: f64,
+    pub total_io_time_s: f64,
+    pub total_wait_s: f64,
+    pub mean_phase_slowdown: f64,
+    pub node_hours_lost: f64,
+    pub phases: u64,
+    /// When the last job ended, or the horizon.
+    pub end_s: f64,
+    pub jobs: Vec<JobOutcome>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JobOutcome {
+    pub name: String,
+    pub dilation: f64,
+    pub io_time_s: f64,
+    pub wait_s: f64,
+    pub mean_phase_slowdown: f64,
+    pub node_hours_lost: f64,
+    pub phases: u64,
+    pub bytes: f64,
+    pub nodes: u32,
+    pub targets: u32,
+    pub start_s: f64,
+    /// Null if it had not ended by the horizon.
+    pub end_s: Option<f64>,
+}
+
+/// Drops the last digits, which are rounding error.
+pub(crate) fn tidy(number: f64) -> f64 {
+    format!("{:.11e}", number + 0.0).parse().expect("a printed number reads back")
+}
+
+impl Scenario {
+    /// What system efficiency is divided by.
+    pub(crate) fn counted_nodes(&self) -> f64 {
+        self.nodes.max(self.jobs().iter().map(|job| u64::from(job.nodes)).sum()) as f64
+    }
+}
+
+impl Outcome {
+    /// Takes each job's tally since the warm-up, and when it ended.
+    pub(crate) fn new(
+        scenario: &Scenario,
+        end: Seconds,
+        tallies: impl Iterator<Item = (Tally, Option<Seconds>)>,
+    ) -> Self {
+        let mean = |sum: f64, count: u64| if count > 0 { tidy(sum / count as f64) } else { 1.0 };
+        let (mut computing, mut slowdowns, mut jobs) = (0.0, 0.0, Vec::new());
+        for (((tally, end), job), profile) in tallies.zip(scenario.jobs()).zip(scenario.profiles())
+        {
+            let mut dilation = 1.0;
+            if tally.elapsed > Seconds::ZERO {
+                dilation = (tally.computed + tally.io_time) / (tally.computed + tally.io_alone);
+                computing += f64::from(job.nodes) * profile.compute_share / dilation;
+            }
+            slowdowns += tally.slowdowns;
+            let lost = tally.io_time - tally.io_alone;
+            let lost = if lost < tally.elapsed * 1e-11 { Seconds::ZERO } else { lost };
+            jobs.push(JobOutcome {
+                name: job.name.clone(),
+                dilation: tidy(dilation),
+                io_time_s: tidy(tally.io_time.0),
+                wait_s: tidy(tally.wait.0),
+                mean_phase_slowdown: mean(tally.slowdowns, tally.phases),
+                node_hours_lost: tidy(f64::from(job.nodes) * lost.0 / 3600.0),
+                phases: tally.phases,
+                bytes: tidy(tally.bytes.0).round(),
+                nodes: job.nodes,
+                targets: job.width,
+                start_s: job.start.0,
+                end_s: end.map(|at| tidy(at.0)),
+            });
+        }
+        let total = |figure: fn(&JobOutcome) -> f64| tidy(jobs.iter().map(figure).sum());
+        let phases = jobs.iter().map(|job| job.phases).sum();
+        Self {
+            system_efficiency: tidy(computing / scenario.counted_nodes()),
+            max_dilation: jobs.iter().map(|job| job.dilation).fold(1.0, f64::max),
+            total_io_time_s: total(|job| job.io_time_s),
+            total_wait_s: total(|job| job.wait_s),
+            mean_phase_slowdown: mean(slowdowns, phases),
+            node_hours_lost: total(|job| job.node_hours_lost),
+            phases,
+            end_s: tidy(end.0),
+            jobs,
+        }
+    }
+
+    /// The highest ratio of a job's dilation here to its dilation in `baseline`.
+    pub fn worst_against(&self, baseline: &Self) -> f64 {
+        let ratios = self.jobs.iter().zip(&baseline.jobs).map(|(a, b)| a.dilation / b.dilation);
+        tidy(ratios.fold(0.0, f64::max))
+    }
+}

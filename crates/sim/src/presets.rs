@@ -1,0 +1,141 @@
+//! Scenarios from the papers, and families of generated ones, by name.
+
+/// Name, nodes, compute in seconds and volume in GB (Gainaru, Le Fèvre and Pallez 2019).
+const JUPITER_JOBS: [(&str, u32, f64, f64); 4] = [
+    ("T1", 512, 4480.0, 128.2),
+    ("T2", 64, 76.8, 235.8),
+    ("AP", 128, 15360.0, 423.4),
+    ("PP", 512, 483_456.0, 34304.0),
+];
+const JUPITER_SETS: [[u32; 4]; 10] = [
+    [0, 10, 0, 0],
+    [0, 8, 1, 0],
+    [0, 6, 2, 0],
+    [0, 4, 3, 0],
+    [0, 2, 0, 1],
+    [0, 2, 4, 0],
+    [1, 2, 0, 0],
+    [0, 0, 1, 1],
+    [0, 0, 5, 0],
+    [1, 0, 1, 0],
+];
+
+/// Processes, nodes, MiB for each process, and targets, of J1 to J7 (Thapaliya et al. 2016).
+const BUFFER_JOBS: [(u32, u32, u32, u32); 7] = [
+    (4096, 128, 1024, 128),
+    (16384, 512, 512, 128),
+    (65536, 2048, 128, 128),
+    (4096, 128, 1024, 16),
+    (4096, 128, 2048, 16),
+    (16384, 512, 512, 32),
+    (65536, 2048, 512, 64),
+];
+const BUFFER_WORKLOADS: [[u32; 7]; 12] = [
+    [1, 1, 1, 0, 0, 0, 0],
+    [2, 2, 2, 0, 0, 0, 0],
+    [0, 2, 4, 0, 0, 0, 0],
+    [2, 4, 0, 0, 0, 0, 0],
+    [10, 2, 1, 0, 0, 0, 0],
+    [2, 10, 0, 0, 0, 0, 0],
+    [0, 0, 0, 1, 1, 1, 2],
+    [0, 0, 0, 10, 1, 1, 1],
+    [0, 0, 0, 1, 10, 1, 1],
+    [0, 0, 0, 1, 1, 5, 1],
+    [0, 0, 0, 0, 10, 0, 2],
+    [0, 0, 0, 10, 10, 2, 1],
+];
+
+const MIXED: &str = r#"horizon = "10 d"
+random_start = true
+platform = { node_bandwidth = "1 GB/s" }
+storage = { bandwidth = "200 GB/s" }
+generate = { family = "mixed", jobs = 30, load = 0.8 }
+"#;
+
+const INTREPID: &str = r#"horizon = "100 d"
+platform = { nodes = 40960, node_bandwidth = "0.0125 GB/s" }
+storage = { bandwidth = "64 GB/s" }
+generate = { family = "intrepid", speed = 1 }
+"#;
+
+const MIRA: &str = r#"horizon = "30 d"
+platform = { nodes = 49152, node_bandwidth = "0.03125 GB/s" }
+storage = { bandwidth = "240 GB/s" }
+generate = { family = "mira", speed = 1 }
+"#;
+
+const PAIR: &str = r#"storage = { bandwidth = "100 MiB/s" }
+job = [
+    { name = "A", processes = 4, volume = "400 MiB", iterations = 1 },
+    { name = "B", processes = 4, volume = "100 MiB", iterations = 1 },
+]
+"#;
+
+/// Each preset or run of presets, and what it is.
+pub const CATALOGUE: [(&str, &str); 6] = [
+    ("mixed", "30 random jobs of 8 to 512 nodes, with periods from 30 s to an hour"),
+    ("jupiter-1 to jupiter-10", "The ten sets of periodic jobs of the PerSched paper"),
+    ("intrepid", "Random large jobs that fill Intrepid, by that paper's recipe"),
+    ("mira", "Random large jobs that fill Mira, by that paper's recipe"),
+    ("w1 to w12", "Jobs that burst at once onto 128 burst buffer nodes"),
+    ("pair", "Two jobs of one size, one of which writes four times as much, as in CALCioM"),
+];
+
+pub fn names() -> Vec<String> {
+    let jupiter = (1..=JUPITER_SETS.len()).map(|set| format!("jupiter-{set}"));
+    let buffer = (1..=BUFFER_WORKLOADS.len()).map(|number| format!("w{number}"));
+    ["mixed", "intrepid", "mira", "pair"]
+        .map(String::from)
+        .into_iter()
+        .chain(jupiter)
+        .chain(buffer)
+        .collect()
+}
+
+/// The preset's scenario file.
+pub fn text(name: &str) -> Option<String> {
+    let name = name.trim().to_lowercase();
+    let index = |prefix: &str| name.strip_prefix(prefix)?.parse::<usize>().ok()?.checked_sub(1);
+    match name.as_str() {
+        "mixed" => Some(MIXED.into()),
+        "intrepid" => Some(INTREPID.into()),
+        "mira" => Some(MIRA.into()),
+        "pair" => Some(PAIR.into()),
+        _ if name.starts_with('w') => BUFFER_WORKLOADS.get(index("w")?).map(buffer_workload),
+        _ => JUPITER_SETS.get(index("jupiter-")?).map(jupiter),
+    }
+}
+
+fn jupiter(counts: &[u32; 4]) -> String {
+    let jobs = || JUPITER_JOBS.iter().zip(counts).filter(|(_, count)| **count > 0);
+    // Some hundreds of the longest period.
+    let longest = jobs().map(|((_, _, compute, _), _)| *compute).fold(0.0, f64::max);
+    let days = (longest * 200.0 / 86_400.0).ceil().max(10.0);
+    let mut text = format!(
+        "horizon = '{days} d'\nplatform = {{ nodes = 640, node_bandwidth = '0.01 GB/s' }}\n\
+         storage = {{ bandwidth = '3 GB/s' }}\n"
+    );
+    for ((name, nodes, compute, volume), count) in jobs() {
+        text += &format!(
+            "[[job]]\nname = '{name}'\ncount = {count}\nnodes = {nodes}\n\
+             compute = '{compute} s'\nvolume = '{volume} GB'\n"
+        );
+    }
+    text
+}
+
+fn buffer_workload(counts: &[u32; 7]) -> String {
+    let mut text = String::from("storage = { bandwidth = '5 GiB/s', targets = 128 }\n");
+    for (((processes, nodes, each, targets), count), number) in
+        BUFFER_JOBS.iter().zip(counts).zip(1..)
+    {
+        if *count > 0 {
+            text += &format!(
+                "[[job]]\nname = 'J{number}'\ncount = {count}\nnodes = {nodes}\n\
+                 processes = {processes}\nvolume = '{} MiB'\niterations = 1\ntargets = {targets}\n",
+                processes * each
+            );
+        }
+    }
+    text
+}

@@ -1,0 +1,140 @@
+//! Scenarios: a platform, its storage, the jobs on it, and how to run them.
+//!
+//! A [`Draft`] is a file that has been read. With a seed it gives a [`Scenario`], in which jobs have
+//! been generated, copied, started and placed.
+
+pub mod file;
+mod generate;
+mod jobs;
+mod placement;
+mod resolve;
+
+use std::sync::{Arc, OnceLock};
+
+use ebbtide_core::policy::{Parameters, PolicyName};
+use ebbtide_core::{Bytes, Rate, Rules, Seconds, TargetId};
+pub use generate::Family;
+pub use placement::Allocation;
+pub use resolve::Draft;
+
+use crate::course::Profile;
+
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    pub policy: PolicyName,
+    pub parameters: Parameters,
+    pub rules: Rules,
+    /// Whether policies are told each phase's size.
+    pub hints: bool,
+    pub horizon: Seconds,
+    /// Results leave out everything before this time.
+    pub warmup: Seconds,
+    pub seed: u64,
+    /// The platform's; zero when not given.
+    pub nodes: u64,
+    pub storage: Storage,
+    pub background: Vec<Background>,
+    jobs: Vec<Job>,
+    profiles: OnceLock<Vec<Profile>>,
+}
+
+/// Targets that every job uses together are merged, so a target here may stand for several.
+#[derive(Clone, Copy, Debug)]
+pub struct Storage {
+    pub targets: usize,
+    /// Of each target.
+    pub bandwidth: Rate,
+    pub interference: f64,
+    pub buffer: Option<Buffer>,
+}
+
+/// One target's part of the burst buffer tier.
+#[derive(Clone, Copy, Debug)]
+pub struct Buffer {
+    pub capacity: Bytes,
+    pub bandwidth: Rate,
+}
+
+/// Load that takes its rate from all targets evenly, before any job gets a share.
+#[derive(Clone, Copy, Debug)]
+pub struct Background {
+    pub rate: Rate,
+    pub start: Seconds,
+    pub on: Seconds,
+    pub off: Seconds,
+}
+
+/// A stretch of computing, then a phase, unless the volume is zero.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Step {
+    pub compute: Seconds,
+    pub volume: Bytes,
+}
+
+#[derive(Clone, Debug)]
+pub struct Job {
+    pub name: String,
+    pub nodes: u32,
+    pub processes: u32,
+    pub start: Seconds,
+    /// What its nodes can move together.
+    pub demand: Rate,
+    pub targets: Arc<[TargetId]>,
+    /// How many targets that is before merging.
+    pub width: u32,
+    /// One iteration. Not empty.
+    pub steps: Arc<[Step]>,
+    /// With none, it runs until the horizon.
+    pub iterations: Option<u64>,
+    pub compute_variation: f64,
+    pub volume_variation: f64,
+    /// If not, it runs outside Ebbtide, and no policy hears of it.
+    pub scheduled: bool,
+}
+
+impl Scenario {
+    pub fn jobs(&self) -> &[Job] {
+        &self.jobs
+    }
+
+    /// The same platform and rules with other jobs, which must use targets that it has.
+    #[must_use]
+    pub fn with_jobs(&self, jobs: Vec<Job>) -> Self {
+        Self { jobs, profiles: OnceLock::new(), background: self.background.clone(), ..*self }
+    }
+
+    pub(crate) fn profiles(&self) -> &[Profile] {
+        self.profiles.get_or_init(|| self.jobs.iter().map(|job| Profile::of(self, job)).collect())
+    }
+
+    /// About how many phases there would be if no job slowed another.
+    pub fn phases_alone(&self) -> f64 {
+        self.jobs.iter().map(|job| job.phases_alone(&self.storage, self.horizon)).sum()
+    }
+}
+
+impl Storage {
+    /// What one target takes in when nothing is in the way.
+    pub fn intake(&self) -> Rate {
+        self.buffer.map_or(self.bandwidth, |buffer| buffer.bandwidth)
+    }
+}
+
+impl Job {
+    pub fn rate_alone(&self, storage: &Storage) -> Rate {
+        self.demand.min(storage.intake() * self.targets.len() as f64)
+    }
+
+    /// The mean time of an iteration alone, once any buffer has settled.
+    pub fn period(&self, storage: &Storage) -> Seconds {
+        let volume: Bytes = self.steps.iter().map(|step| step.volume).sum();
+        let compute: Seconds = self.steps.iter().map(|step| step.compute).sum();
+        let drained = volume / (storage.bandwidth * self.targets.len() as f64);
+        (compute + volume / self.rate_alone(storage)).max(drained)
+    }
+
+    fn phases_alone(&self, storage: &Storage, horizon: Seconds) -> f64 {
+        let fitting = ((horizon - self.start) / self.period(storage)).max(0.0).ceil();
+        self.iterations.map_or(fitting, |count| fitting.min(count as f64)) * self.steps.len() as f64
+    }
+}
