@@ -4,10 +4,13 @@
 //! Each such class keeps one virtual clock and orders its flows by finishing tag, so an event
 //! costs O(classes + log flows).
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use crate::model::JobId;
 use crate::units::{Bytes, Ordered, Rate, Seconds};
+
+/// How many flows of a class are looked at to foresee when one will finish.
+const LOOK_AHEAD: usize = 32;
 
 /// The receipt for a flow in a [`Pool`].
 #[derive(Clone, Copy, Debug)]
@@ -26,7 +29,8 @@ struct Class {
     /// Bytes served per unit of weight.
     clock: f64,
     speed: f64,
-    flows: BTreeSet<(Ordered, JobId)>,
+    /// Weights, by finishing tag.
+    flows: BTreeMap<(Ordered, JobId), f64>,
 }
 
 #[derive(Debug, Default)]
@@ -86,7 +90,7 @@ impl Pool {
                 weight: 0.0,
                 clock: 0.0,
                 speed: 0.0,
-                flows: BTreeSet::new(),
+                flows: BTreeMap::new(),
             };
             self.classes.insert(index, class);
             index
@@ -95,7 +99,7 @@ impl Pool {
         let finish_tag = class.clock + bytes.0 / weight;
         let flow = Flow { job, weight, cap_per_weight, start_tag: class.clock, finish_tag };
         class.weight += weight;
-        class.flows.insert((Ordered(finish_tag), job));
+        class.flows.insert((Ordered(finish_tag), job), weight);
         self.share();
         flow
     }
@@ -120,9 +124,43 @@ impl Pool {
         self.next
     }
 
+    /// How long the flow has to go if no other arrives. It is exact where all flows have the same
+    /// cap for their weight and few finish before this one, and otherwise an estimate.
+    pub fn time_to_finish(&self, now: Seconds, flow: &Flow) -> Seconds {
+        let elapsed = (now - self.updated).0;
+        let at_this_pace =
+            |class: &Class, tag: f64| ((tag - class.clock) / class.speed - elapsed).max(0.0);
+        let own = self.class(flow);
+        let (end, most_gain) = (at_this_pace(own, flow.finish_tag), own.cap_per_weight / own.speed);
+        if most_gain <= 1.0 {
+            return Seconds(end);
+        }
+        // Each flow that ends sooner frees its rate, and all that are left speed up in proportion.
+        let mut sooner: Vec<(f64, f64)> = Vec::new();
+        for class in &self.classes {
+            let flows = class.flows.iter().take(LOOK_AHEAD);
+            let ends =
+                flows.map(|((tag, _), weight)| (at_this_pace(class, tag.0), class.speed * weight));
+            sooner.extend(ends.take_while(|(at, _)| *at < end));
+        }
+        sooner.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let total = self.throughput().0;
+        let (mut time, mut reached, mut staying) = (0.0, 0.0, total);
+        for (at, rate) in sooner.into_iter().chain([(end, 0.0)]) {
+            time += (at - reached) / (total / staying).min(most_gain);
+            (reached, staying) = (at, staying - rate);
+        }
+        Seconds(time)
+    }
+
+    /// Of [`Pool::virtual_time`], if the pool is in use.
+    pub fn virtual_speed(&self) -> Option<f64> {
+        self.classes.last().map(|class| class.speed)
+    }
+
     /// Bytes served per unit of weight to a flow that was always present and never capped.
     pub fn virtual_time(&self, now: Seconds) -> f64 {
-        self.clock + self.classes.last().map_or(0.0, |class| class.speed) * (now - self.updated).0
+        self.clock + self.virtual_speed().unwrap_or(0.0) * (now - self.updated).0
     }
 
     fn class(&self, flow: &Flow) -> &Class {
@@ -163,7 +201,7 @@ impl Pool {
             class.speed = class.cap_per_weight.min(bandwidth / weight);
             bandwidth -= class.speed * class.weight;
             weight -= class.weight;
-            let (tag, job) = class.flows.first().expect("empty classes are removed");
+            let ((tag, job), _) = class.flows.first_key_value().expect("empty classes are removed");
             let at = self.updated + Seconds((tag.0 - class.clock).max(0.0) / class.speed);
             if at.0.is_finite() && self.next.is_none_or(|(soonest, _)| at < soonest) {
                 self.next = Some((at, *job));

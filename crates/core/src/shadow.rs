@@ -19,8 +19,8 @@ const MAX_LEAD: usize = 64;
 /// Where a job's current phase stands in the shadow.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Standing {
-    /// The shadow has yet to reach it; roughly when it will.
-    Early { due_at: Seconds },
+    /// The shadow has yet to reach it. The job had gained about this much time when it asked.
+    Early { lead: Seconds },
     /// The shadow began it at this virtual time, in bytes per process.
     Due { start_tag: f64 },
 }
@@ -33,6 +33,8 @@ struct Leg {
     targets: Arc<[TargetId]>,
     processes: u32,
     demand: Rate,
+    /// What the phase takes alone.
+    alone: Seconds,
 }
 
 #[derive(Debug, Default)]
@@ -49,6 +51,12 @@ struct Course {
     standing: Option<Standing>,
     /// Time that the job has lost against its shadow, and not yet made up.
     owed: Seconds,
+    /// The length of the legs that were dropped.
+    dropped: Seconds,
+    /// When the front leg's phase began.
+    asked_at: Seconds,
+    /// The sum of the squares of what each phase lost to sharing.
+    squared_delays: f64,
 }
 
 #[derive(Debug, Default)]
@@ -56,15 +64,50 @@ pub struct Shadow {
     pools: Vec<Pool>,
     courses: Vec<Course>,
     computing: BTreeSet<(Ordered, JobId)>,
+    joint: Joint,
+}
+
+/// Tags from different targets' clocks cannot be compared. So targets that have been part of a
+/// wider phase take theirs from one clock, which keeps pace with the most crowded of them.
+#[derive(Debug, Default)]
+struct Joint {
+    targets: BTreeSet<TargetId>,
+    clock: f64,
+    updated: Seconds,
 }
 
 impl Shadow {
     pub fn set_bandwidth(&mut self, now: Seconds, target: TargetId, bandwidth: Rate) {
+        self.advance(now);
         grown(&mut self.pools, target.index()).set_bandwidth(now, bandwidth);
     }
 
-    pub fn standing(&self, job: JobId) -> Option<Standing> {
-        self.courses.get(job.index())?.standing
+    /// Of a phase in progress.
+    pub fn standing(&self, job: JobId) -> Standing {
+        self.courses[job.index()].standing.expect("a phase that has begun has a standing")
+    }
+
+    /// Whether the shadow has ended a phase that is really still in progress.
+    pub fn has_finished(&self, job: JobId) -> bool {
+        self.courses[job.index()].legs.is_empty()
+    }
+
+    /// How long the shadow has to go with a due phase, if no other begins.
+    pub fn time_to_finish(&self, now: Seconds, job: JobId) -> Seconds {
+        let flows = self.courses[job.index()].flows.iter();
+        let times = flows.map(|(on, flow)| self.pools[on.index()].time_to_finish(now, flow));
+        times.fold(Seconds::ZERO, Seconds::max)
+    }
+
+    /// Whether tags on this target give only roughly the order of finishing.
+    pub fn is_joint(&self, target: TargetId) -> bool {
+        self.joint.targets.contains(&target)
+    }
+
+    /// Roughly how far another uncoordinated run would have strayed from this one by now. Which
+    /// phases collide is chaotic, so a lead smaller than this may be none at all.
+    pub fn doubt(&self, job: JobId) -> Seconds {
+        Seconds(self.courses[job.index()].squared_delays.sqrt())
     }
 
     /// How far coordination has set the job back.
@@ -73,23 +116,34 @@ impl Shadow {
     }
 
     pub fn began(&mut self, now: Seconds, phase: &Phase) {
+        self.advance(now);
+        for &target in phase.targets.iter().filter(|_| phase.targets.len() > 1) {
+            if self.joint.targets.insert(target) {
+                // Tags already given out stay ahead of those to come.
+                self.joint.clock =
+                    self.joint.clock.max(self.pools[target.index()].virtual_time(now));
+            }
+        }
         let course = grown(&mut self.courses, phase.job.index());
         let (ended, held) = course.last_real.unwrap_or((now, Seconds::ZERO));
         let mut leg = leg_of(phase, (now - ended).max(Seconds::ZERO));
         let due_at = match course.last_real {
             None => now,
             Some(_) if course.legs.is_empty() => course.idle_since + leg.compute,
-            Some(_) => now + course.legs.iter().skip(1).map(|leg| leg.compute).sum() + leg.compute,
+            Some(_) => {
+                let front = course.computing_until.map_or(now, |at| at + course.legs[0].alone);
+                front + course.legs.iter().skip(1).map(Leg::length).sum() + leg.compute
+            }
         };
         // A lead first pays off what is owed. Lateness counts only as far as holding explains it;
         // the rest is the model's error, such as storage slower than believed.
         let repaid = course.owed.min(leg.compute).min((due_at - now).max(Seconds::ZERO));
         course.owed += (now - due_at).max(Seconds::ZERO).min(held) - repaid;
         leg.compute -= repaid;
-        course.standing = Some(Standing::Early { due_at: due_at - repaid });
+        course.standing = Some(Standing::Early { lead: due_at - repaid - now + course.dropped });
         course.legs.push_back(leg);
         if course.legs.len() > MAX_LEAD {
-            course.legs.remove(1);
+            course.dropped += course.legs.remove(1).map_or(Seconds::ZERO, |leg| leg.length());
         }
         if course.legs.len() == 1 {
             self.compute_until(now, phase.job, due_at - repaid);
@@ -103,7 +157,15 @@ impl Shadow {
 
     /// The real phase moved its last byte at `at`.
     pub fn ended(&mut self, now: Seconds, phase: &Phase, at: Seconds) {
-        self.rewrite(now, phase.job, Leg { bytes: phase.moved, ..leg_of(phase, Seconds::ZERO) });
+        self.rewrite(
+            now,
+            phase.job,
+            Leg {
+                bytes: phase.moved,
+                alone: phase.moved / phase.rate_alone(),
+                ..leg_of(phase, Seconds::ZERO)
+            },
+        );
         let course = &mut self.courses[phase.job.index()];
         course.last_real = Some((at, phase.held));
         course.standing = None;
@@ -115,6 +177,7 @@ impl Shadow {
 
     pub fn left(&mut self, now: Seconds, job: JobId) {
         if job.index() < self.courses.len() {
+            self.advance(now);
             self.stop_flows(now, job);
             if let Some(until) = std::mem::take(&mut self.courses[job.index()]).computing_until {
                 self.computing.remove(&(Ordered(until.0), job));
@@ -127,8 +190,9 @@ impl Shadow {
         finishes.chain(self.computing.first().map(|(at, _)| Seconds(at.0))).reduce(Seconds::min)
     }
 
-    /// To be called at [`Shadow::deadline`]. Lists the jobs whose current phase has become due.
+    /// To be called at [`Shadow::deadline`]. Lists the jobs whose current phase it has begun or ended.
     pub fn wake(&mut self, now: Seconds, due: &mut Vec<JobId>) {
+        self.advance(now);
         for target in 0..self.pools.len() {
             while let Some((_, job)) = self.pools[target].next_finish().filter(|(at, _)| *at <= now)
             {
@@ -149,8 +213,17 @@ impl Shadow {
         }
     }
 
+    /// To be called before any pool changes.
+    fn advance(&mut self, now: Seconds) {
+        let elapsed = now - std::mem::replace(&mut self.joint.updated, now);
+        let speeds =
+            self.joint.targets.iter().filter_map(|on| self.pools[on.index()].virtual_speed());
+        self.joint.clock += speeds.reduce(f64::min).unwrap_or(0.0) * elapsed.0;
+    }
+
     /// Replaces the leg of the job's current phase, keeping the compute before it.
     fn rewrite(&mut self, now: Seconds, job: JobId, leg: Leg) {
+        self.advance(now);
         let course = &mut self.courses[job.index()];
         let under_way = course.legs.len() <= 1 && course.computing_until.is_none();
         let finished = course.legs.is_empty();
@@ -171,14 +244,16 @@ impl Shadow {
         }
     }
 
-    /// Returns whether the job's current phase became due.
+    /// Returns whether that began or ended the job's current phase.
     fn next_leg(&mut self, now: Seconds, job: JobId) -> bool {
         let course = &mut self.courses[job.index()];
-        course.legs.pop_front();
+        if let Some(leg) = course.legs.pop_front() {
+            course.squared_delays += (now - course.asked_at - leg.alone).0.max(0.0).powi(2);
+        }
         course.idle_since = now;
         match course.legs.front().map(|leg| now + leg.compute) {
             Some(until) => self.compute_until(now, job, until),
-            None => false,
+            None => course.standing.is_some(),
         }
     }
 
@@ -191,11 +266,14 @@ impl Shadow {
             self.computing.insert((Ordered(until.0), job));
             return false;
         }
+        course.asked_at = now;
         let is_current = course.legs.len() == 1 && course.standing.is_some();
         if is_current {
-            let clocks =
-                course.legs[0].targets.iter().map(|on| self.pools[on.index()].virtual_time(now));
-            course.standing = Some(Standing::Due { start_tag: clocks.fold(0.0, f64::max) });
+            let start_tag = match course.legs[0].targets[0] {
+                home if self.joint.targets.contains(&home) => self.joint.clock,
+                home => self.pools[home.index()].virtual_time(now),
+            };
+            course.standing = Some(Standing::Due { start_tag });
         }
         self.start_flows(now, job);
         is_current
@@ -228,10 +306,15 @@ fn leg_of(phase: &Phase, compute: Seconds) -> Leg {
         targets: phase.targets.clone(),
         processes: phase.processes,
         demand: phase.demand,
+        alone: phase.time_alone(),
     }
 }
 
 impl Leg {
+    fn length(&self) -> Seconds {
+        self.compute + self.alone
+    }
+
     fn same_load(&self, other: &Self) -> bool {
         (self.bytes, self.processes, self.demand) == (other.bytes, other.processes, other.demand)
     }

@@ -42,11 +42,22 @@ pub struct Place {
     pub key: f64,
     /// Ask again once the phase has moved this much.
     pub review_at: Bytes,
+    /// Ask again once it has been paused or capped for this long in all.
+    pub review_held: Seconds,
+    /// Under `fill`, it runs freely even where that overfills the storage, and the line gets what
+    /// it leaves.
+    pub is_free: bool,
 }
 
 impl Place {
     pub fn by(key: f64) -> Self {
-        Self { class: 0, key, review_at: Bytes::UNLIMITED }
+        Self {
+            class: 0,
+            key,
+            review_at: Bytes::UNLIMITED,
+            review_held: Seconds::UNLIMITED,
+            is_free: false,
+        }
     }
 }
 

@@ -1,12 +1,46 @@
 //! One decision: who gets which grant, and when each phase must be looked at again.
 
+use super::line::{Spot, Tier};
 use super::{Scheduler, Sharing, abreast};
 use crate::model::{Grant, JobId, Phase};
 use crate::units::{Ordered, Rate};
 
 impl Scheduler {
+    /// Puts the phases that have been updated where they now belong in the line.
+    pub(super) fn place_stale(&mut self) {
+        let (coordinates, ages) = (self.policy.coordinates(), self.policy.ages());
+        for job in self.stale.drain(..) {
+            let Some(turn) = self.jobs[job.index()].turn.as_mut().filter(|turn| turn.is_stale)
+            else {
+                continue;
+            };
+            turn.is_stale = false;
+            let spot = (coordinates && turn.idle_since.is_none() && !turn.overdue).then(|| {
+                let kept = turn.place.filter(|_| ages);
+                let place = kept.unwrap_or_else(|| self.policy.place(self.now, &turn.phase));
+                turn.place = Some(place);
+                let tier = match turn.started {
+                    _ if place.is_free && self.rules.sharing == Sharing::Fill => Tier::Free,
+                    started => started.map_or(Tier::Ranked, Tier::Started),
+                };
+                let (key, asked_at) = (Ordered::coarse(place.key), Ordered(turn.phase.asked_at.0));
+                Spot { tier, class: place.class, key, asked_at, job, home: turn.phase.targets[0] }
+            });
+            if spot != turn.spot {
+                if let Some(old) = std::mem::replace(&mut turn.spot, spot) {
+                    self.line.remove(&old);
+                }
+                if let Some(new) = spot {
+                    self.line.insert(new);
+                }
+            }
+            self.touched.push(job);
+        }
+    }
+
     /// Hands bandwidth down the line, and holds whoever it does not reach.
     pub(super) fn decide(&mut self) {
+        self.place_stale();
         self.decisions += 1;
         self.running.clear();
         self.storage.start_over();
@@ -19,7 +53,8 @@ impl Scheduler {
             if turn.served_in == self.decisions {
                 continue;
             }
-            let grant = self.storage.offer(&turn.phase);
+            let grant =
+                if spot.tier == Tier::Free { Grant::Open } else { self.storage.offer(&turn.phase) };
             if grant != Grant::Hold {
                 self.storage.take(&turn.phase, turn.phase.rate_under(grant));
                 self.serve(spot.job, grant);

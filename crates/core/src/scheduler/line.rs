@@ -9,6 +9,7 @@ use crate::units::Ordered;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Tier {
+    Free,
     /// Keeping its turn; numbered in order of starting.
     Started(u64),
     Ranked,
@@ -68,7 +69,7 @@ impl Line {
     pub fn next(&mut self, is_full: impl Fn(TargetId) -> bool) -> Option<Spot> {
         loop {
             let Reverse(spot) = self.heads.pop()?;
-            if !is_full(spot.home) {
+            if spot.tier == Tier::Free || !is_full(spot.home) {
                 let behind =
                     self.by_home[spot.home.index()].range((Excluded(spot), Unbounded)).next();
                 self.heads.extend(behind.copied().map(Reverse));

@@ -12,10 +12,10 @@ mod turn;
 
 use std::collections::BTreeSet;
 
-use line::{Line, Spot, Tier};
+use line::Line;
 pub use sharing::Sharing;
 use sharing::Storage;
-use turn::{Alarm, Turn, first_guess};
+use turn::{Turn, first_guess};
 
 use crate::forecast::SizeForecast;
 use crate::model::{Grant, JobId, Past, Phase, Request, Size, TargetId, grown};
@@ -82,6 +82,10 @@ pub struct Scheduler {
     line_changed: bool,
     /// The phases that hold bandwidth.
     running: Vec<JobId>,
+    /// The phases that the policy or a timer has named.
+    woken: Vec<JobId>,
+    /// The phases whose place may be out of date.
+    stale: Vec<JobId>,
     /// The phases whose grant or timer may be out of date.
     touched: Vec<JobId>,
     /// The phases whose grant may differ from the one announced.
@@ -105,6 +109,8 @@ impl Scheduler {
             active: Vec::new(),
             line_changed: false,
             running: Vec::new(),
+            woken: Vec::new(),
+            stale: Vec::new(),
             touched: Vec::new(),
             news: Vec::new(),
             changes: Vec::new(),
@@ -127,16 +133,18 @@ impl Scheduler {
             self.now = self.now.max(now);
             self.refresh_running();
             events.for_each(|event| self.apply(event));
+            self.place_stale();
             if self.policy.deadline().is_some_and(|deadline| deadline <= self.now) {
-                let mut changed = Vec::new();
-                self.policy.wake(self.now, &mut changed);
-                changed.into_iter().for_each(|job| self.update(job, |_| false));
+                self.policy.wake(self.now, &mut self.woken);
+                self.refresh_woken();
             }
             if std::mem::take(&mut self.line_changed) && self.policy.ages() {
-                self.refresh_all(|turn| {
-                    turn.place = None;
-                    true
-                });
+                for index in 0..self.active.len() {
+                    self.update(self.active[index], |turn| {
+                        turn.place = None;
+                        false
+                    });
+                }
             }
             self.decide();
         }
@@ -167,39 +175,30 @@ impl Scheduler {
     }
 
     fn ring_alarms(&mut self) {
-        let mut changed = Vec::new();
-        self.policy.wake(self.now, &mut changed);
+        self.policy.wake(self.now, &mut self.woken);
         while let Some(&(at, job)) = self.timers.first().filter(|(at, _)| at.0 <= self.now.0) {
             self.timers.remove(&(at, job));
             let turn = self.jobs[job.index()].turn.as_mut().expect("a timer belongs to a phase");
-            turn.reckon(self.now);
-            // Set outright: rounding could leave the reckoning a hair short for ever.
-            match turn.timer.take() {
-                Some((_, Alarm::Reached(mark))) => turn.phase.moved = turn.phase.moved.max(mark),
-                _ => turn.overdue = true,
-            }
-            changed.push(job);
+            turn.ring(self.now, self.rules.max_wait);
+            self.woken.push(job);
         }
-        if !changed.is_empty() {
+        if !self.woken.is_empty() {
             self.refresh_running();
-            changed.into_iter().for_each(|job| self.update(job, |_| false));
+            self.refresh_woken();
             self.decide();
         }
+    }
+
+    fn refresh_woken(&mut self) {
+        for index in 0..self.woken.len() {
+            self.update(self.woken[index], |_| false);
+        }
+        self.woken.clear();
     }
 
     fn refresh_running(&mut self) {
         for index in 0..self.running.len() {
             self.update(self.running[index], |_| false);
-        }
-    }
-
-    /// Updates the phases that `pick` returns true for.
-    fn refresh_all(&mut self, pick: impl Fn(&mut Turn) -> bool) {
-        for index in 0..self.active.len() {
-            let job = self.active[index];
-            if self.jobs[job.index()].turn.as_mut().is_some_and(&pick) {
-                self.update(job, |_| false);
-            }
         }
     }
 
@@ -209,7 +208,17 @@ impl Scheduler {
             Event::Target { target, bandwidth, enforced } => {
                 self.storage.set(target, bandwidth, enforced);
                 self.policy.bandwidth_changed(now, target, bandwidth);
-                self.refresh_all(|turn| turn.phase.targets.contains(&target));
+                for index in 0..self.active.len() {
+                    let job = self.active[index];
+                    let targets = &self.phase(job).expect("it is in progress").targets;
+                    if targets.contains(&target) {
+                        let bandwidth = self.storage.bandwidth(targets);
+                        self.update(job, |turn| {
+                            turn.phase.bandwidth = bandwidth;
+                            false
+                        });
+                    }
+                }
             }
             Event::Joined { job, at } => {
                 grown(&mut self.jobs, job.index()).past = Some(Past::starting(at.min(now)));
@@ -294,34 +303,17 @@ impl Scheduler {
     }
 
     /// Brings a phase up to now, applies `change` (which says whether it revised the phase), and
-    /// puts the phase where it then belongs in the line.
+    /// marks the phase to be placed again.
     fn update(&mut self, job: JobId, change: impl FnOnce(&mut Turn) -> bool) {
         let Some(turn) = self.jobs.get_mut(job.index()).and_then(|job| job.turn.as_mut()) else {
             return;
         };
         turn.reckon(self.now);
-        turn.phase.bandwidth = self.storage.bandwidth(&turn.phase.targets);
         if change(turn) | turn.grow() {
             self.policy.revised(self.now, &turn.phase);
         }
-        let in_line = self.policy.coordinates() && turn.idle_since.is_none() && !turn.overdue;
-        let spot = in_line.then(|| {
-            let kept = turn.place.filter(|_| self.policy.ages());
-            let place = kept.unwrap_or_else(|| self.policy.place(self.now, &turn.phase));
-            turn.place = Some(place);
-            let tier = turn.started.map_or(Tier::Ranked, Tier::Started);
-            let (key, asked_at) = (Ordered::coarse(place.key), Ordered(turn.phase.asked_at.0));
-            Spot { tier, class: place.class, key, asked_at, job, home: turn.phase.targets[0] }
-        });
-        if spot != turn.spot {
-            if let Some(old) = &turn.spot {
-                self.line.remove(old);
-            }
-            if let Some(new) = spot {
-                self.line.insert(new);
-            }
-            turn.spot = spot;
+        if !std::mem::replace(&mut turn.is_stale, true) {
+            self.stale.push(job);
         }
-        self.touched.push(job);
     }
 }

@@ -27,6 +27,8 @@ pub(super) struct Turn {
     /// The policy's latest answer.
     pub place: Option<Place>,
     pub timer: Option<(Seconds, Alarm)>,
+    /// It is waiting to be placed again.
+    pub is_stale: bool,
     /// The last decision that gave it bandwidth.
     pub served_in: u64,
     /// Its index among the phases in progress.
@@ -35,7 +37,7 @@ pub(super) struct Turn {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Alarm {
-    Overdue,
+    Held(Seconds),
     Reached(Bytes),
 }
 
@@ -57,6 +59,7 @@ impl Turn {
             spot: None,
             place: None,
             timer: None,
+            is_stale: false,
             served_in: 0,
             slot,
         }
@@ -86,6 +89,18 @@ impl Turn {
         outgrown
     }
 
+    /// Its timer has run out. The mark is set outright, since rounding could leave the reckoning a
+    /// hair short of it for ever.
+    pub fn ring(&mut self, now: Seconds, max_wait: Seconds) {
+        self.reckon(now);
+        match self.timer.take() {
+            Some((_, Alarm::Reached(mark))) => self.phase.moved = self.phase.moved.max(mark),
+            Some((_, Alarm::Held(mark))) => self.phase.held = self.phase.held.max(mark),
+            None => {}
+        }
+        self.overdue |= self.phase.held >= max_wait && self.grant != Grant::Open;
+    }
+
     /// The next moment at which this phase's standing changes by itself.
     pub fn next_alarm(&self, max_wait: Seconds) -> Option<(Seconds, Alarm)> {
         let mut mark = match self.phase.size {
@@ -100,10 +115,12 @@ impl Turn {
         } else {
             Seconds::UNLIMITED
         };
-        let overdue =
-            if self.grant == Grant::Open { Seconds::UNLIMITED } else { max_wait - self.phase.held };
-        let (after, alarm) = if overdue <= reached {
-            (overdue, Alarm::Overdue)
+        let review = self.place.map(|place| place.review_held).filter(|at| *at > self.phase.held);
+        let hold = review.map_or(max_wait, |review| review.min(max_wait));
+        let held =
+            if self.grant == Grant::Open { Seconds::UNLIMITED } else { hold - self.phase.held };
+        let (after, alarm) = if held <= reached {
+            (held, Alarm::Held(hold))
         } else {
             (reached, Alarm::Reached(mark))
         };

@@ -92,7 +92,7 @@ impl<'a> Run<'a> {
         let jobs = scenario.jobs();
         let can_stray = scenario.rules.max_wait < Seconds::UNLIMITED
             || scenario.storage.buffer.is_some()
-            || jobs.iter().any(|job| !job.scheduled);
+            || jobs.iter().any(|job| !job.scheduled || job.targets.len() > 1);
         let mut run = Self {
             reported: (can_stray && policy.coordinates()).then(BTreeSet::new),
             scenario,

@@ -75,6 +75,7 @@ pub struct GenerateTable {
     pub jobs: Option<Copies>,
     pub load: Option<Number<1000>>,
     pub speed: Option<Number<1000>>,
+    pub striped: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]

@@ -52,7 +52,10 @@ pub fn jobs(
         Family::Intrepid => blocks(platform, 1.0, &mut random)?,
         Family::Mira => blocks(platform, 4.0, &mut random)?,
     };
+    let targets = storage.targets.map_or(1, |count| count.0);
     let table_of = |(job, number): (Drawn, u32)| JobTable {
+        targets: (table.striped == Some(true))
+            .then(|| Spanned::new(0..0, Count(random.whole(1, targets)))),
         name: Some(Spanned::new(0..0, format!("{}-{number}", table.family))),
         nodes: Some(Count(job.nodes)),
         compute: Some(Written(Seconds(tidy(job.compute.0 / speed)))),

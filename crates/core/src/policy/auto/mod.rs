@@ -1,0 +1,147 @@
+//! `auto`: serve phases in the order in which they would finish with no coordination.
+//!
+//! Phases that the [`Shadow`] is working on are served by their finishing tags there. On one target
+//! that any job can fill, with known sizes, none then ends later than in the shadow. A phase that
+//! cannot fill its storage cannot make up for a late start, so it also goes first once it has no
+//! time to spare. What is still lost is owed to the job, and brings its next tags forward.
+//!
+//! Phases that the shadow has not reached belong to jobs that are ahead. They share what is left
+//! in the order that keeps most nodes computing.
+//!
+//! Where jobs' targets overlap in part, holding a phase for one target idles its others, and no
+//! order is safe. There, a phase with no time to spare, or whose job is owed time, is not held.
+
+mod bets;
+
+use bets::{Bets, OPENING};
+
+use super::{Place, Policy};
+use crate::model::{JobId, Phase, TargetId, grown};
+use crate::shadow::{Shadow, Standing};
+use crate::units::{Rate, Seconds};
+
+/// Time to spare counts as none below this share of the phase's time alone.
+const NO_TIME: f64 = 0.02;
+/// A lead is beyond doubt at this many times the shadow's own uncertainty.
+const SAFE_LEAD: f64 = 4.0;
+/// The share of its life that a job on overlapping targets may lose before it is let go.
+const TOLERATED_LOSS: f64 = 1e-4;
+
+#[derive(Clone, Copy)]
+enum Class {
+    Bet,
+    Urgent,
+    Due,
+    Early,
+}
+
+impl Class {
+    fn by(self, key: f64) -> Place {
+        Place { class: self as u8, ..Place::by(key) }
+    }
+}
+
+#[derive(Default)]
+pub struct Auto {
+    shadow: Shadow,
+    bets: Bets,
+    /// By job, how long in all its phase is known to be safe to hold.
+    safe_holds: Vec<Seconds>,
+}
+
+impl Auto {
+    fn finish_tag(&mut self, phase: &Phase, start_tag: f64) -> f64 {
+        if phase.size.is_guess() {
+            return self.bets.guess_tag(phase, start_tag);
+        }
+        let owed = phase.rate_alone() * self.shadow.owed(phase.job);
+        start_tag + (phase.size.bytes() - owed).0 / f64::from(phase.processes)
+    }
+
+    fn place_due(&mut self, now: Seconds, phase: &Phase, tag: f64) -> Place {
+        let fills = phase.demand >= phase.bandwidth && !self.shadow.is_joint(phase.targets[0]);
+        if self.shadow.has_finished(phase.job) {
+            return Class::Urgent.by(tag);
+        } else if fills || phase.size.is_guess() {
+            return Class::Due.by(tag);
+        }
+        let safe_hold = &mut self.safe_holds[phase.job.index()];
+        if phase.held >= *safe_hold {
+            let spare = self.shadow.time_to_finish(now, phase.job) - phase.time_left_alone();
+            if spare <= phase.time_alone() * NO_TIME {
+                return Class::Urgent.by(tag);
+            }
+            *safe_hold = phase.held + spare;
+        }
+        Place { review_held: *safe_hold, ..Class::Due.by(tag) }
+    }
+}
+
+/// Shortest first, weighted by the nodes that the job keeps computing when it is not held. That
+/// alone would leave the jobs with long phases no gain at all, so a doubtful lead weighs more.
+fn place_early(phase: &Phase, lead: Seconds, doubt: Seconds) -> Place {
+    let life_alone = phase.period() * (phase.past.phases + 1) as f64;
+    let worth = f64::from(phase.nodes) * (phase.past.computed / life_alone).max(0.01);
+    let safety = if lead >= doubt * SAFE_LEAD { 1.0 } else { (lead / doubt / SAFE_LEAD).max(0.01) };
+    Class::Early.by((phase.bytes_left() / phase.bandwidth).0 / worth * safety.powi(2))
+}
+
+impl Policy for Auto {
+    fn place(&mut self, now: Seconds, phase: &Phase) -> Place {
+        let (mut place, tag) = match self.shadow.standing(phase.job) {
+            Standing::Early { lead } => {
+                (place_early(phase, lead, self.shadow.doubt(phase.job)), None)
+            }
+            Standing::Due { start_tag } => {
+                let tag = self.finish_tag(phase, start_tag);
+                (self.place_due(now, phase, tag), Some(tag))
+            }
+        };
+        if let Some((rank, stake)) = self.bets.weigh(phase, tag) {
+            place = Place { review_at: stake, ..Class::Bet.by(rank) };
+        } else if phase.size.is_guess() {
+            place.review_at = phase.bandwidth * OPENING;
+        }
+        if self.shadow.is_joint(phase.targets[0]) {
+            let tolerated = (now - phase.past.started_at) * TOLERATED_LOSS;
+            place.is_free =
+                place.class == Class::Urgent as u8 || self.shadow.owed(phase.job) > tolerated;
+        }
+        place
+    }
+
+    fn interrupts(&self) -> bool {
+        true
+    }
+
+    fn bandwidth_changed(&mut self, now: Seconds, target: TargetId, bandwidth: Rate) {
+        self.shadow.set_bandwidth(now, target, bandwidth);
+    }
+
+    fn began(&mut self, now: Seconds, phase: &Phase) {
+        self.shadow.began(now, phase);
+        *grown(&mut self.safe_holds, phase.job.index()) = Seconds::ZERO;
+    }
+
+    fn revised(&mut self, now: Seconds, phase: &Phase) {
+        self.shadow.revised(now, phase);
+        self.safe_holds[phase.job.index()] = Seconds::ZERO;
+    }
+
+    fn ended(&mut self, now: Seconds, phase: &Phase, at: Seconds) {
+        self.shadow.ended(now, phase, at);
+        self.bets.ended(phase);
+    }
+
+    fn left(&mut self, now: Seconds, job: JobId) {
+        self.shadow.left(now, job);
+    }
+
+    fn deadline(&self) -> Option<Seconds> {
+        self.shadow.deadline()
+    }
+
+    fn wake(&mut self, now: Seconds, changed: &mut Vec<JobId>) {
+        self.shadow.wake(now, changed);
+    }
+}
