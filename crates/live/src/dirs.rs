@@ -40,6 +40,11 @@ impl ServerDir {
         }
     }
 
+    /// As if the environment named `path`.
+    pub fn at(path: &Path) -> Self {
+        Self { path: path.into(), chosen: true, ..Self::from_environment() }
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }

@@ -72,7 +72,7 @@ pub trait Policy: Send {
     /// Whether a phase that has started can lose its turn to a better-placed one.
     fn interrupts(&self) -> bool;
 
-    /// False means that no phase is ever held back.
+    /// False means that no phase is ever held back. A simulation then tells the policy nothing.
     fn coordinates(&self) -> bool {
         true
     }

@@ -161,8 +161,10 @@ impl Scheduler {
 
     /// When to call [`Scheduler::handle`] again if nothing happens.
     pub fn deadline(&self) -> Option<Seconds> {
-        let timer = self.timers.first().map(|(at, _)| Seconds(at.0));
-        timer.into_iter().chain(self.policy.deadline()).reduce(Seconds::min)
+        match (self.timers.first().map(|(at, _)| Seconds(at.0)), self.policy.deadline()) {
+            (Some(timer), Some(policy)) => Some(timer.min(policy)),
+            (timer, policy) => timer.or(policy),
+        }
     }
 
     /// The job's phase in progress, with its progress as of the last decision that touched it.
@@ -272,34 +274,34 @@ impl Scheduler {
             held: Seconds::ZERO,
             past,
         };
-        let mut turn = Turn::new(phase, self.active.len());
+        let turn = record.turn.insert(Turn::new(phase, self.active.len()));
         self.active.push(job);
         self.line_changed = true;
         turn.idle_since = idle.then_some(self.now);
         self.policy.began(self.now, &turn.phase);
-        record.turn = Some(turn);
         self.update(job, |_| false);
     }
 
     fn end(&mut self, job: JobId, bytes: Option<Bytes>) {
         let Some(record) = self.jobs.get_mut(job.index()) else { return };
-        let Some(mut turn) = record.turn.take() else { return };
+        let Some(turn) = &mut record.turn else { return };
         turn.reckon(self.now);
         turn.phase.moved = bytes.unwrap_or(turn.phase.moved);
-        let at = turn.idle_since.unwrap_or(self.now);
-        record.past = Some(Past::after(&turn.phase, at));
-        self.active.swap_remove(turn.slot);
-        if let Some(moved) = self.active.get(turn.slot) {
-            self.jobs[moved.index()].turn.as_mut().expect("it is in progress").slot = turn.slot;
-        }
-        self.line_changed = true;
         if let Some(spot) = &turn.spot {
             self.line.remove(spot);
         }
         if let Some((at, _)) = turn.timer {
             self.timers.remove(&(Ordered(at.0), job));
         }
+        let (at, slot) = (turn.idle_since.unwrap_or(self.now), turn.slot);
         self.policy.ended(self.now, &turn.phase, at);
+        record.past = Some(Past::after(&turn.phase, at));
+        record.turn = None;
+        self.active.swap_remove(slot);
+        if let Some(moved) = self.active.get(slot) {
+            self.jobs[moved.index()].turn.as_mut().expect("it is in progress").slot = slot;
+        }
+        self.line_changed = true;
     }
 
     /// Brings a phase up to now, applies `change` (which says whether it revised the phase), and

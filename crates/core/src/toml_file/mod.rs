@@ -50,7 +50,11 @@ pub fn decode_text(name: &str, bytes: &[u8]) -> Result<String, FileError> {
 impl TomlFile {
     pub fn decode(name: &str, bytes: &[u8]) -> Result<Self, FileError> {
         let name = printable(name);
-        Ok(Self { text: decode_text(&name, bytes)?.into(), name, settings: Vec::new() })
+        Ok(Self {
+            text: fold_headers(decode_text(&name, bytes)?).into(),
+            name,
+            settings: Vec::new(),
+        })
     }
 
     /// The same file with these values in place of its own. Later settings win.
@@ -128,6 +132,21 @@ impl TomlFile {
         }
         FileError(message)
     }
+}
+
+/// Which `[[job]]` a `[Job.part]` belongs to is settled by the parser, so it must see one spelling.
+fn fold_headers(text: String) -> String {
+    // Inside a string of several lines, a line may only look like a header.
+    if text.contains("'''") || text.contains(r#"""""#) {
+        return text;
+    }
+    let is_plain = |c: char| c.is_ascii_alphabetic() || "[]._ \t\n".contains(c);
+    let fold = |line: &str| {
+        let code = line.split('#').next().unwrap_or(line);
+        let is_header = code.trim_start().starts_with('[') && code.chars().all(is_plain);
+        if is_header { line.to_ascii_lowercase() } else { line.to_owned() }
+    };
+    text.split_inclusive('\n').map(fold).collect()
 }
 
 fn folded(key: &str) -> String {

@@ -216,6 +216,19 @@ fn what_escapes_the_shim_is_reported() {
 }
 
 #[test]
+fn reads_through_libaio_are_reported() {
+    let site = Site::new("");
+    let on_a_block_device = "dd if=/dev/zero of=file bs=1M count=32 oflag=direct
+        dd if=file of=/dev/null iflag=direct bs=1M; grep -q '^read_bytes: [1-9]' /proc/$$/io";
+    need!(has("fio"), "the package fio");
+    need!(site.shell(on_a_block_device).output().unwrap().status.success(), "a block device");
+    let fio =
+        "fio --name=x --filename=file --ioengine=libaio --direct=1 --rw=read --bs=1M --rate=16M";
+    let outcome = site.run(fio);
+    assert!(outcome.summary["unscheduled_bytes"].as_u64().unwrap() > 8 * MIB, "{}", outcome.stderr);
+}
+
+#[test]
 fn an_escape_that_touches_no_scheduled_file_is_not_reported() {
     let outcome = site_with("processes").run("$AWAY/processes raw_to_null");
     assert_eq!((&outcome.summary["unscheduled_bytes"], &*outcome.stderr), (&0.into(), ""));

@@ -7,6 +7,8 @@ mod calls;
 mod commands;
 mod daemon;
 mod failures;
+mod hints;
+mod measuring;
 mod programs;
 mod run;
 mod support;

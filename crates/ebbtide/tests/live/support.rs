@@ -241,13 +241,14 @@ impl Site {
     /// A stand-in for a job that writes without a pause until the returned value is dropped. A real
     /// one on a busy machine would pause now and then, and rightly lend its turn.
     pub fn hog(&self) -> mpsc::Sender<()> {
-        self.hog_on(self.stage.data().to_str().unwrap())
+        self.hog_on(self.stage.data().to_str().unwrap(), None)
     }
 
-    pub fn hog_on(&self, target: &str) -> mpsc::Sender<()> {
+    pub fn hog_on(&self, target: &str, bytes: Option<u64>) -> mpsc::Sender<()> {
         let mut stream = self.connect();
         let job = Some(JobInfo { name: "hog".into(), pid: 0 });
-        let began = Began { phase: 1, target: target.into(), writes: true, ..Began::default() };
+        let began =
+            Began { phase: 1, target: target.into(), writes: true, bytes, ..Began::default() };
         let report = Report {
             phase: 1,
             activity: Activity::Moving.into(),

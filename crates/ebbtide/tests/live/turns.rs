@@ -1,5 +1,7 @@
 //! Who waits, and who doesn't.
 
+use ebbtide_core::policy::PolicyName;
+
 use crate::need;
 use crate::support::*;
 
@@ -73,7 +75,7 @@ fn signals_during_a_wait_cause_no_eintr_and_their_handlers_can_log() {
 
 #[test]
 fn max_wait_ends_a_hold_under_every_policy() {
-    for policy in ["fcfs", "sjf", "srpt", "auto"] {
+    for (policy, _) in PolicyName::CHOICES.iter().filter(|(name, _)| *name != "none") {
         let site = Site::new(&format!(
             "policy = '{policy}'\nsharing = 'exclusive'\nkeep_started = true\nmax_wait = '1 s'"
         ));

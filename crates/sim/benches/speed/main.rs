@@ -14,7 +14,7 @@ use ebbtide_sim::{Draft, Scenario, simulate};
 
 const RUNS: usize = 5;
 /// Jobs, load, and a horizon in days.
-const CASES: [(u32, f64, f64); 2] = [(100, 0.8, 15.0), (1000, 2.0, 0.5)];
+const CASES: [(u32, f64, f64); 2] = [(100, 0.8, 10.0), (1000, 2.0, 0.2)];
 
 /// Mixed jobs that share equally and have no node limit, since that is what a SimGrid disk models.
 fn scenario(jobs: u32, load: f64, days: f64, is_plain: bool) -> Scenario {
@@ -73,7 +73,7 @@ fn peak_memory() -> String {
 fn main() {
     // First, while the peak is still this run's own.
     for policy in [PolicyName::None, PolicyName::Auto] {
-        let [(short, before), (long, after)] = [10.0, 100.0].map(|days| {
+        let [(short, before), (long, after)] = [5.0, 50.0].map(|days| {
             let scenario = scenario(100, 0.8, days, false);
             (race(&[&|| ours(&scenario, policy)])[0], peak_memory())
         });

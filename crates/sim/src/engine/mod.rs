@@ -2,14 +2,14 @@
 //!
 //! Memory depends on the jobs and targets alone, never on the length of the run.
 
+mod alarms;
 mod runner;
 mod storage;
 
-use std::cmp::Reverse;
-use std::collections::{BTreeSet, BinaryHeap};
+use std::collections::BTreeSet;
 
+use alarms::Alarms;
 use ebbtide_core::policy::Policy;
-use ebbtide_core::units::Ordered;
 use ebbtide_core::{Bytes, Event, Grant, JobId, Rate, Request, Scheduler, Seconds, TargetId};
 use runner::{Runner, State};
 use storage::Storage;
@@ -57,9 +57,11 @@ impl Observer for Vec<PhaseRecord> {
 pub struct Run<'a> {
     scenario: &'a Scenario,
     scheduler: Scheduler,
+    /// If not, every grant would be open, and the Scheduler need not be asked.
+    coordinates: bool,
     storage: Storage,
     runners: Vec<Runner<'a>>,
-    computing: BinaryHeap<Reverse<(Ordered, JobId)>>,
+    computing: Alarms,
     unfinished: usize,
     /// The phases whose progress is reported, in scenarios where the Scheduler's own reckoning can
     /// go wrong.
@@ -94,7 +96,8 @@ impl<'a> Run<'a> {
             || scenario.storage.buffer.is_some()
             || jobs.iter().any(|job| !job.scheduled || job.targets.len() > 1);
         let mut run = Self {
-            reported: (can_stray && policy.coordinates()).then(BTreeSet::new),
+            reported: can_stray.then(BTreeSet::new),
+            coordinates: policy.coordinates(),
             scenario,
             scheduler: Scheduler::new(policy, scenario.rules),
             storage: Storage::new(scenario),
@@ -103,7 +106,7 @@ impl<'a> Run<'a> {
                 .zip(0..)
                 .map(|(j, id)| Runner::new(scenario, JobId(id), j))
                 .collect(),
-            computing: BinaryHeap::new(),
+            computing: Alarms::default(),
             unfinished: jobs.len(),
             events: Vec::new(),
             news: Vec::new(),
@@ -129,8 +132,7 @@ impl<'a> Run<'a> {
     /// Runs to `end`, taking in what happens at that very moment, or until all jobs have ended.
     fn until(&mut self, end: Seconds, observer: &mut impl Observer) {
         while self.unfinished > 0 {
-            let computed =
-                self.computing.peek().map_or(Seconds::UNLIMITED, |top| Seconds(top.0.0.0));
+            let computed = self.computing.next();
             let deadline = self.scheduler.deadline().unwrap_or(Seconds::UNLIMITED);
             let next = computed.min(deadline).min(self.storage.next_change()).max(self.now);
             assert!(next.min(end) < Seconds::UNLIMITED, "the jobs are stuck at {}", self.now);
@@ -161,10 +163,7 @@ impl<'a> Run<'a> {
             }
         }
         let mut began = false;
-        while let Some(&Reverse((at, job))) = self.computing.peek()
-            && at.0 <= soon.0
-        {
-            self.computing.pop();
+        while let Some(job) = self.computing.take_due(soon) {
             if self.runners[job.index()].ask(now) {
                 self.begin_phase(job);
                 began = true;
@@ -172,7 +171,15 @@ impl<'a> Run<'a> {
                 self.compute(job, now);
             }
         }
-        self.storage.report(began, &mut self.news);
+        if self.coordinates {
+            self.ask_scheduler(began);
+        }
+        self.storage.settle(now);
+    }
+
+    fn ask_scheduler(&mut self, a_phase_began: bool) {
+        let now = self.now;
+        self.storage.report(a_phase_began, &mut self.news);
         // Reports at the Scheduler's own deadlines could push those back by ever smaller steps.
         if !(self.news.is_empty() && self.events.is_empty()) {
             for &job in self.reported.iter().flatten() {
@@ -184,22 +191,21 @@ impl<'a> Run<'a> {
         for &(job, grant) in self.scheduler.handle(now, events) {
             self.runners[job.index()].obey(now, grant, &mut self.storage.targets);
         }
-        self.storage.settle(now);
     }
 
     fn compute(&mut self, job: JobId, from: Seconds) {
         if let Some(until) = self.runners[job.index()].compute(from) {
-            self.computing.push(Reverse((Ordered(until.0), job)));
+            self.computing.set(until, job);
         } else {
             self.unfinished -= 1;
-            self.events.push(Event::Left { job });
+            self.events.extend(self.coordinates.then_some(Event::Left { job }));
         }
     }
 
     fn begin_phase(&mut self, id: JobId) {
         let runner = &mut self.runners[id.index()];
         let job = runner.job;
-        if !job.scheduled {
+        if !(self.coordinates && job.scheduled) {
             job.targets.iter().for_each(|on| self.storage.targets[on.index()].outsiders += 1);
             return runner.obey(self.now, Grant::Open, &mut self.storage.targets);
         }
@@ -221,7 +227,7 @@ impl<'a> Run<'a> {
 
     fn end_phase(&mut self, id: JobId, bytes: Bytes) {
         let job = self.runners[id.index()].job;
-        if job.scheduled {
+        if self.coordinates && job.scheduled {
             self.events.push(Event::Ended { job: id, bytes });
         } else {
             job.targets.iter().for_each(|on| self.storage.targets[on.index()].outsiders -= 1);

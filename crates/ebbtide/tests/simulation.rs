@@ -1,0 +1,168 @@
+//! The commands that simulate, through the real binary.
+
+use std::fs;
+use std::process::{Command, Output};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+const TWO_JOBS: &str = r#"storage.bandwidth = "1 GB/s"
+[[job]]
+name = "=big,\u001b[2J"
+nodes = 3
+compute = "1 s"
+volume = "3 GB"
+iterations = 1
+[[job]]
+name = "small"
+compute = "2 s"
+volume = "1 GB"
+iterations = 1
+"#;
+
+/// A directory that holds `two.toml`.
+struct Desk(TempDir);
+
+impl Desk {
+    fn new() -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        fs::write(dir.path().join("two.toml"), TWO_JOBS).unwrap();
+        Self(dir)
+    }
+
+    /// In the script, `ebbtide` is the binary under test.
+    fn shell(&self, script: &str) -> Output {
+        let script = format!("ebbtide() {{ \"$0\" \"$@\"; }}; {script}");
+        let arguments = ["-euc", &script, env!("CARGO_BIN_EXE_ebbtide")];
+        Command::new("bash").args(arguments).current_dir(self.0.path()).output().unwrap()
+    }
+
+    #[track_caller]
+    fn text(&self, script: &str) -> String {
+        let output = self.shell(script);
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    #[track_caller]
+    fn json(&self, script: &str) -> Value {
+        serde_json::from_str(&self.text(&format!("{script} --json"))).unwrap()
+    }
+}
+
+#[test]
+fn simulate_prints_the_keys_that_scripts_rely_on() {
+    let result = Desk::new().json("ebbtide simulate two.toml --policy FCFS");
+    let pick =
+        |of: &Value, keys: &str| Value::from_iter(keys.split(' ').map(|key| of[key].clone()));
+    assert_eq!(
+        pick(&result, "policy system_efficiency max_dilation total_io_time_s phases"),
+        json!(["fcfs", 0.2875, 1.66666666667, 6.0, 2])
+    );
+    assert_eq!(
+        pick(&result["jobs"][1], "name dilation io_time_s wait_s"),
+        json!(["small", 1.66666666667, 3.0, 2.0])
+    );
+}
+
+#[test]
+fn a_result_holds_what_regenerates_it() {
+    let desk = Desk::new();
+    let first = desk.json(
+        "ebbtide simulate mixed --seed 9 --horizon 3h --warmup 5min --variation 0.2 --no-hints \
+         --policy min-max --threshold 1.05 --keep-started --max-wait 30s --set generate.load=1.1",
+    );
+    assert_eq!(first["inputs"]["version"], env!("CARGO_PKG_VERSION"));
+    fs::write(desk.0.path().join("again"), first["inputs"]["scenario"].as_str().unwrap()).unwrap();
+    assert_eq!(desk.json("ebbtide simulate - < again"), first);
+}
+
+#[test]
+fn names_stay_text_in_tables_and_csv() {
+    let desk = Desk::new();
+    let table = desk.text("ebbtide simulate two.toml --policy srpt --events events.csv");
+    assert!(table.contains(r"=big,\u{1b}[2J") && !table.contains('\x1b'), "{table}");
+    assert_eq!(
+        desk.text("cat events.csv"),
+        "job,phase,asked_s,started_s,ended_s,bytes,wait_s,alone_s\n\
+         small,1,2.0,2.0,3.0,1000000000,0.0,1.0\n\
+         \"'=big,\\u{1b}[2J\",1,1.0,1.0,5.0,3000000000,1.0,3.0\n"
+    );
+    let printed = desk.text("ebbtide simulate two.toml --csv");
+    let mut rows = csv::Reader::from_reader(printed.as_bytes());
+    let names: Vec<String> = rows.records().map(|row| row.unwrap()[0].into()).collect();
+    assert_eq!(names, [r"'=big,\u{1b}[2J", "small"]);
+}
+
+#[test]
+fn compare_runs_every_policy_beside_the_bound() {
+    let table = Desk::new().text("ebbtide compare two.toml");
+    let names = table.lines().skip(1).map_while(|line| line.split_whitespace().next());
+    let all = ebbtide_core::policy::PolicyName::CHOICES.iter().map(|(name, _)| *name);
+    assert!(names.eq(all.chain(["(bound)"])), "{table}");
+}
+
+#[test]
+fn a_job_array_merges_into_the_same_result_on_any_number_of_cores() {
+    let desk = Desk::new();
+    let sweep = "ebbtide compare mixed --horizon 1h --seeds 4 --policy auto,srpt --vary generate.load=0.5,1";
+    let merged = desk.json(&format!(
+        "export SLURM_ARRAY_TASK_{{MIN=0,MAX=4,STEP=2,COUNT=3}} RAYON_NUM_THREADS=1
+        for id in 0 2 4; do SLURM_ARRAY_TASK_ID=$id {sweep} --shard slurm > part$id; done
+        ebbtide merge part*"
+    ));
+    assert_eq!(merged, desk.json(sweep));
+    assert!(merged["results"][3]["ci95"]["efficiency_vs_none"].as_f64().unwrap() > 0.0);
+    assert_eq!(merged["runs"][15]["vary"], json!({ "generate.load": "1" }));
+    let rows = |flags| desk.text(&format!("ebbtide merge part* {flags}")).lines().count();
+    assert_eq!((rows("--csv"), rows("--csv --each-seed")), (1 + 4, 1 + 16));
+}
+
+#[test]
+fn a_printed_preset_simulates_as_the_preset_does() {
+    let desk = Desk::new();
+    let printed = desk.json("ebbtide scenario mira --seed 3 --horizon 1d | ebbtide simulate -");
+    assert_eq!(printed["jobs"], desk.json("ebbtide simulate mira --seed 3 --horizon 1d")["jobs"]);
+}
+
+#[test]
+fn delta_spans_the_delays_asked_for() {
+    let graph =
+        Desk::new().json("ebbtide delta two.toml --policy fcfs --from -0.5s --to 2s --points 2");
+    let times = |point: usize| graph["curves"][0]["points"][point]["io_time_s"].clone();
+    assert_eq!((times(0), times(1)), (json!([3.5, 1.0]), json!([3.0, 2.0])));
+}
+
+#[test]
+fn bad_input_exits_with_2_and_says_where_and_why() {
+    let desk = Desk::new();
+    for (script, message) in [
+        (
+            "sed s/nodes/node/ two.toml > bad.toml; ebbtide simulate bad.toml",
+            "bad.toml:4:1: unknown key `node`",
+        ),
+        ("grep -v iter two.toml | ebbtide compare -", "never ends"),
+        ("ebbtide simulate /dev/null", "there is no storage"),
+        ("ebbtide simulate /dev/zero", "128 MiB at most"),
+        ("ebbtide simulate mixd", "did you mean \"mixed\""),
+        (
+            "ebbtide simulate two.toml --policy srtp",
+            "--policy: unknown policy \"srtp\" (did you mean",
+        ),
+        (
+            "ebbtide simulate two.toml --horizon -5s",
+            "--horizon: cannot use \"-5s\": it is negative",
+        ),
+        ("ebbtide simulate two.toml --events two.toml", "would overwrite the scenario"),
+        ("ebbtide simulate two.toml --events /dev/full", "are incomplete"),
+        ("ebbtide compare two.toml --vary storage.size=1,2", "--vary storage.size=1: unknown key"),
+        ("ebbtide compare two.toml --shard 3/2", "K from 1 to N"),
+        ("ebbtide merge two.toml", "two.toml: this is not the whole output"),
+        ("ebbtide delta jupiter-1", "this scenario has 10"),
+    ] {
+        let output = desk.shell(script);
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(2) && said.contains(message), "{script}: {said}");
+    }
+    assert_eq!(desk.text("cat two.toml"), TWO_JOBS);
+}

@@ -1,0 +1,56 @@
+//! The default policy against no coordination. The `auto` benchmark does this at length.
+
+use ebbtide_sim::bounds::Bounds;
+
+use crate::support::*;
+
+/// The worst job's dilation and the system efficiency, each against `none`.
+fn against_none(text: &str, settings: &str) -> (f64, f64) {
+    let [with, without] =
+        ["auto", "none"].map(|name| run(text, &format!("{settings} policy={name}")));
+    (with.worst_against(&without), with.system_efficiency / without.system_efficiency)
+}
+
+#[test]
+fn it_nears_the_bound_on_jupiter_and_leaves_no_job_worse_off() {
+    for set in (1..=10).map(|set| format!("jupiter-{set}")) {
+        let scenario = load(&set, "").unwrap();
+        let share = play(&scenario).system_efficiency / Bounds::of(&scenario).efficiency_bound;
+        assert!(share >= 0.985 && against_none(&set, "").0 <= 1.01, "{set}: {share}");
+    }
+}
+
+#[test]
+fn it_gains_on_generated_workloads_and_leaves_no_job_worse_off() {
+    for (preset, settings, least) in [
+        ("mixed", "", 1.02),
+        ("mixed", "generate.load=1.2 hints=false", 1.02),
+        ("mira", "generate.speed=8 horizon=10d", 0.998),
+    ] {
+        let (worst, gain) = against_none(preset, settings);
+        assert!(worst <= 1.01 && gain >= least, "{preset} {settings}: {worst} {gain}");
+    }
+}
+
+#[test]
+fn a_job_that_cannot_fill_the_storage_starts_in_time() {
+    let text = jobs(&[&burst(0.0, 1.0, "count = 3")]);
+    assert_eq!(ends(&text, "platform.node_bandwidth=0.5GB/s policy=none"), [3.0, 3.0, 3.0]);
+    assert_eq!(ends(&text, "platform.node_bandwidth=0.5GB/s"), [2.0, 3.0, 3.0]);
+}
+
+#[test]
+fn a_first_phase_of_unknown_size_is_not_starved_under_overload() {
+    let (worst, _) = against_none("jupiter-2", "hints=false random_start=true");
+    assert!(worst <= 1.01, "{worst}");
+}
+
+#[test]
+fn it_lets_go_where_targets_overlap_in_part() {
+    let striped = "storage.targets=8 storage.bandwidth=25GB/s generate.striped=true horizon=2d";
+    let (_, gain) = against_none("mixed", striped);
+    assert!(gain >= 0.995, "{gain}");
+    for workload in (1..=12).map(|number| format!("w{number}")) {
+        assert!(against_none(&workload, "").0 <= 1.0 + 1e-9, "{workload}");
+    }
+}
