@@ -131,6 +131,13 @@ impl Stage {
         self.data.path()
     }
 
+    /// Removes what workloads have kept. A job that removes its own files as it ends can stall a
+    /// real disk, and so the jobs that are still being timed.
+    pub fn clear(&self) -> std::io::Result<()> {
+        fs::read_dir(self.data())?.try_for_each(|entry| fs::remove_file(entry?.path()))?;
+        Ok(rustix::fs::syncfs(File::open(self.data())?)?)
+    }
+
     pub fn free_space(&self) -> std::io::Result<Bytes> {
         free_space(self.data())
     }

@@ -87,7 +87,7 @@ impl<'a> Bench<'a> {
     fn actor(&self, index: usize, start: Seconds) -> Actor {
         let (scenario, volume) = (self.pair.scenario(), self.pair.volumes()[index]);
         let options = format!(
-            "--processes {} --size {}B --delay {}s {}",
+            "--processes {} --size {}B --delay {}s --keep {}",
             scenario.jobs()[index].processes,
             volume.0,
             start.0,
@@ -101,6 +101,7 @@ impl<'a> Bench<'a> {
             ensure!(!self.stop.load(Relaxed), "interrupted");
             Ok(())
         })?;
+        self.stage.clear()?;
         Ok(timings.iter().map(|timings| Seconds(timings.io_time_s)).collect())
     }
 }

@@ -98,6 +98,7 @@ impl Recorder<'_> {
             samples.push((end, phase.bytes.into()));
             Track { start, end, samples }
         });
+        self.stage.clear()?;
         Ok(tracks.collect())
     }
 
@@ -106,7 +107,7 @@ impl Recorder<'_> {
         Actor::new(
             part.name,
             format!(
-                "--processes {} --size {}B --delay {}s {direct}",
+                "--processes {} --size {}B --delay {}s --keep {direct}",
                 part.processes, part.size.0, part.delay.0
             ),
         )
