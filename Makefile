@@ -11,6 +11,7 @@ lint: packages
 
 bench:
 	cargo bench --bench live
+	cargo bench -p ebbtide-sim --bench auto --bench speed
 
 packages:
 	scripts/install-packages
