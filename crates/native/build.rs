@@ -1,4 +1,4 @@
-//! Compiles the shim into a shared library, which `src/lib.rs` embeds.
+//! Compiles the shim and libebbtide into shared libraries, which the crate embeds.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -7,9 +7,13 @@ use std::{env, fs};
 fn main() {
     println!("cargo::rerun-if-changed=shim");
     println!("cargo::rerun-if-changed=stub");
+    println!("cargo::rerun-if-changed=sdk");
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     let stub = out.join("libdl-stub.so");
     link(&stub, |cc| cc.args(["stub/libdl.c", "-Wl,-soname,libdl.so.2"]));
+    link(&out.join("libebbtide.so"), |cc| {
+        cc.args(["-std=gnu11", "sdk/ebbtide.c", "-Wl,-soname,libebbtide.so.1"])
+    });
 
     let mut sources: Vec<PathBuf> = fs::read_dir("shim")
         .expect("the shim's sources are beside build.rs")

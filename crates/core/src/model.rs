@@ -39,6 +39,8 @@ pub struct Request {
     pub targets: Arc<[TargetId]>,
     /// The size, if the job knows it.
     pub bytes: Option<Bytes>,
+    /// If given, the phase can be interrupted only after each stretch of this many bytes.
+    pub round: Option<Bytes>,
     /// Those that the job occupies.
     pub nodes: u32,
     /// Those moving data. With no coordination, storage is shared in proportion to them.

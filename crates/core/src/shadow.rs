@@ -99,6 +99,14 @@ impl Shadow {
         times.fold(Seconds::ZERO, Seconds::max)
     }
 
+    /// Of a due phase.
+    pub fn bytes_left(&self, now: Seconds, job: JobId) -> Bytes {
+        let course = &self.courses[job.index()];
+        let flowing =
+            course.flows.iter().map(|(on, flow)| self.pools[on.index()].served(now, flow));
+        course.legs.front().map_or(Bytes::ZERO, |leg| leg.bytes - course.served - flowing.sum())
+    }
+
     /// Whether tags on this target give only roughly the order of finishing.
     pub fn is_joint(&self, target: TargetId) -> bool {
         self.joint.targets.contains(&target)

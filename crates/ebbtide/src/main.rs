@@ -8,7 +8,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use commands::{
-    agent, calibrate, compare, delta, demo, doctor, run, scenario, serve, simulate, status,
+    agent, calibrate, compare, delta, demo, doctor, run, scenario, sdk, serve, simulate, status,
     testbed, workload,
 };
 
@@ -49,6 +49,8 @@ enum Command {
     Delta(delta::Options),
     /// Measure the storage under a directory, for configs and scenarios
     Calibrate(calibrate::Options),
+    /// Write out ebbtide.h, its library and its Fortran module
+    Sdk(sdk::Options),
     /// Mount a file system with a fixed total bandwidth, for experiments
     Testbed(testbed::Options),
     /// Be a job that computes and writes in bursts, for experiments
@@ -70,6 +72,7 @@ fn main() -> ExitCode {
         Command::Scenario(options) => scenario::main(&options),
         Command::Delta(options) => delta::main(&options),
         Command::Calibrate(options) => calibrate::main(&options),
+        Command::Sdk(options) => sdk::main(&options),
         Command::Testbed(options) => testbed::main(&options),
         Command::Workload(options) => workload::main(&options),
         Command::Agent(options) => agent::main(options),

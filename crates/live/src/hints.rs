@@ -39,6 +39,12 @@ impl Hints {
         Ok(Self { targets, phase_bytes })
     }
 
+    /// From a list that `ebbtide.h` has already resolved.
+    pub fn of_list(list: &str) -> Self {
+        let targets = list.split(',').filter(|name| !name.is_empty()).take(MOST_TARGETS);
+        Self { targets: targets.map(String::from).collect(), phase_bytes: None }
+    }
+
     /// The declared targets by the daemon's names, given the directories that it schedules. Those
     /// that it doesn't schedule are left out.
     pub fn targets(&self, directories: &[String]) -> Vec<String> {

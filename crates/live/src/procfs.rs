@@ -3,12 +3,26 @@
 use std::fs;
 use std::ops::{Add, Sub};
 
+use serde::{Deserialize, Serialize};
+
+/// The fields of a thread's `stat` from its state on. The name before them may hold anything.
+fn stat_field(pid: u32, tid: u32, index: usize) -> Option<String> {
+    let stat = fs::read(format!("/proc/{pid}/task/{tid}/stat")).ok()?;
+    let name_end = stat.iter().rposition(|byte| *byte == b')')?;
+    String::from_utf8_lossy(&stat[name_end + 1..]).split_whitespace().nth(index).map(String::from)
+}
+
 /// The kernel's letter for what a thread is doing, such as `R`, `S`, `D`, `T` or `Z`.
 pub fn thread_state(pid: u32, tid: u32) -> Option<char> {
-    let stat = fs::read(format!("/proc/{pid}/task/{tid}/stat")).ok()?;
-    // The name before it may hold anything, brackets too.
-    let name_end = stat.iter().rposition(|byte| *byte == b')')?;
-    stat.get(name_end + 2).map(|letter| char::from(*letter))
+    stat_field(pid, tid, 0)?.chars().next()
+}
+
+pub fn parent(pid: u32) -> Option<u32> {
+    stat_field(pid, pid, 1)?.parse().ok()
+}
+
+pub fn is_alive(pid: u32, tid: u32) -> bool {
+    rustix::fs::access(format!("/proc/{pid}/task/{tid}"), rustix::fs::Access::EXISTS).is_ok()
 }
 
 pub fn numbered_entries(dir: &str) -> Vec<u32> {
@@ -22,7 +36,7 @@ pub fn children(pid: u32, tid: u32) -> Vec<u32> {
 }
 
 /// The kernel's own count of I/O, which sees what a preload cannot.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct IoCounters {
     /// Through system calls, on any descriptor.
     pub read: u64,

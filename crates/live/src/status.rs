@@ -1,7 +1,7 @@
 //! What a daemon says about itself. The same types go over the wire and into `status --json`.
 
 use prost::Message;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 #[derive(Clone, PartialEq, Message, Serialize)]
 pub struct Status {
@@ -69,4 +69,23 @@ pub struct JobStatus {
     pub bytes_read: u64,
     #[prost(double, tag = "9")]
     pub wait_s: f64,
+    /// Threads that call MPI.
+    #[prost(uint32, tag = "10")]
+    pub ranks: u32,
+    #[prost(message, required, tag = "11")]
+    #[serde(flatten)]
+    pub times: Times,
+    #[prost(message, optional, tag = "12")]
+    pub last_period: Option<Times>,
+}
+
+/// How a job has spent its time. Waiting for a turn is part of I/O.
+#[derive(Clone, Copy, PartialEq, Message, Serialize, Deserialize)]
+pub struct Times {
+    #[prost(double, tag = "1")]
+    pub compute_s: f64,
+    #[prost(double, tag = "2")]
+    pub communication_s: f64,
+    #[prost(double, tag = "3")]
+    pub io_s: f64,
 }

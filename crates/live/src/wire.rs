@@ -7,7 +7,7 @@ use std::io::{self, Read};
 use ebbtide_core::Seconds;
 use prost::{Enumeration, Message, Oneof};
 
-use crate::status::Status;
+use crate::status::{Status, Times};
 
 pub const VERSION: u32 = 1;
 pub const LARGEST_REQUEST: usize = 16 << 10;
@@ -121,6 +121,21 @@ pub struct Report {
     /// The job has been told to end, and obeys no grant.
     #[prost(bool, tag = "10")]
     pub unhindered: bool,
+    /// By MPI-IO calls so far. More may follow in the same phase.
+    #[prost(uint64, tag = "11")]
+    pub announced: u64,
+    /// The whole phase's size, as given through `ebbtide.h`; zero if it was not.
+    #[prost(uint64, tag = "12")]
+    pub stated: u64,
+    /// Numbers the job's questions about its turn. The terms that answer one repeat its number.
+    #[prost(uint32, tag = "13")]
+    pub asked: u32,
+    /// The job wants the turn for a step that has not begun to move.
+    #[prost(bool, tag = "14")]
+    pub asking: bool,
+    /// The job is in a step that it would rather not have interrupted.
+    #[prost(bool, tag = "15")]
+    pub unbroken: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]
@@ -139,6 +154,12 @@ pub struct Totals {
     pub bytes_read: u64,
     #[prost(uint64, tag = "3")]
     pub wait_ns: u64,
+    #[prost(uint32, tag = "4")]
+    pub ranks: u32,
+    #[prost(message, optional, tag = "5")]
+    pub times: Option<Times>,
+    #[prost(message, optional, tag = "6")]
+    pub last_period: Option<Times>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -185,6 +206,8 @@ pub struct Terms {
     /// Others want the same storage, so report briskly.
     #[prost(bool, tag = "4")]
     pub contended: bool,
+    #[prost(uint32, tag = "5")]
+    pub answered: u32,
 }
 
 fn framed(message: &impl Message) -> Vec<u8> {

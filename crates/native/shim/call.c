@@ -17,7 +17,7 @@ static struct rusage thread_usage(void) {
     return usage;
 }
 
-void call_begin_timed(struct call *call, size_t size) {
+static void call_begin_timed(struct call *call, size_t size) {
     KEEP_ERRNO;
     struct way *way = &ways[call->channel];
     call->taken = gate_pass(call->channel, call->fd, size);
@@ -32,6 +32,22 @@ void call_begin_timed(struct call *call, size_t size) {
         looked_at = call->began;
         call->sleeps = thread_usage().ru_nvcsw;
     }
+}
+
+void call_begin_slowly(struct call *call, int fd, enum direction direction, size_t size, off_t offset) {
+    *call = (struct call){.fd = fd, .offset = offset};
+    if (!job)
+        return;
+    const unsigned channel = call->channel = channel_of(fd, direction);
+    call->lane = lane_of(channel);
+    struct way *way = &ways[channel];
+    if (!is_scheduled(channel)) {
+        way->credit_kib = INT16_MAX;
+        return;
+    }
+    way->credit_kib = (int16_t)(size >= SMALL_CALL ? -1 : way->credit_kib - 1 - (int)(size / KIB));
+    if (way->credit_kib < 0 || way->cold || LOAD(job->gates[channel].flags))
+        call_begin_timed(call, size);
 }
 
 void call_end_timed(struct call *call, ssize_t result) {

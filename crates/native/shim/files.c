@@ -74,7 +74,7 @@ static unsigned target_by_path(int fd) {
             continue;
         const char *directory = job->targets[i].path; /* with no slash at its end */
         long n = (long)strnlen(directory, PATH_BYTES);
-        if (n < length && n > best_length && path[n] == '/' && !memcmp(path, directory, (size_t)n)) {
+        if (n > best_length && (n < length ? path[n] == '/' : n == length) && !memcmp(path, directory, (size_t)n)) {
             best = i;
             best_length = n;
         }
@@ -95,6 +95,22 @@ static uint32_t ownership(int fd) {
     return file_entry(fd) ? LOAD(files[fd].kind) & FILE_OWN : 0;
 }
 
+static unsigned target_of(int fd, uint64_t device) {
+    const unsigned target = LOAD(job->by_directory) ? target_by_path(fd) : target_by_device(fd, device);
+    return target != ELSEWHERE && LOAD(job->striped) ? 0 : target;
+}
+
+/* Of a file or a directory. Closing an O_PATH descriptor drops none of the program's locks. */
+unsigned target_of_path(const char *path) {
+    KEEP_ERRNO;
+    const int fd = (int)syscall(SYS_openat, AT_FDCWD, path, O_PATH | O_CLOEXEC, 0);
+    if (fd < 0)
+        return ELSEWHERE;
+    const unsigned target = target_of(fd, file_facts(fd).device);
+    syscall(SYS_close, fd);
+    return target;
+}
+
 uint32_t file_classify(int fd) {
     KEEP_ERRNO;
     uint32_t epoch = atomic_load(&job->epoch) << FILE_EPOCH_SHIFT;
@@ -104,10 +120,7 @@ uint32_t file_classify(int fd) {
             set_kind(fd, epoch | ELSEWHERE);
         return ELSEWHERE;
     }
-    unsigned target = LOAD(job->by_directory) ? target_by_path(fd) : target_by_device(fd, facts.device);
-    if (target != ELSEWHERE && LOAD(job->striped))
-        target = 0;
-    uint32_t kind = epoch | ownership(fd) | FILE_REGULAR | target;
+    uint32_t kind = epoch | ownership(fd) | FILE_REGULAR | target_of(fd, facts.device);
     set_kind(fd, kind);
     return kind;
 }

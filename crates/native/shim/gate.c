@@ -9,11 +9,14 @@
 
 _Atomic bool terminating;
 
+void ring_bell_now(void) {
+    atomic_fetch_add(&job->bell, 1);
+    syscall(SYS_futex, &job->bell, FUTEX_WAKE, 1, NULL, NULL, 0);
+}
+
 void ring_bell(void) {
-    if (LOAD(job->asleep) && atomic_exchange(&job->asleep, 0)) {
-        atomic_fetch_add(&job->bell, 1);
-        syscall(SYS_futex, &job->bell, FUTEX_WAKE, 1, NULL, NULL, 0);
-    }
+    if (LOAD(job->asleep) && atomic_exchange(&job->asleep, 0))
+        ring_bell_now();
 }
 
 /* Logs go past a closed gate: each descriptor has a small allowance for small calls. */
@@ -40,14 +43,21 @@ static bool must_wait(unsigned channel, int fd, size_t size) {
     return channel % 2 == WRITE || facts.size >= size || !is_small(fd, facts.size);
 }
 
+/* A lease that is too long to be true was scribbled, or is on another namespace's clock. */
+static bool is_valid(uint64_t lease_until, uint64_t now) {
+    return lease_until > now && lease_until - now <= LONGEST_LEASE;
+}
+
 static bool is_limited(struct gate *gate) {
     if (!(atomic_load(&gate->flags) & GATE_LIMITED) || LOAD(terminating))
         return false;
-    uint64_t lease_until = atomic_load(&job->lease_until), now = now_ns();
-    /* A lease that is too long to be true was scribbled, or is on another namespace's clock. */
-    if (lease_until <= now || lease_until - now > LONGEST_LEASE)
-        return false;
-    return now >= LOAD(job->unhindered_until);
+    const uint64_t now = now_ns();
+    return is_valid(atomic_load(&job->lease_until), now) && now >= LOAD(job->unhindered_until);
+}
+
+static void sleep_on(struct gate *gate, uint32_t turn, uint64_t time) {
+    const struct timespec timeout = {0, (long)smaller(time, NAP)};
+    syscall(SYS_futex, &gate->turn, FUTEX_WAIT, turn, &timeout, NULL, 0);
 }
 
 /* Any budget at all admits a call. What it overdraws is debt, which later calls wait off. */
@@ -83,7 +93,7 @@ size_t gate_pass(unsigned channel, int fd, size_t size) {
         }
         STORE(lane->state, LANE_WAITING);
         /* A signal only wakes us: a call on a regular file would not have failed with EINTR. */
-        syscall(SYS_futex, &gate->turn, FUTEX_WAIT, turn, &(struct timespec){0, NAP}, NULL, 0);
+        sleep_on(gate, turn, NAP);
         uint64_t now = now_ns();
         ADD(lane->waited_ns, now - since);
         since = now;
@@ -96,4 +106,24 @@ void gate_refund(unsigned channel, size_t taken, ssize_t result) {
     size_t used = result > 0 ? (size_t)result : 0;
     if (taken > used)
         ADD(job->gates[channel].budget, (int64_t)(taken - used));
+}
+
+bool gate_is_paused(unsigned channel) {
+    return (atomic_load(&job->gates[channel].flags) & GATE_PAUSED) && is_limited(&job->gates[channel]);
+}
+
+void gate_nap(unsigned channel, uint64_t longest) {
+    const uint32_t turn = atomic_load(&job->gates[channel].turn);
+    if (gate_is_paused(channel))
+        sleep_on(&job->gates[channel], turn, longest);
+}
+
+void gate_await(unsigned channel, _Atomic uint32_t *counter, uint32_t value, uint64_t longest) {
+    for (const uint64_t until = now_ns() + longest;;) {
+        const uint32_t turn = atomic_load(&job->gates[channel].turn);
+        const uint64_t now = now_ns();
+        if ((int32_t)(atomic_load(counter) - value) >= 0 || now >= until || !is_valid(LOAD(job->agent_until), now))
+            return;
+        sleep_on(&job->gates[channel], turn, until - now);
+    }
 }

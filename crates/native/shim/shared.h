@@ -13,6 +13,7 @@
 #define LANES 8192
 #define PATH_BYTES 1016
 #define FAULTS 16
+#define RANKS 1024
 
 /* A channel is a target and a direction: 2 * target + direction. */
 enum direction { READ, WRITE };
@@ -29,6 +30,7 @@ struct target {
 
 #define GATE_LIMITED 1u /* calls need budget */
 #define GATE_FLUSH 2u   /* buffered writes are pushed to storage as they are made */
+#define GATE_PAUSED 4u  /* and no budget is coming */
 
 /* The agent's control of one channel. */
 struct gate {
@@ -56,6 +58,43 @@ struct lane {
     _Atomic uint64_t waited_ns;  /* spent at the gate */
 };
 
+/* What the job has said of one channel, as running sums that may wrap. */
+struct intent {
+    _Atomic uint64_t announced; /* bytes of MPI-IO calls, as they begin */
+    _Atomic uint64_t deferred;  /* those of them that may move after their call has returned */
+    _Atomic uint64_t stated;    /* bytes of whole phases, through ebbtide.h */
+    _Atomic uint32_t asked;     /* questions through ebbtide.h */
+    _Atomic uint32_t answered;  /* those that the gate has caught up with */
+};
+
+enum rank_doing { RANK_COMPUTING, RANK_TALKING, RANK_AT_BARRIER, RANK_IN_FILE };
+#define RANK_DOING 3u
+#define RANK_USES_MPI 4u
+#define RANK_CAN_NAP 8u
+#define RANK_KNOCKED 16u /* the agent has sent SIGURG, and the nap is not over */
+
+/* Where a thread is among the calls of ebbtide.h. Released libraries pass these numbers. */
+enum step { STEP_NONE, STEP_BETWEEN, STEP_INFORMED, STEP_ASKING, STEP_WORKING, STEP_UNBROKEN };
+
+/* A thread that calls MPI or ebbtide.h. As with a lane, its totals outlast its owners. */
+struct rank {
+    _Atomic uint32_t tid; /* zero when free */
+    _Atomic uint32_t pid;
+    _Atomic uint32_t state;
+    _Atomic uint32_t channel; /* of its call on a file, or of the pause that it is knocked for */
+    _Atomic uint32_t parties; /* the ranks in that call, if it is collective */
+    _Atomic uint32_t step;
+    _Atomic uint32_t step_channel;
+    _Atomic uint64_t step_at;
+    _Atomic uint64_t bytes; /* its part of the call */
+    _Atomic uint64_t entered_at;
+    _Atomic uint64_t talking_ns, file_ns; /* in calls that have returned */
+} __attribute__((aligned(64)));
+
+/* Who has declared the job's targets. */
+#define STRIPED_BY_RUN 1u
+#define STRIPED_BY_HINT 2u
+
 /* A write-back error that our own flush took from the kernel, kept for the program's next sync. */
 struct fault {
     _Atomic uint64_t file;
@@ -72,15 +111,23 @@ struct job {
 
     _Alignas(64) _Atomic uint64_t lease_until; /* gates hold nobody past this */
     _Atomic uint64_t unhindered_until;         /* nor before this */
+    _Atomic uint64_t agent_until;              /* nobody waits for an answer past this */
     _Atomic uint64_t held_ns;                  /* the agent's count of the job's waiting */
     _Atomic uint32_t asleep;                   /* the agent wants the bell rung for a burst */
     _Atomic uint32_t bell;                     /* futex */
     _Atomic uint32_t lanes_used;
+    _Atomic uint32_t ranks_used;
+    _Atomic uint32_t unknown_mpi; /* some process has used one for I/O */
+    _Atomic uint32_t members;     /* the job's `run`s that have not ended */
+    _Atomic uint32_t lost_agent;  /* one of them has warned of it */
 
     struct gate gates[CHANNELS];
     struct fault faults[FAULTS];
     struct lane lanes[LANES];
+    struct rank ranks[RANKS];
+    struct intent intents[CHANNELS];
     struct target targets[TARGETS];
+    _Atomic char hinted_targets[PATH_BYTES];
 };
 
 #endif

@@ -28,6 +28,7 @@ _Static_assert(sizeof(off_t) == 8 && sizeof(void *) == 8, "the shim is for 64-bi
 #define LOAD(place) atomic_load_explicit(&(place), memory_order_relaxed)
 #define STORE(place, value) atomic_store_explicit(&(place), value, memory_order_relaxed)
 #define ADD(place, value) atomic_fetch_add_explicit(&(place), value, memory_order_relaxed)
+#define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
 
 static inline void restore_errno(const int *saved) {
@@ -77,6 +78,7 @@ struct file_facts {
 extern struct file files[FILES];
 
 uint32_t file_classify(int fd);
+unsigned target_of_path(const char *path);
 struct file_facts file_facts(int fd);
 int file_opened(int fd);
 int file_duplicated(int from, int to);
@@ -137,7 +139,25 @@ extern _Atomic bool terminating; /* this process has caught SIGTERM */
 /* Waits until the channel has budget, and returns how much of it was taken. */
 size_t gate_pass(unsigned channel, int fd, size_t size);
 void gate_refund(unsigned channel, size_t taken, ssize_t result);
+bool gate_is_paused(unsigned channel);
+/* Sleeps, if the channel is paused, until the gate changes or for `longest`. */
+void gate_nap(unsigned channel, uint64_t longest);
+/* Sleeps until the agent has brought a counter up to `value`, or has gone, or for `longest`. */
+void gate_await(unsigned channel, _Atomic uint32_t *counter, uint32_t value, uint64_t longest);
+/* The first wakes the agent only if it sleeps between bursts. */
 void ring_bell(void);
+void ring_bell_now(void);
+
+/* ranks.c: threads that call MPI or ebbtide.h */
+
+struct rank *rank_of_thread(void);
+void ranks_after_fork(void);
+void rank_enter(enum rank_doing doing);
+void rank_enter_file(unsigned channel, uint64_t bytes, uint32_t parties);
+void rank_leave(void);
+void on_knock(int number);
+/* The program has set a disposition of its own for SIGURG. */
+void knock_signal_taken(void);
 
 /* call.c: the accounting around one real call */
 
@@ -151,34 +171,34 @@ struct call {
     long sleeps;    /* negative unless the call is looked into */
 };
 
-void call_begin_timed(struct call *call, size_t size);
+void call_begin_slowly(struct call *call, int fd, enum direction direction, size_t size, off_t offset);
 void call_end_timed(struct call *call, ssize_t result);
 
-/* The usual small call costs two table look-ups here and one atomic in call_end. */
+/* The usual small call costs two table look-ups here and one addition in call_end. It takes no
+ * branch, since a system call leaves the processor's predictions cold. */
 static inline void call_begin(struct call *call, int fd, enum direction direction, size_t size,
                               off_t offset) {
-    call->lane = NULL;
-    if (!job)
-        return;
-    unsigned channel = channel_of(fd, direction);
-    call->lane = lane_of(channel);
-    call->began = 0;
-    if (!is_scheduled(channel))
-        return;
-    struct way *way = &ways[channel];
-    way->credit_kib = (int16_t)(size >= SMALL_CALL ? -1 : way->credit_kib - 1 - (int)(size / KIB));
-    if (__builtin_expect(way->credit_kib < 0 || way->cold || LOAD(job->gates[channel].flags), 0)) {
-        call->channel = channel;
-        call->fd = fd;
-        call->offset = offset;
-        call_begin_timed(call, size);
+    struct job *const shared = job;
+    if (LIKELY(shared && (unsigned)fd < FILES)) {
+        const uint32_t kind = LOAD(files[fd].kind);
+        const unsigned channel = 2 * (kind & FILE_TARGET) + direction;
+        struct way *way = &ways[channel];
+        const int credit = way->credit_kib - 1 - (int)(size / KIB);
+        if (LIKELY((kind >> FILE_EPOCH_SHIFT == LOAD(shared->epoch)) & (way->lane != 0) & !way->cold &
+                   (size < SMALL_CALL) & (credit >= 0) & !LOAD(shared->gates[channel].flags))) {
+            way->credit_kib = (int16_t)credit;
+            call->lane = &shared->lanes[way->lane - 1];
+            call->began = 0;
+            return;
+        }
     }
+    call_begin_slowly(call, fd, direction, size, offset);
 }
 
 static inline ssize_t call_end(struct call *call, ssize_t result) {
-    if (call->lane && result > 0)
+    if (LIKELY(call->lane && result > 0))
         ADD(call->lane->moved, (uint64_t)result);
-    if (call->lane && __builtin_expect(call->began != 0, 0))
+    if (!LIKELY(call->began == 0))
         call_end_timed(call, result);
     return result;
 }
@@ -209,6 +229,8 @@ bool is_handler_due(void);
 typedef ssize_t piece_mover(void *context, size_t done, size_t *size);
 
 bool has_size_limit(void);
+/* SIZE_MAX where calls are not to be split. */
+size_t split_piece_size(unsigned channel);
 bool split_is_safe(int fd, enum direction direction, size_t size, bool uses_cursor);
 ssize_t split_run(unsigned channel, size_t size, piece_mover *move, void *context);
 /* False, having done nothing, when the call has to be made whole. */
@@ -226,6 +248,17 @@ void flush_finish(int fd);
 size_t flush_take_dirty(int fd);
 /* The result of the program's own sync, or an error that one of our flushes kept from it. */
 int flush_result(int fd, int result);
+
+/* chain.c: long AIO requests in pieces */
+
+/* False, having done nothing, when the request has to be made whole. */
+bool chain_start(struct aiocb *whole, enum direction direction);
+void chain_poll(const struct aiocb *whole, bool to_the_end);
+
+/* wrap_aio.c: aio_read or aio_write, and aio_error, counted */
+
+int aio_submit(struct aiocb *control, enum direction direction);
+int aio_poll(const struct aiocb *control);
 
 /* wrap_posix.c */
 

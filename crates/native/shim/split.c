@@ -5,7 +5,7 @@
 
 #define DIRECT_ALIGNMENT 4096
 
-static size_t piece_size(unsigned channel) {
+size_t split_piece_size(unsigned channel) {
     size_t piece = is_scheduled(channel) ? LOAD(job->gates[channel].piece) : 0;
     piece -= piece % SMALLEST_PIECE;
     return piece ? piece : SIZE_MAX;
@@ -22,7 +22,7 @@ bool has_size_limit(void) {
 }
 
 bool split_is_safe(int fd, enum direction direction, size_t size, bool uses_cursor) {
-    if (!job || size <= piece_size(channel_of(fd, direction)))
+    if (!job || size <= split_piece_size(channel_of(fd, direction)))
         return false;
     KEEP_ERRNO;
     /* Pieces at a shared cursor, or appended, would let another writer's bytes in between. */
@@ -44,7 +44,7 @@ ssize_t split_run(unsigned channel, size_t size, piece_mover *move, void *contex
     size = smaller(size, LONGEST_CALL);
     size_t done = 0;
     while (done < size) {
-        size_t piece = smaller(size - done, piece_size(channel));
+        size_t piece = smaller(size - done, split_piece_size(channel));
         ssize_t result = move(context, done, &piece);
         if (result < 0 && done == 0)
             return result;

@@ -85,20 +85,20 @@ static void submit(const struct aiocb *control, enum direction direction) {
     ADD(lane->moved, size); /* too many to follow */
 }
 
-static int submitted(const struct aiocb *control, int result) {
+int aio_submit(struct aiocb *control, enum direction direction) {
+    submit(control, direction);
+    const int result = direction == READ ? REAL(aio_read)(control) : REAL(aio_write)(control);
     if (result != 0)
         settle(control, 0);
     return result;
 }
 
 EXPORT int aio_read(struct aiocb *control) {
-    submit(control, READ);
-    return submitted(control, REAL(aio_read)(control));
+    return chain_start(control, READ) ? 0 : aio_submit(control, READ);
 }
 
 EXPORT int aio_write(struct aiocb *control) {
-    submit(control, WRITE);
-    return submitted(control, REAL(aio_write)(control));
+    return chain_start(control, WRITE) ? 0 : aio_submit(control, WRITE);
 }
 
 static bool moves_data(const struct aiocb *control) {
@@ -117,11 +117,16 @@ EXPORT int lio_listio(int mode, struct aiocb *const list[restrict], int count, s
     return result;
 }
 
-EXPORT int aio_error(const struct aiocb *control) {
+int aio_poll(const struct aiocb *control) {
     const int result = REAL(aio_error)(control);
     if (result != EINPROGRESS)
         settle_if_done(control);
     return result;
+}
+
+EXPORT int aio_error(const struct aiocb *control) {
+    chain_poll(control, false);
+    return aio_poll(control);
 }
 
 EXPORT ssize_t aio_return(struct aiocb *control) {
@@ -130,6 +135,8 @@ EXPORT ssize_t aio_return(struct aiocb *control) {
 }
 
 EXPORT int aio_suspend(const struct aiocb *const list[], int count, const struct timespec *restrict timeout) {
+    for (int i = 0; i < count; i++)
+        chain_poll(list[i], true);
     const int result = REAL(aio_suspend)(list, count, timeout);
     for (int i = 0; i < count; i++)
         settle_if_done(list[i]);

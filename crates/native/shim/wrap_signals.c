@@ -16,6 +16,8 @@ static void on_sigterm(int number, siginfo_t *info, void *context) {
 }
 
 static void *handler_to_install(int number, void *handler) {
+    if (number == SIGURG)
+        knock_signal_taken();
     if (!job || number != SIGTERM || handler == SIG_DFL || handler == SIG_IGN ||
         handler == SIG_ERR || handler == (void *)on_sigterm)
         return handler;
@@ -24,13 +26,13 @@ static void *handler_to_install(int number, void *handler) {
 }
 
 static void *handler_to_show(void *handler, void *previous) {
-    return handler == (void *)on_sigterm ? previous : handler;
+    return handler == (void *)on_sigterm ? previous : handler == (void *)on_knock ? SIG_DFL : handler;
 }
 
 EXPORT int sigaction(int number, const struct sigaction *action, struct sigaction *old) {
     void *previous = atomic_load(&programs_handler);
     struct sigaction ours;
-    if (action && number == SIGTERM) {
+    if (action && (number == SIGTERM || number == SIGURG)) {
         ours = *action;
         ours.sa_handler = handler_to_install(number, action->sa_handler);
         action = &ours;

@@ -14,15 +14,31 @@ pub const CHANNELS: usize = 2 * (TARGETS + 1);
 pub const LANES: usize = 8192;
 pub const PATH_BYTES: usize = 1016;
 pub const FAULTS: usize = 16;
+pub const RANKS: usize = 1024;
 pub const KEY_DEVICE: u64 = 1;
 pub const KEY_DIRECTORY: u64 = 2;
 pub const KEY_RETIRED: u64 = 3;
 pub const GATE_LIMITED: u32 = 1;
 pub const GATE_FLUSH: u32 = 2;
+pub const GATE_PAUSED: u32 = 4;
 pub const LANE_MOVING: u32 = 0;
 pub const LANE_WAITING: u32 = 1;
 pub const LANE_SYNCING: u32 = 2;
 pub const LANE_ASYNC: u32 = 3;
+pub const RANK_TALKING: u32 = 1;
+pub const RANK_AT_BARRIER: u32 = 2;
+pub const RANK_IN_FILE: u32 = 3;
+pub const RANK_DOING: u32 = 3;
+pub const RANK_USES_MPI: u32 = 4;
+pub const RANK_CAN_NAP: u32 = 8;
+pub const RANK_KNOCKED: u32 = 16;
+pub const STEP_BETWEEN: u32 = 1;
+pub const STEP_INFORMED: u32 = 2;
+pub const STEP_ASKING: u32 = 3;
+pub const STEP_WORKING: u32 = 4;
+pub const STEP_UNBROKEN: u32 = 5;
+pub const STRIPED_BY_RUN: u32 = 1;
+pub const STRIPED_BY_HINT: u32 = 2;
 
 /// A target and a direction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -81,6 +97,31 @@ pub struct Lane {
 }
 
 #[repr(C)]
+pub struct Intent {
+    pub announced: AtomicU64,
+    pub deferred: AtomicU64,
+    pub stated: AtomicU64,
+    pub asked: AtomicU32,
+    pub answered: AtomicU32,
+}
+
+#[repr(C, align(64))]
+pub struct Rank {
+    pub tid: AtomicU32,
+    pub pid: AtomicU32,
+    pub state: AtomicU32,
+    pub channel: AtomicU32,
+    pub parties: AtomicU32,
+    pub step: AtomicU32,
+    pub step_channel: AtomicU32,
+    pub step_at: AtomicU64,
+    pub bytes: AtomicU64,
+    pub entered_at: AtomicU64,
+    pub talking_ns: AtomicU64,
+    pub file_ns: AtomicU64,
+}
+
+#[repr(C)]
 pub struct Fault {
     pub file: AtomicU64,
     pub error: AtomicU64,
@@ -97,14 +138,22 @@ pub struct Job {
     padding: [AtomicU32; 10],
     pub lease_until: AtomicU64,
     pub unhindered_until: AtomicU64,
+    pub agent_until: AtomicU64,
     pub held_ns: AtomicU64,
     pub asleep: AtomicU32,
     pub bell: AtomicU32,
     pub lanes_used: AtomicU32,
+    pub ranks_used: AtomicU32,
+    pub unknown_mpi: AtomicU32,
+    pub members: AtomicU32,
+    pub lost_agent: AtomicU32,
     pub gates: [Gate; CHANNELS],
     pub faults: [Fault; FAULTS],
     pub lanes: [Lane; LANES],
+    pub ranks: [Rank; RANKS],
+    pub intents: [Intent; CHANNELS],
     pub targets: [Target; TARGETS],
+    pub hinted_targets: [AtomicU8; PATH_BYTES],
 }
 
 fn wake_all(word: &AtomicU32) {
@@ -120,6 +169,19 @@ impl Gate {
     }
 }
 
+impl Rank {
+    /// Has the thread nap while `channel` is paused, unless it has left `state` meanwhile.
+    pub fn knock(&self, state: u32, channel: Channel) {
+        if self.state.compare_exchange(state, state | RANK_KNOCKED, SeqCst, SeqCst).is_ok() {
+            self.channel.store(channel.index() as u32, SeqCst);
+            let (pid, tid) = (self.pid.load(Relaxed), self.tid.load(Relaxed));
+            // SAFETY: the call takes no memory. SIGURG is ignored by default, so even ids that the
+            // job has scribbled on harm nobody.
+            unsafe { libc::syscall(libc::SYS_tgkill, pid, tid, libc::SIGURG) };
+        }
+    }
+}
+
 impl Lane {
     pub fn channel(&self) -> Option<Channel> {
         Channel::from_index((self.channel.load(SeqCst) as usize).checked_sub(1)?)
@@ -131,6 +193,10 @@ impl Job {
         &self.lanes[..(self.lanes_used.load(SeqCst) as usize).clamp(CHANNELS, LANES)]
     }
 
+    pub fn used_ranks(&self) -> &[Rank] {
+        &self.ranks[..(self.ranks_used.load(SeqCst) as usize).min(RANKS)]
+    }
+
     /// The bytes moved so far on the channels that `wanted` picks.
     pub fn moved(&self, wanted: impl Fn(Channel) -> bool) -> u64 {
         let lanes = self.used_lanes().iter().filter(|lane| lane.channel().is_some_and(&wanted));
@@ -139,6 +205,7 @@ impl Job {
 
     /// Lets every call through, whole and unflushed.
     pub fn open_gates(&self) {
+        self.agent_until.store(0, SeqCst);
         for gate in &self.gates {
             gate.piece.store(0, Relaxed);
             if gate.flags.swap(0, SeqCst) != 0 {

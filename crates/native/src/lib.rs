@@ -4,6 +4,7 @@
 
 pub mod layout;
 mod memory;
+pub mod sdk;
 
 pub use memory::{JobMemory, monotonic_ns};
 

@@ -24,7 +24,14 @@ macro_rules! constants {
 fn rust_and_c_agree_on_the_layout() {
     let facts = [
         offsets!(Job, "job": magic epoch by_directory command_pid lease_until unhindered_until
-            held_ns asleep bell lanes_used gates faults lanes targets),
+            striped agent_until held_ns asleep bell lanes_used ranks_used unknown_mpi members lost_agent gates faults
+            lanes ranks intents targets hinted_targets),
+        offsets!(Intent, "intent": announced deferred stated asked answered),
+        offsets!(Rank, "rank": tid pid state channel parties step step_channel step_at bytes entered_at
+            talking_ns file_ns),
+        constants!(RANKS GATE_PAUSED RANK_TALKING RANK_AT_BARRIER RANK_IN_FILE RANK_DOING RANK_USES_MPI
+            RANK_CAN_NAP RANK_KNOCKED STEP_BETWEEN STEP_INFORMED STEP_ASKING STEP_WORKING STEP_UNBROKEN
+            STRIPED_BY_RUN STRIPED_BY_HINT),
         offsets!(Gate, "gate": flags turn budget piece),
         offsets!(Lane, "lane": tid pid channel state pending moved stored stored_at stalled_ns waited_ns),
         offsets!(Target, "target": key path),

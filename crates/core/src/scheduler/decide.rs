@@ -92,12 +92,15 @@ impl Scheduler {
         turn.reckon(self.now);
         let rate = turn.phase.rate_under(grant);
         (turn.grant, turn.rate, turn.served_in) = (grant, rate, self.decisions);
-        if !self.storage.enforces(&turn.phase.targets) {
+        let is_enforced = self.storage.enforces(&turn.phase.targets);
+        if !is_enforced {
             // Everyone runs at once there, at speeds that only reports can tell.
             turn.rate = Rate::ZERO;
-        } else if self.rules.keep_started && turn.started.is_none() {
+        }
+        let keeps_turn = is_enforced && (self.rules.keep_started || turn.round.is_some());
+        if turn.started.is_none() && (keeps_turn || turn.is_pinned) {
             self.starts += 1;
-            turn.started = Some(self.starts);
+            turn.start(self.starts);
         }
         self.running.push(job);
         self.touched.push(job);

@@ -15,10 +15,10 @@ use std::collections::BTreeSet;
 use line::Line;
 pub use sharing::Sharing;
 use sharing::Storage;
-use turn::{Turn, first_guess};
+use turn::{Turn, size_of};
 
 use crate::forecast::SizeForecast;
-use crate::model::{Grant, JobId, Past, Phase, Request, Size, TargetId, grown};
+use crate::model::{Grant, JobId, Past, Phase, Request, TargetId, grown};
 use crate::policy::Policy;
 use crate::units::{Bytes, Ordered, Rate, Seconds};
 
@@ -49,6 +49,10 @@ pub enum Event {
     Began { job: JobId, request: Request },
     /// Corrects the Scheduler's own reckoning of the bytes moved in this phase.
     Progressed { job: JobId, moved: Bytes },
+    /// The job has changed its word on the phase's size, or taken it back.
+    Sized { job: JobId, bytes: Option<Bytes> },
+    /// While pinned, a phase that has bandwidth keeps its turn.
+    Pinned { job: JobId, pinned: bool },
     /// With no demand the phase is idle: it leaves the line, open, until it has a demand again.
     Changed { job: JobId, processes: u32, demand: Rate },
     /// The size counts toward the job's forecast, even if the phase had withdrawn or never begun.
@@ -181,7 +185,7 @@ impl Scheduler {
         while let Some(&(at, job)) = self.timers.first().filter(|(at, _)| at.0 <= self.now.0) {
             self.timers.remove(&(at, job));
             let turn = self.jobs[job.index()].turn.as_mut().expect("a timer belongs to a phase");
-            turn.ring(self.now, self.rules.max_wait);
+            turn.ring(self.now, &self.rules);
             self.woken.push(job);
         }
         if !self.woken.is_empty() {
@@ -230,6 +234,21 @@ impl Scheduler {
                 turn.phase.moved = moved;
                 false
             }),
+            Event::Sized { job, bytes } => {
+                let forecast = self.jobs.get(job.index()).and_then(|job| job.forecast.next());
+                self.update(job, |turn| {
+                    turn.phase.size = size_of(bytes, forecast, turn.phase.bandwidth);
+                    true
+                });
+            }
+            Event::Pinned { job, pinned } => {
+                let keep_started = self.rules.keep_started;
+                self.update(job, |turn| {
+                    turn.is_pinned = pinned;
+                    turn.started.take_if(|_| !pinned && !keep_started);
+                    false
+                });
+            }
             Event::Changed { job, processes, demand } => self.update(job, |turn| {
                 if demand <= Rate::ZERO {
                     turn.idle_since.get_or_insert(now);
@@ -256,8 +275,6 @@ impl Scheduler {
         self.end(job, None);
         let record = grown(&mut self.jobs, job.index());
         let bandwidth = self.storage.bandwidth(&request.targets);
-        let known =
-            request.bytes.map(Size::Told).or_else(|| record.forecast.next().map(Size::Forecast));
         let idle = request.demand <= Rate::ZERO;
         let mut past = record.past.unwrap_or(Past::starting(self.now));
         past.computed += self.now - past.computing_since;
@@ -265,7 +282,7 @@ impl Scheduler {
             job,
             targets: request.targets,
             asked_at: self.now,
-            size: known.filter(|size| size.bytes() > Bytes::ZERO).unwrap_or(first_guess(bandwidth)),
+            size: size_of(request.bytes, record.forecast.next(), bandwidth),
             moved: Bytes::ZERO,
             nodes: request.nodes.max(1),
             processes: request.processes.max(1),
@@ -277,6 +294,7 @@ impl Scheduler {
         let turn = record.turn.insert(Turn::new(phase, self.active.len()));
         self.active.push(job);
         self.line_changed = true;
+        turn.round = request.round;
         turn.idle_since = idle.then_some(self.now);
         self.policy.began(self.now, &turn.phase);
         self.update(job, |_| false);

@@ -1,5 +1,6 @@
 //! The Scheduler's record of one phase.
 
+use super::Rules;
 use super::line::Spot;
 use crate::model::{Grant, Phase, Size};
 use crate::policy::Place;
@@ -19,7 +20,12 @@ pub(super) struct Turn {
     pub reckoned_at: Seconds,
     /// Set while the job wants no bandwidth. An idle phase is out of the line.
     pub idle_since: Option<Seconds>,
+    /// Set while it keeps its turn; numbered in order of starting.
     pub started: Option<u64>,
+    pub is_pinned: bool,
+    pub round: Option<Bytes>,
+    /// The progress at which it can next be interrupted.
+    round_ends: Bytes,
     /// Held for `max_wait` already. It runs freely, out of the line, so that a phase without end
     /// does not hold up everyone after it.
     pub overdue: bool,
@@ -41,7 +47,13 @@ pub(super) enum Alarm {
     Reached(Bytes),
 }
 
-pub(super) fn first_guess(bandwidth: Rate) -> Size {
+/// A job's word comes before a forecast, and that before a guess.
+pub(super) fn size_of(told: Option<Bytes>, forecast: Option<Bytes>, bandwidth: Rate) -> Size {
+    let known = told.map(Size::Told).or(forecast.map(Size::Forecast));
+    known.filter(|size| size.bytes() > Bytes::ZERO).unwrap_or(first_guess(bandwidth))
+}
+
+fn first_guess(bandwidth: Rate) -> Size {
     Size::Guess(bandwidth * FIRST_GUESS)
 }
 
@@ -55,6 +67,9 @@ impl Turn {
             rate: Rate::ZERO,
             idle_since: None,
             started: None,
+            is_pinned: false,
+            round: None,
+            round_ends: Bytes::UNLIMITED,
             overdue: false,
             spot: None,
             place: None,
@@ -91,14 +106,28 @@ impl Turn {
 
     /// Its timer has run out. The mark is set outright, since rounding could leave the reckoning a
     /// hair short of it for ever.
-    pub fn ring(&mut self, now: Seconds, max_wait: Seconds) {
+    pub fn ring(&mut self, now: Seconds, rules: &Rules) {
         self.reckon(now);
         match self.timer.take() {
             Some((_, Alarm::Reached(mark))) => self.phase.moved = self.phase.moved.max(mark),
             Some((_, Alarm::Held(mark))) => self.phase.held = self.phase.held.max(mark),
             None => {}
         }
-        self.overdue |= self.phase.held >= max_wait && self.grant != Grant::Open;
+        self.overdue |= self.phase.held >= rules.max_wait && self.grant != Grant::Open;
+        if self.phase.moved >= self.round_ends {
+            self.round_ends = Bytes::UNLIMITED;
+            self.started.take_if(|_| !rules.keep_started);
+        }
+    }
+
+    /// It has bandwidth, and is to keep its turn for now.
+    pub fn start(&mut self, number: u64) {
+        self.started = Some(number);
+        if let Some(round) = self.round {
+            let end = round * ((self.phase.moved / round + 1e-9).floor() + 1.0);
+            let is_last = matches!(self.phase.size, Size::Told(all) if end >= all * (1.0 - 1e-9));
+            self.round_ends = if is_last { Bytes::UNLIMITED } else { end };
+        }
     }
 
     /// The next moment at which this phase's standing changes by itself.
@@ -106,7 +135,8 @@ impl Turn {
         let mut mark = match self.phase.size {
             Size::Told(_) => Bytes::UNLIMITED,
             size => size.outgrown_at(),
-        };
+        }
+        .min(self.round_ends);
         if let Some(place) = self.place.filter(|place| place.review_at > self.phase.moved) {
             mark = mark.min(place.review_at);
         }

@@ -116,6 +116,7 @@ fn an_idle_phase_lends_its_turn_and_takes_it_back() {
     let request = Request {
         targets: [TargetId(0)].into(),
         bytes: Option::None,
+        round: Option::None,
         nodes: 1,
         processes: 1,
         demand: Rate::UNLIMITED,

@@ -171,6 +171,7 @@ fn advance(
         let request = Request {
             targets: job.targets.iter().copied().map(TargetId).collect(),
             bytes: job.hints.then_some(Bytes(bytes)),
+            round: None,
             nodes: job.processes,
             processes: job.processes,
             demand: Rate(job.demand),

@@ -6,6 +6,7 @@
 mod contention;
 mod costs;
 mod failures;
+mod mpi;
 
 use std::path::Path;
 
@@ -18,6 +19,9 @@ pub struct Options {
     cases: Vec<String>,
     #[arg(long, default_value = "3", value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
+    /// The MPI to use, by the suffix of its tools
+    #[arg(long, default_value = "mpich")]
+    mpi: String,
     /// Print the daemon's log after each run
     #[arg(long)]
     logs: bool,
@@ -59,5 +63,6 @@ fn main() -> anyhow::Result<()> {
     let program = Path::new(PROGRAM);
     contention::measure(&options, program)?;
     failures::measure(&options, program)?;
+    mpi::measure(&options, program)?;
     costs::measure(&options, program)
 }

@@ -14,11 +14,18 @@ pub struct Options {
     /// As JSON
     #[arg(long)]
     hints: String,
+    #[arg(long)]
+    shared: bool,
     memory: PathBuf,
 }
 
 pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     let job = JobInfo { name: options.name, pid: options.pid };
-    ebbtide_live::agent::attend(&options.memory, job, serde_json::from_str(&options.hints)?)?;
+    ebbtide_live::agent::attend(
+        &options.memory,
+        job,
+        serde_json::from_str(&options.hints)?,
+        options.shared,
+    )?;
     Ok(ExitCode::SUCCESS)
 }

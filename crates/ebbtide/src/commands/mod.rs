@@ -8,6 +8,7 @@ pub mod demo;
 pub mod doctor;
 pub mod run;
 pub mod scenario;
+pub mod sdk;
 pub mod serve;
 pub mod simulate;
 pub mod status;

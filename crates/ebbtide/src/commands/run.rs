@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use anyhow::{Context, ensure};
 use ebbtide_core::Bytes;
 use ebbtide_live::hints::Hints;
-use ebbtide_live::run::{Summary, exit_like, say, supervise};
+use ebbtide_live::run::{JobSpec, Summary, exit_like, say, supervise};
 use ebbtide_live::wire::LONGEST_NAME;
 use rustix::fs::{Access, access};
 
@@ -40,6 +40,7 @@ pub struct Options {
 
 pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     let (program, arguments) = options.command.split_first().expect("clap requires a command");
+    let is_named = options.name.is_some();
     let name = options.name.unwrap_or_else(|| {
         let name = Path::new(program).file_name().unwrap_or(program).to_string_lossy();
         name.chars().take(LONGEST_NAME / 4).collect()
@@ -50,7 +51,8 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     }
     let phase_bytes = options.phase_size.map(|size| size.0 as u64);
     let hints = Hints::new(&options.targets, phase_bytes).context("--targets")?;
-    let (status, summary) = match supervise(&name, &hints, program, arguments) {
+    let (status, summary) = match supervise(&JobSpec { name, is_named, hints }, program, arguments)
+    {
         Ok(ended) => ended,
         // The shell's codes, so that scripts see what they would without `run`.
         Err(error) if error.kind() == ErrorKind::NotFound => {
@@ -58,6 +60,7 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
         }
         Err(error) => return Ok(fail(126, format_args!("cannot run {program:?}: {error}"))),
     };
+    let Some(summary) = summary else { exit_like(status) };
     if let Some(path) = &options.summary
         && let Err(error) = write_summary(path, &summary)
     {

@@ -6,7 +6,7 @@ use ebbtide_core::text::printable;
 use ebbtide_core::{Bytes, Rate, Seconds};
 use ebbtide_live::client::Connection;
 use ebbtide_live::dirs::ServerDir;
-use ebbtide_live::status::{FilesystemStatus, JobStatus, Status};
+use ebbtide_live::status::{FilesystemStatus, JobStatus, Status, Times};
 
 use crate::output::{fail, print, print_json, table};
 
@@ -46,7 +46,21 @@ fn describe(status: &Status) -> String {
     parts.push(if rows.is_empty() {
         "No jobs are running.".into()
     } else {
-        table(&["JOB", "STATE", "PID", "PROCS", "RATE", "WRITTEN", "READ", "WAITED"], 2, &rows)
+        table(
+            &[
+                "JOB",
+                "STATE",
+                "PID",
+                "PROCS",
+                "RATE",
+                "WRITTEN",
+                "READ",
+                "WAITED",
+                "COMPUTE/COMM/IO",
+            ],
+            2,
+            &rows,
+        )
     });
     parts.join("\n\n")
 }
@@ -75,5 +89,13 @@ fn job_row(job: &JobStatus) -> Vec<String> {
         Bytes::from(job.bytes_written).to_string(),
         Bytes::from(job.bytes_read).to_string(),
         Seconds(job.wait_s).to_string(),
+        shares(job.last_period.unwrap_or(job.times)),
     ]
+}
+
+fn shares(times: Times) -> String {
+    let parts = [times.compute_s, times.communication_s, times.io_s];
+    let all: f64 = parts.iter().sum();
+    let percents = parts.map(|part| format!("{:.0}", 100.0 * part / all));
+    if all > 0.0 { percents.join("/") + "%" } else { "-".into() }
 }

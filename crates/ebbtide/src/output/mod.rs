@@ -46,13 +46,18 @@ pub fn progress(steps: u64, caption: &'static str) -> ProgressBar {
     ProgressBar::new(steps).with_style(look).with_message(caption)
 }
 
-/// This process's arguments, as a shell would take them.
-pub fn command_line() -> String {
+/// Quoted for a shell, where it needs to be.
+pub fn shell_word(word: &str) -> String {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./=,:+@%".contains(c);
-    let words = std::env::args_os().skip(1).map(|word| match printable(&word.to_string_lossy()) {
-        word if !word.is_empty() && word.chars().all(is_plain) => word,
-        word => format!("'{}'", word.replace('\'', r"'\''")),
-    });
+    if !word.is_empty() && word.chars().all(is_plain) {
+        word.into()
+    } else {
+        format!("'{}'", printable(word).replace('\'', r"'\''"))
+    }
+}
+
+pub fn command_line() -> String {
+    let words = std::env::args_os().skip(1).map(|word| shell_word(&word.to_string_lossy()));
     words.fold("ebbtide".into(), |line, word| format!("{line} {word}"))
 }
 

@@ -3,12 +3,14 @@
 //! They assert behaviour and order. Where one must wait, it waits for a condition, with a limit so
 //! generous that only a hang reaches it.
 
+mod api;
 mod calls;
 mod commands;
 mod daemon;
 mod failures;
 mod hints;
 mod measuring;
+mod mpi;
 mod programs;
 mod run;
 mod support;

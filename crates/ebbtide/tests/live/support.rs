@@ -326,7 +326,20 @@ impl Job {
     }
 }
 
+/// The bytes and announced bytes of a summary's phases of reading, or of writing.
+pub fn phases_of(summary: &Value, direction: &str) -> Vec<(u64, Option<u64>)> {
+    let phases = summary["phases"].as_array().unwrap().iter();
+    let phases = phases.filter(|phase| phase["direction"] == direction);
+    phases
+        .map(|phase| (phase["bytes"].as_u64().unwrap(), phase["announced_bytes"].as_u64()))
+        .collect()
+}
+
 impl Outcome {
+    pub fn phases(&self, direction: &str) -> Vec<(u64, Option<u64>)> {
+        phases_of(&self.summary, direction)
+    }
+
     pub fn written(&self) -> u64 {
         self.summary["bytes_written"].as_u64().unwrap()
     }

@@ -44,8 +44,8 @@ pub struct Escapes {
 }
 
 impl Escapes {
-    pub fn sample(&mut self, now: Seconds, job: &Job, targets: &Targets) {
-        let mut tree = Vec::from_iter(Some(job.command_pid.load(Relaxed)).filter(|pid| *pid != 0));
+    pub fn sample(&mut self, now: Seconds, job: &Job, targets: &Targets, commands: Vec<u32>) {
+        let mut tree = commands;
         let seen = self.seen_by_process(job);
         let before = std::mem::take(&mut self.counters);
         while let Some(pid) = tree.pop().filter(|_| self.counters.len() < 100_000) {
@@ -61,7 +61,8 @@ impl Escapes {
             let indirect = [
                 growth.fetched >= growth.read.saturating_add(NOTABLE)
                     && has_ring(&memory_maps(pid)),
-                growth.dirtied >= growth.written.saturating_add(NOTABLE) && writes_indirectly(pid),
+                growth.dirtied >= growth.written.saturating_add(NOTABLE)
+                    && writes_indirectly(pid, targets),
             ];
             for (direction, total) in growth.all(indirect).into_iter().enumerate() {
                 self.evidence.indirect[direction] |= indirect[direction];
@@ -125,16 +126,18 @@ fn memory_maps(pid: u32) -> String {
     String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/maps")).unwrap_or_default()).into_owned()
 }
 
-/// Leaves out shared memory, the job's own among it.
+/// Leaves out shared memory: the job's own, and what MPI keeps in its session directory.
 fn mapped_for_writing(maps: &str) -> impl Iterator<Item = &Path> {
     let shared = maps.lines().filter(|line| line.contains("w-s "));
     let paths = shared.filter_map(|line| Some(Path::new(&line[line.find('/')?..])));
-    paths.filter(|path| !path.starts_with("/dev") && !path.to_string_lossy().starts_with("/[aio]"))
+    let is_memory =
+        |path: &str| ["/[aio]", "/ompi.", "/pmix", "/prte"].iter().any(|it| path.contains(it));
+    paths.filter(move |path| !path.starts_with("/dev") && !is_memory(&path.to_string_lossy()))
 }
 
-fn writes_indirectly(pid: u32) -> bool {
-    let maps = memory_maps(pid);
-    has_ring(&maps) || mapped_for_writing(&maps).next().is_some()
+fn writes_indirectly(pid: u32, targets: &Targets) -> bool {
+    let (maps, mounts) = (memory_maps(pid), mounts::all());
+    has_ring(&maps) || mapped_for_writing(&maps).any(|path| targets.covers(&mounts, path))
 }
 
 fn has_ring(maps: &str) -> bool {

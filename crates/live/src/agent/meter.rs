@@ -10,7 +10,7 @@ use ebbtide_core::units::KIB;
 use ebbtide_core::{Bytes, Rate, Seconds};
 use ebbtide_native::layout::{Channel, Job, LANE_MOVING, LANE_SYNCING, LANE_WAITING, Lane};
 
-use crate::procfs::thread_state;
+use crate::procfs::{is_alive, thread_state};
 
 /// A thread is in a burst, and not just logging, from this much in a call or a tenth of a second.
 const BULK: Bytes = Bytes(64.0 * KIB);
@@ -226,7 +226,7 @@ impl Meter {
 }
 
 fn free_if_dead(lane: &Lane, pid: u32, tid: u32) {
-    if rustix::fs::access(format!("/proc/{pid}/task/{tid}"), rustix::fs::Access::EXISTS).is_err() {
+    if !is_alive(pid, tid) {
         lane.pending.store(0, Relaxed);
         lane.state.store(LANE_MOVING, Relaxed);
         lane.tid.store(0, SeqCst);

@@ -1,18 +1,20 @@
 //! The agent: a process beside each job that finds its phases and refills its budget.
 //!
-//! `run` starts it and holds its standard input open for as long as the job lasts. It answers with
-//! [`Note`]s on standard output, one JSON object a line. If it dies, the job's lease runs out and
-//! the job carries on unscheduled.
+//! `run` starts it, and it lives for as long as any of the job's `run`s. If it dies, the job's lease
+//! runs out and the job carries on unscheduled.
 
 mod escapes;
+mod ledger;
 mod link;
+mod members;
 mod meter;
 mod phases;
+mod ranks;
 mod targets;
+mod timesheet;
 mod valve;
 mod watch;
 
-use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
@@ -22,17 +24,18 @@ use std::thread;
 use anyhow::Context;
 use ebbtide_core::Seconds;
 use ebbtide_native::JobMemory;
-use ebbtide_native::layout::Channel;
 use escapes::Escapes;
 pub use escapes::Evidence;
 use link::News;
-use phases::Phases;
+use members::{Change, Members};
+pub(crate) use members::{Closing, Note, Word};
 pub use phases::totals;
-use serde::{Deserialize, Serialize};
-use watch::FinishedPhase;
+use phases::{Output, Phases};
+pub use timesheet::Period;
 
 use crate::dirs::ServerDir;
 use crate::hints::Hints;
+use crate::run::{PhaseSummary, unscheduled};
 use crate::wire::JobInfo;
 use crate::{SMALL_BURST, now, procfs};
 
@@ -42,50 +45,30 @@ const NAP: Seconds = Seconds(0.25);
 /// A daemon that is back within this time, as when `serve` takes over, is not worth a warning.
 const GRACE: Seconds = Seconds(0.5);
 
-/// What an agent tells its `run`. Times are on the host's monotonic clock.
-#[derive(Debug, Serialize, Deserialize)]
-pub enum Note {
-    /// The command may start.
-    Ready,
-    Unscheduled {
-        cause: String,
-    },
-    Rescheduled,
-    Phase {
-        filesystem: String,
-        writes: bool,
-        start_s: f64,
-        end_s: f64,
-        bytes: u64,
-        wait_s: f64,
-    },
-    Escapes(Evidence),
-    /// The agent is ending as asked.
-    Done,
-}
-
 enum Input {
     Link(News),
-    JobEnded,
+    Member(Change),
 }
 
 #[derive(Default)]
 struct Agent {
     phases: Phases,
     escapes: Escapes,
+    members: Members,
     daemon: Option<UnixStream>,
-    is_ready: bool,
     /// A loss of the daemon, and when it is to be reported.
     loss: Option<(String, Seconds)>,
     has_warned: bool,
+    has_warned_of_mpi: bool,
 }
 
-fn tell(note: &Note) {
-    // With `run` gone there is nobody to tell, and standard input will say so.
-    let _ = serde_json::to_string(note).map(|line| writeln!(io::stdout(), "{line}"));
-}
-
-pub fn attend(memory_path: &Path, job: JobInfo, hints: Hints) -> anyhow::Result<()> {
+/// `is_shared` says that standard input is a socket on which several `run`s will call.
+pub fn attend(
+    memory_path: &Path,
+    job: JobInfo,
+    hints: Hints,
+    is_shared: bool,
+) -> anyhow::Result<()> {
     detach();
     let memory = Arc::new(JobMemory::open(memory_path).context("cannot map the job's memory")?);
     let (inputs, inbox) = mpsc::sync_channel(1024);
@@ -100,36 +83,29 @@ pub fn attend(memory_path: &Path, job: JobInfo, hints: Hints) -> anyhow::Result<
     let _ = std::env::set_current_dir("/");
     thread::Builder::new()
         .spawn(move || link::keep_connected(&dir, &job, |news| post_news(Input::Link(news))))?;
-    thread::Builder::new().spawn(move || {
-        let _ = io::copy(&mut io::stdin(), &mut io::sink());
-        post(Input::JobEnded);
-    })?;
+    members::listen(is_shared, move |change| post(Input::Member(change)))?;
 
-    let mut agent = Agent::default();
+    let mut agent =
+        Agent { members: Members::new(memory_path.into(), is_shared), ..Agent::default() };
     agent.phases.hints = hints;
-    let mut ended = false;
-    while !ended {
+    while !agent.members.have_all_left() {
         let bell = memory.bell.load(SeqCst);
         // Set before looking, so that a burst which begins just after the look still rings.
         memory.asleep.store(u32::from(!agent.phases.in_burst()), SeqCst);
         for input in inbox.try_iter() {
             match input {
                 Input::Link(news) => agent.take_news(now(), &memory, news),
-                Input::JobEnded => ended = true,
+                Input::Member(change) => agent.members.take(change),
             }
         }
         let pause = agent.step(&memory);
-        if !ended {
+        if !agent.members.have_all_left() {
             memory.wait_for_bell(bell, pause.duration());
         }
     }
     memory.open_gates();
     let _ = std::fs::remove_file(memory_path);
-    let last = agent.phases.finish();
-    agent.tell_phases(&memory, last);
-    agent.warn_of_loss(Seconds::UNLIMITED);
-    tell(&Note::Escapes(agent.escapes.evidence));
-    tell(&Note::Done);
+    agent.finish(&memory);
     Ok(())
 }
 
@@ -154,59 +130,82 @@ impl Agent {
             News::Lost(cause) => {
                 self.phases.disconnected();
                 self.daemon = None;
-                self.loss = Some((cause, if self.is_ready { now + GRACE } else { now }));
+                self.loss = Some((cause, if self.members.is_ready { now + GRACE } else { now }));
                 self.warn_of_loss(now);
             }
         }
         if self.daemon.is_some() && std::mem::take(&mut self.has_warned) {
-            tell(&Note::Rescheduled);
+            self.members.tell(Note::Rescheduled);
         }
-        if !std::mem::replace(&mut self.is_ready, true) {
-            tell(&Note::Ready);
-        }
+        self.members.get_ready();
     }
 
     /// Returns how long to sleep.
     fn step(&mut self, memory: &JobMemory) -> Seconds {
         let now = now();
-        let output = self.phases.step(now, memory);
-        if let Some(daemon) = &self.daemon {
-            link::send_all(daemon, output.requests);
+        if let Some(at) = self.members.closing.started_s {
+            self.phases.timesheet.start(Seconds(at));
         }
-        self.tell_phases(memory, output.finished);
+        let mut output = self.phases.step(now, memory);
+        if let Some(daemon) = &self.daemon {
+            link::send_all(daemon, std::mem::take(&mut output.requests));
+        }
         if output.lease_ran_out {
             self.loss = Some(("the daemon does not answer".into(), now));
         }
+        self.record(memory, output);
         self.warn_of_loss(now);
-        if self.is_ready && now >= self.escapes.due_at {
-            self.escapes.sample(now, memory, &self.phases.targets);
+        if memory.unknown_mpi.load(SeqCst) != 0
+            && !std::mem::replace(&mut self.has_warned_of_mpi, true)
+        {
+            let warning =
+                "this MPI is not one that Ebbtide knows, so its I/O is scheduled as plain I/O";
+            self.members.tell(Note::Warning(warning.into()));
         }
-        match (self.phases.in_burst(), self.is_ready) {
+        if self.members.is_ready && now >= self.escapes.due_at {
+            let commands = self.members.commands.values().copied().collect();
+            self.escapes.sample(now, memory, &self.phases.targets, commands);
+        }
+        match (self.phases.in_burst(), self.members.is_ready) {
             (true, _) => TICK,
             (false, true) => NAP.min(self.escapes.due_at - now),
             (false, false) => NAP,
         }
     }
 
+    fn finish(mut self, memory: &JobMemory) {
+        let last = self.phases.finish();
+        self.record(memory, last);
+        self.warn_of_loss(Seconds::UNLIMITED);
+        let (closing, timesheet) = (&mut self.members.closing, &self.phases.timesheet);
+        (closing.evidence, closing.times) = (self.escapes.evidence, timesheet.total);
+        closing.ranks = timesheet.ranks;
+        self.members.finish();
+    }
+
     fn warn_of_loss(&mut self, now: Seconds) {
         if let Some((cause, _)) = self.loss.take_if(|(_, due_at)| *due_at <= now)
             && !std::mem::replace(&mut self.has_warned, true)
         {
-            tell(&Note::Unscheduled { cause });
+            self.members.tell(Note::Warning(unscheduled(&cause)));
         }
     }
 
-    fn tell_phases(&mut self, memory: &JobMemory, phases: Vec<(Channel, FinishedPhase)>) {
-        for (channel, phase) in phases.into_iter().filter(|(_, phase)| phase.bytes >= SMALL_BURST) {
+    fn record(&mut self, memory: &JobMemory, output: Output) {
+        for (channel, phase) in
+            output.finished.into_iter().filter(|(_, it)| it.bytes >= SMALL_BURST)
+        {
             let Some(target) = channel.target() else { continue };
-            tell(&Note::Phase {
-                filesystem: self.phases.targets.names(memory, target).join(","),
-                writes: channel.writes(),
+            self.members.record(Note::Phase(PhaseSummary {
                 start_s: phase.start.0,
                 end_s: phase.end.0,
                 bytes: phase.bytes,
                 wait_s: phase.wait.0,
-            });
+                announced_bytes: phase.announced,
+                direction: if channel.writes() { "write" } else { "read" }.into(),
+                filesystem: self.phases.targets.names(memory, target).join(","),
+            }));
         }
+        output.period.into_iter().for_each(|period| self.members.record(Note::Period(period)));
     }
 }

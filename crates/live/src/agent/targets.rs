@@ -3,8 +3,12 @@
 use std::path::Path;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use ebbtide_native::layout::{Job, KEY_DEVICE, KEY_DIRECTORY, KEY_RETIRED, PATH_BYTES, TARGETS};
+use ebbtide_native::layout::{
+    Job, KEY_DEVICE, KEY_DIRECTORY, KEY_RETIRED, PATH_BYTES, STRIPED_BY_HINT, STRIPED_BY_RUN,
+    TARGETS,
+};
 
+use crate::hints::Hints;
 use crate::mounts::{self, Mount};
 
 #[derive(Default)]
@@ -23,7 +27,9 @@ impl Targets {
         if self.directories == directories && self.declared == declared {
             return;
         }
-        job.striped.store(u32::from(!declared.is_empty()), SeqCst);
+        if !(declared.is_empty() && self.declared.is_empty()) {
+            job.striped.store(if declared.is_empty() { 0 } else { STRIPED_BY_RUN }, SeqCst);
+        }
         self.declared = declared;
         self.directories = directories.to_vec();
         for (target, _) in
@@ -55,11 +61,13 @@ impl Targets {
 
     /// The targets of an entry's phases; at least one.
     pub fn names(&mut self, job: &Job, index: usize) -> Vec<String> {
-        if self.declared.is_empty() {
-            vec![self.name(job, index).into()]
-        } else {
-            self.declared.clone()
+        let mut names = self.declared.clone();
+        if job.striped.load(SeqCst) == STRIPED_BY_HINT {
+            let list = job.hinted_targets.iter().map(|byte| byte.load(Relaxed));
+            let list: Vec<u8> = list.take_while(|byte| *byte != 0).collect();
+            names = Hints::of_list(&String::from_utf8_lossy(&list)).targets(&self.directories);
         }
+        if names.is_empty() { vec![self.name(job, index).into()] } else { names }
     }
 
     /// A configured directory, or the mount point of a device that the shim has come across.

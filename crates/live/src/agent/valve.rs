@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use ebbtide_core::{Rate, Seconds};
-use ebbtide_native::layout::{GATE_FLUSH, GATE_LIMITED, Gate};
+use ebbtide_native::layout::{GATE_FLUSH, GATE_LIMITED, GATE_PAUSED, Gate};
 
 use super::meter::Reading;
 use crate::SMALL_BURST;
@@ -31,6 +31,10 @@ impl Valve {
         self.limit.is_some()
     }
 
+    pub fn is_paused(&self) -> bool {
+        self.limit == Some(Rate::ZERO)
+    }
+
     /// `asked` is what the phase has moved or is moving.
     pub fn set(&mut self, now: Seconds, gate: &Gate, terms: Terms, reading: &Reading, asked: u64) {
         let elapsed = now - std::mem::replace(&mut self.set_at, now);
@@ -50,6 +54,7 @@ impl Valve {
             (_, None) => {}
         }
         let flags = if limit.is_some() { GATE_LIMITED } else { 0 }
+            | if self.is_paused() { GATE_PAUSED } else { 0 }
             | if terms.flush { GATE_FLUSH } else { 0 };
         let changed = gate.flags.load(Relaxed) != flags && gate.flags.swap(flags, SeqCst) != flags;
         if changed || (reading.waiting > 0 && gate.budget.load(SeqCst) > 0) {

@@ -1,8 +1,10 @@
 //! Finds the phases in one channel's readings, and decides when the daemon should hear of them.
 
-use ebbtide_core::Seconds;
+use ebbtide_core::{Rate, Seconds};
 
+use super::ledger::Ledger;
 use super::meter::Reading;
+use super::ranks::Presence;
 use crate::wire::{Activity, Report, SLOWEST_REPORT};
 
 /// A burst is announced from this size on, well before it can be held back, so that a small job
@@ -11,6 +13,9 @@ const ANNOUNCE_BYTES: u64 = 1 << 20;
 const ANNOUNCE_AFTER: Seconds = Seconds(0.2);
 /// A burst ends after this much quiet.
 const QUIET: Seconds = Seconds(0.4);
+/// Or this much, while a collective is exchanging data or a stated phase has more to come.
+const QUIET_IN_CALL: Seconds = Seconds(5.0);
+const QUIET_BETWEEN_STEPS: Seconds = Seconds(60.0);
 const BRISK: Seconds = Seconds(0.02);
 const CALM: Seconds = Seconds(0.1);
 /// Whether storage or the cache serves a phase is judged on about this many of its latest bytes.
@@ -22,6 +27,7 @@ pub struct FinishedPhase {
     pub end: Seconds,
     pub bytes: u64,
     pub wait: Seconds,
+    pub announced: Option<u64>,
 }
 
 struct Burst {
@@ -42,11 +48,22 @@ struct Burst {
 #[derive(Default)]
 pub struct Watch {
     last: Reading,
+    presence: Presence,
+    ledger: Ledger,
     read_at: Seconds,
     burst: Option<Burst>,
 }
 
 impl Reading {
+    /// Threads that have asked for the turn count as in a burst, unless their I/O shows already.
+    pub fn add_askers(&mut self, askers: u32, is_paused: bool) {
+        if askers > 0 {
+            self.threads = self.threads.max(askers);
+            self.waiting = self.waiting.max(if is_paused { askers } else { 0 });
+            self.potential = Rate::UNLIMITED;
+        }
+    }
+
     /// The job is at a standstill, and the gate is why.
     pub fn is_held(&self) -> bool {
         self.waiting > 0 && self.in_call == 0
@@ -54,13 +71,40 @@ impl Reading {
 }
 
 impl Watch {
+    /// Comes before each [`Watch::update`].
+    pub fn hear(&mut self, presence: Presence) {
+        self.ledger.update(presence);
+        self.presence = presence;
+    }
+
+    fn longest_quiet(&self, burst: &Burst) -> Seconds {
+        let Presence { inside, inside_bytes, parties, between_steps, .. } = self.presence;
+        // A rank that has come early to the next collective does not keep this phase open, but one
+        // that has yet to write what others have left with it does.
+        let is_owing = burst.bytes < self.ledger.announced.saturating_sub(inside_bytes);
+        let is_in_call = inside > 0 && (inside >= parties.unwrap_or(0) || is_owing);
+        if between_steps && burst.bytes < self.ledger.stated {
+            QUIET_BETWEEN_STEPS
+        } else if is_in_call {
+            QUIET_IN_CALL
+        } else {
+            QUIET
+        }
+    }
+
     /// Returns the phase that has just ended, if one has.
     pub fn update(&mut self, now: Seconds, reading: Reading) -> Option<FinishedPhase> {
         let before = std::mem::replace(&mut self.last, reading);
         let elapsed = now - std::mem::replace(&mut self.read_at, now);
-        if reading.threads == 0 {
-            let quiet = self.burst.as_ref().is_some_and(|burst| now - burst.active_at >= QUIET);
-            return if quiet { self.finish() } else { None };
+        if reading.threads == 0 && !self.presence.in_step {
+            return match &self.burst {
+                Some(burst) if now - burst.active_at >= self.longest_quiet(burst) => self.finish(),
+                Some(_) => None,
+                None => {
+                    self.ledger.rest(reading.moved);
+                    None
+                }
+            };
         }
         let burst = self.burst.get_or_insert(Burst {
             start: now,
@@ -81,19 +125,22 @@ impl Watch {
             burst.wait += elapsed.min(now - burst.start);
         }
         burst.judge_storage(&before, &reading);
-        burst.is_phase |= burst.bytes.saturating_add(reading.in_flight) >= ANNOUNCE_BYTES
+        burst.is_phase |= self.presence.in_step
+            || burst.bytes.saturating_add(reading.in_flight) >= ANNOUNCE_BYTES
             || (burst.on_storage && now - burst.start >= ANNOUNCE_AFTER);
         None
     }
 
     /// Ends the burst in progress.
     pub fn finish(&mut self) -> Option<FinishedPhase> {
+        let announced = self.ledger.close(self.last.moved);
         let burst = self.burst.take().filter(|burst| burst.is_phase)?;
         Some(FinishedPhase {
             start: burst.start,
             end: burst.end,
             bytes: burst.bytes,
             wait: burst.wait,
+            announced,
         })
     }
 
@@ -130,9 +177,16 @@ impl Watch {
             potential: reading.potential.0,
             on_storage: burst.on_storage,
             unhindered,
+            announced: self.ledger.announced,
+            stated: self.ledger.stated,
+            asked: self.presence.asked,
+            asking: self.presence.asking > 0,
+            unbroken: self.presence.unbroken,
         };
         let is_due = burst.sent.is_none_or(|(sent, at)| {
-            let gist = |report: &Report| (report.activity, report.on_storage, report.unhindered);
+            let gist = |it: &Report| {
+                (it.activity, it.on_storage, it.unhindered, it.stated, it.asked, it.unbroken)
+            };
             let at_rest = (sent.moved, sent.in_flight, report.in_flight) == (report.moved, 0, 0);
             let young = now - burst.start < QUIET;
             let every = if at_rest {
@@ -199,8 +253,28 @@ mod tests {
             end: Seconds(1.35),
             bytes: 9 * MIB,
             wait: Seconds::ZERO,
+            announced: None,
         };
         assert_eq!(watch.update(Seconds(1.85), quiet(400 + 9 * MIB)), Some(phase));
+    }
+
+    #[test]
+    fn a_slow_collective_keeps_its_phase_open_and_an_early_rank_does_not() {
+        let in_call = |inside: u32, announced| Presence {
+            inside,
+            inside_bytes: u64::from(inside) * MIB,
+            announced: announced * MIB,
+            parties: Some(4),
+            ..Presence::default()
+        };
+        for (presence, stays_open) in
+            [(in_call(4, 9), true), (in_call(1, 9), true), (in_call(1, 6), false)]
+        {
+            let mut watch = Watch::default();
+            watch.update(Seconds(1.0), moving(1.0, 5 * MIB, 0));
+            watch.hear(presence);
+            assert_eq!(watch.update(Seconds(2.0), quiet(5 * MIB)).is_none(), stays_open);
+        }
     }
 
     #[test]

@@ -146,6 +146,9 @@ impl Clients {
                 bytes_written: client.totals.bytes_written,
                 bytes_read: client.totals.bytes_read,
                 wait_s: Seconds::from_nanos(client.totals.wait_ns).0,
+                ranks: client.totals.ranks,
+                times: client.totals.times.unwrap_or_default(),
+                last_period: client.totals.last_period,
                 ..self.coordinator.job_status(*id)
             })
         });

@@ -217,13 +217,18 @@ impl Governor {
     }
 
     fn load(&self) -> Load {
-        self.active().fold(Load::default(), |load, member| Load {
-            phases: load.phases + 1,
-            processes: load.processes + f64::from(member.processes),
-            rate: load.rate + member.rate,
-            potential: load.potential + member.potential,
-            in_flight: load.in_flight + member.in_flight,
-            blind: load.blind || member.activity == Activity::Syncing || member.rate == Rate::ZERO,
+        let moving = self.active().filter(|member| !member.is_only_asking);
+        moving.fold(Load { phases: self.active().count(), ..Load::default() }, |load, member| {
+            Load {
+                processes: load.processes + f64::from(member.processes),
+                rate: load.rate + member.rate,
+                potential: load.potential + member.potential,
+                in_flight: load.in_flight + member.in_flight,
+                blind: load.blind
+                    || member.activity == Activity::Syncing
+                    || member.rate == Rate::ZERO,
+                ..load
+            }
         })
     }
 
@@ -263,9 +268,17 @@ impl Governor {
         if self.proven_with.is_some() {
             return true;
         }
-        let usable = |finding: &Finding| {
-            finding.storage_bound && comparable(finding.processes, load.processes)
+        // A total says nothing of the room for jobs that came later, or have yet to move, unless it
+        // is all the bandwidth that there is said to be.
+        let is_all = |finding: &Finding| {
+            let share = self.configured.map(|configured| finding.total / configured);
+            finding.flat_out && share.is_some_and(|share| (0.9..1.1).contains(&share))
         };
+        let is_current = |finding: &Finding| {
+            comparable(finding.processes, load.processes)
+                && !self.active().any(|it| it.is_only_asking)
+        };
+        let usable = |it: &Finding| is_all(it) || (it.storage_bound && is_current(it));
         let Some(finding) = self.finding.filter(usable) else { return false };
         // A hold that fails is found out after a few calls.
         let mut cost = Seconds(0.07) + load.call_size().min(Bytes(MIB)) * 3.0 / finding.total;
@@ -284,12 +297,13 @@ impl Governor {
     /// Whether those in front gain too little: for what those behind keep or, once the total has
     /// fallen short, for the risk that a hold ends halfway and is never made up to them.
     fn is_pointless(&self, fell_short: bool) -> bool {
-        let (capacity, load) = (self.capacity(), self.load());
+        let capacity = self.capacity();
+        let processes: f64 = self.active().map(|member| f64::from(member.processes)).sum();
         let (mut front, mut front_had, mut rest, mut rest_had) = Default::default();
         let add = |sum: &mut Rate, rate: Rate| *sum += rate;
         for member in self.active() {
             let had =
-                member.free_rate.unwrap_or(capacity * f64::from(member.processes) / load.processes);
+                member.free_rate.unwrap_or(capacity * f64::from(member.processes) / processes);
             if member.grant == Grant::Open {
                 add(&mut front, member.demand(capacity).min(capacity));
                 add(&mut front_had, had);
@@ -351,7 +365,7 @@ impl Governor {
         let (capacity, mark) = (self.capacity(), self.mark(now));
         let held = self.active().filter(|member| member.is_restrained(now));
         let held_share =
-            held.map(|member| f64::from(member.processes)).sum::<f64>() / load.processes;
+            held.map(|member| f64::from(member.processes)).sum::<f64>() / load.processes.max(1.0);
         let total: Rate = self
             .active()
             .filter(|member| member.grant != Grant::Hold)

@@ -12,6 +12,8 @@ const NEARLY_ALL: f64 = 0.85;
 pub struct Member {
     /// `Idle` too while the page cache serves it.
     pub activity: Activity,
+    /// It has asked for the turn, and put no load on the storage yet.
+    pub is_only_asking: bool,
     pub processes: u32,
     pub rate: Rate,
     pub potential: Rate,
@@ -33,6 +35,7 @@ impl Member {
         let rate = Rate(report.rate);
         Self {
             activity,
+            is_only_asking: report.asking && report.moved == 0 && report.in_flight == 0,
             processes: report.processes.clamp(1, 1 << 20),
             rate,
             potential: Rate(report.potential),

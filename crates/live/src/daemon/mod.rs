@@ -3,6 +3,7 @@
 //! This file, `connection` and `instance` do the I/O. The rest takes messages and the time, and
 //! touches neither.
 
+mod claims;
 mod clients;
 mod connection;
 mod coordinator;

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use ebbtide_core::{Bytes, JobId, Rate, Seconds, TargetId};
+use ebbtide_core::{JobId, Rate, Seconds, TargetId};
 
+use super::claims::Claims;
 use super::clients::ClientId;
 use crate::wire::{Activity, Report, Terms};
 
@@ -22,8 +23,7 @@ pub enum Role {
 pub struct OpenPhase {
     pub number: u64,
     pub began_at: Seconds,
-    /// Its size, if the job has stated it.
-    pub bytes: Option<Bytes>,
+    pub claims: Claims,
     pub role: Role,
     pub report: Report,
     pub reported_at: Seconds,
@@ -46,6 +46,8 @@ pub struct Stream {
     pub writes: bool,
     /// It has waited for a backlog of buffered writes before, so it will feel the storage again.
     pub syncs: bool,
+    /// Its last phase was made of many MPI-IO calls.
+    pub was_piecemeal: bool,
     pub phase: Option<OpenPhase>,
 }
 
@@ -79,8 +81,14 @@ impl Streams {
             self.slots.push(None);
             JobId(self.slots.len() as u32 - 1)
         });
-        self.slots[id.index()] =
-            Some(Stream { client, targets, writes, syncs: false, phase: None });
+        self.slots[id.index()] = Some(Stream {
+            client,
+            targets,
+            writes,
+            syncs: false,
+            was_piecemeal: false,
+            phase: None,
+        });
         self.by_client.entry(client).or_default().push(id);
         id
     }

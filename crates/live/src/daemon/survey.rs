@@ -37,6 +37,8 @@ pub struct Finding {
     pub processes: f64,
     /// The jobs spent a good part of their time on storage, so the total says something about it.
     pub storage_bound: bool,
+    /// They did next to nothing else.
+    pub flat_out: bool,
 }
 
 /// Whether a total measured with one number of processes still holds for another.
@@ -77,6 +79,7 @@ impl Survey {
             total: self.mean,
             processes: load.processes,
             storage_bound: load.potential >= self.mean * 1.5,
+            flat_out: load.potential >= self.mean * 5.0,
         })
     }
 }

@@ -94,7 +94,7 @@ impl World {
                     rate: rate * MIB,
                     potential: f64::INFINITY,
                     on_storage: true,
-                    unhindered: false,
+                    ..Report::default()
                 };
                 if moved[i] >= job.size {
                     coordinator.left(Seconds(now), client);

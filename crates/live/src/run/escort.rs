@@ -1,105 +1,167 @@
-//! Starts a job's agent, and listens to it for as long as it lives.
+//! Starts or joins a job's agent, and listens to it for as long as the command runs.
 
-use std::io::{BufRead, BufReader};
-use std::process::{Child, ChildStdout, Stdio};
-use std::sync::atomic::Ordering::Relaxed;
+use std::io::{BufRead, BufReader, Write};
+use std::net::Shutdown;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::{SocketAddr, UnixStream};
+use std::process::{Child, Stdio};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::Context;
-use ebbtide_core::Seconds;
 use ebbtide_native::JOB_VARIABLE;
 
 use super::preload::Preload;
-use super::summary::{PhaseSummary, rounded};
-use super::{say, signals, warn_unscheduled};
-use crate::agent::{Evidence, Note};
-use crate::hints::Hints;
+use super::summary::{MOST_PHASES, PhaseSummary};
+use super::{JobSpec, gang, say, signals, warn_unscheduled};
+use crate::agent::{Closing, Note, Period, Word};
 
 /// The agent's own time limits are shorter; these are for an agent that is frozen.
 const READY_PATIENCE: Duration = Duration::from_secs(7);
 const EXIT_PATIENCE: Duration = Duration::from_millis(1500);
-const MOST_PHASES: usize = 100_000;
+/// A gang's agent may be just starting or just ending. After this many tries, a rank goes alone.
+const MEETING_TRIES: u32 = 50;
 
-/// What the agent has told of the job. Phase times are still on the host's clock.
+/// What the agent has told of the job. Times are still on the host's clock.
 #[derive(Default)]
 pub struct Account {
     pub phases: Vec<PhaseSummary>,
-    pub evidence: Evidence,
+    pub periods: Vec<Period>,
+    /// Missing if the agent was lost.
+    pub closing: Option<Closing>,
+    /// Other ranks are still running, and the last of them will give the account.
+    pub goes_on: bool,
 }
 
 pub struct Escort {
-    agent: Child,
-    /// Yields once when the agent is ready, and closes when it has ended.
+    pub preload: Arc<Preload>,
+    /// If this `run` started it.
+    agent: Option<Child>,
+    stream: UnixStream,
+    /// Yields once when the agent is ready, and closes when it has had its last word.
     signs: mpsc::Receiver<()>,
     listener: JoinHandle<Account>,
 }
 
+/// The job's memory, the agent if it was started here, and its notes.
+type Contact = (Preload, Option<Child>, BufReader<UnixStream>);
+
 impl Escort {
     /// Returns once the agent has reached the daemon, or given up on it for now.
-    pub fn start(preload: &Arc<Preload>, name: &str, hints: &Hints) -> anyhow::Result<Self> {
-        let mut command = crate::own_command();
-        command
-            .arg("agent")
-            .arg(format!("--name={name}"))
-            .arg(format!("--pid={}", std::process::id()))
-            .arg(format!("--hints={}", serde_json::to_string(hints)?))
-            .arg(&preload.memory_path);
-        command.env_remove("LD_PRELOAD").env_remove(JOB_VARIABLE);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
-        let mut agent = command.spawn().context("cannot start the agent")?;
-        let notes = agent.stdout.take().expect("standard output is piped");
-        let (sign, signs) = mpsc::channel();
-        let preload = preload.clone();
+    pub fn start(spec: &JobSpec) -> anyhow::Result<Self> {
+        let address = gang::address(spec.is_named.then_some(&spec.name));
+        let (preload, mut agent, notes) = match address.and_then(|at| in_gang(&at, spec)) {
+            Some(contact) => contact?,
+            None => {
+                let (ours, theirs) = UnixStream::pair().context("cannot reach an agent")?;
+                lead(spec, ours, theirs.into(), false)?
+            }
+        };
+        let (preload, stream) = (Arc::new(preload), notes.get_ref().try_clone()?);
+        preload.memory.members.fetch_add(1, SeqCst);
+        let ((sign, signs), shared) = (mpsc::channel(), preload.clone());
         let listener = signals::unsignalled(|| {
-            thread::Builder::new().spawn(move || listen(notes, &preload, &sign))
+            thread::Builder::new().spawn(move || listen(notes, &shared, &sign))
         })?;
         if signs.recv_timeout(READY_PATIENCE) == Err(mpsc::RecvTimeoutError::Timeout) {
-            let _ = agent.kill();
+            let _ = agent.as_mut().map(Child::kill);
         }
-        Ok(Self { agent, signs, listener })
+        Ok(Self { preload, agent, stream, signs, listener })
     }
 
-    pub fn dismiss(mut self) -> Account {
-        drop(self.agent.stdin.take());
+    pub fn tell(&self, word: &Word) {
+        // The listener notices an agent that has gone.
+        let _ = serde_json::to_string(word)
+            .map(|line| (&self.stream).write_all((line + "\n").as_bytes()));
+    }
+
+    pub fn dismiss(self) -> Account {
+        let is_last = self.preload.memory.members.fetch_sub(1, SeqCst) <= 1;
+        let _ = self.stream.shutdown(Shutdown::Write);
         while self.signs.recv_timeout(EXIT_PATIENCE).is_ok() {}
-        let _ = self.agent.kill();
-        let _ = self.agent.wait();
-        self.listener.join().unwrap_or_default()
+        let _ = self.stream.shutdown(Shutdown::Both);
+        let mut account = self.listener.join().unwrap_or_default();
+        account.goes_on |= account.closing.is_none() && !is_last;
+        if account.goes_on {
+            self.preload.keep();
+        } else if let Some(mut agent) = self.agent {
+            let _ = agent.kill();
+            let _ = agent.wait();
+        }
+        account
     }
 }
 
-fn listen(notes: ChildStdout, preload: &Preload, sign: &mpsc::Sender<()>) -> Account {
+/// `None` if the gang cannot be reached.
+fn in_gang(address: &SocketAddr, spec: &JobSpec) -> Option<anyhow::Result<Contact>> {
+    for _ in 0..MEETING_TRIES {
+        match gang::meet(address) {
+            Ok((stream, Some(socket))) => return Some(lead(spec, stream, socket.into(), true)),
+            Ok((stream, None)) => {
+                stream.set_read_timeout(Some(READY_PATIENCE)).ok()?;
+                let (mut notes, mut line) = (BufReader::new(stream), String::new());
+                match notes.read_line(&mut line).map(|_| serde_json::from_str(&line)) {
+                    Ok(Ok(Note::Memory(path))) => {
+                        notes.get_ref().set_read_timeout(None).ok()?;
+                        return Some(Ok((Preload::join(path).ok()?, None, notes)));
+                    }
+                    Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => return None,
+                    _ => {}
+                }
+            }
+            Err(_) => {}
+        }
+        thread::sleep(Duration::from_millis(5));
+    }
+    None
+}
+
+/// Starts the agent, with `socket` as its standard input.
+fn lead(
+    spec: &JobSpec,
+    stream: UnixStream,
+    socket: OwnedFd,
+    is_shared: bool,
+) -> anyhow::Result<Contact> {
+    let preload = Preload::prepare()?;
+    let mut command = crate::own_command();
+    command
+        .arg("agent")
+        .arg(format!("--name={}", spec.name))
+        .arg(format!("--pid={}", std::process::id()))
+        .arg(format!("--hints={}", serde_json::to_string(&spec.hints)?))
+        .args(is_shared.then_some("--shared"))
+        .arg(&preload.memory_path);
+    command.env_remove("LD_PRELOAD").env_remove(JOB_VARIABLE);
+    command.stdin(socket).stdout(Stdio::null()).stderr(Stdio::null());
+    let agent = command.spawn().context("cannot start the agent")?;
+    Ok((preload, Some(agent), BufReader::new(stream)))
+}
+
+fn listen(notes: BufReader<UnixStream>, preload: &Preload, sign: &mpsc::Sender<()>) -> Account {
     let mut account = Account::default();
-    for line in BufReader::new(notes).lines().map_while(Result::ok) {
+    for line in notes.lines().map_while(Result::ok) {
         match serde_json::from_str(&line) {
             Ok(Note::Ready) => drop(sign.send(())),
-            Ok(Note::Unscheduled { cause }) => warn_unscheduled(&cause),
+            Ok(Note::Warning(warning)) => say(&format!("warning: {warning}")),
             Ok(Note::Rescheduled) => say("a daemon answers; the job is scheduled from here on"),
-            Ok(Note::Phase { filesystem, writes, start_s, end_s, bytes, wait_s })
-                if account.phases.len() < MOST_PHASES =>
-            {
-                let direction = if writes { "write" } else { "read" };
-                let wait_s = rounded(Seconds(wait_s));
-                account.phases.push(PhaseSummary {
-                    start_s,
-                    end_s,
-                    bytes,
-                    wait_s,
-                    announced_bytes: None,
-                    direction,
-                    filesystem,
-                });
+            Ok(Note::Phase(phase)) if account.phases.len() < MOST_PHASES => {
+                account.phases.push(phase)
             }
-            Ok(Note::Escapes(evidence)) => account.evidence = evidence,
-            Ok(Note::Done) => return account,
-            Ok(Note::Phase { .. }) | Err(_) => {}
+            Ok(Note::Period(period)) if account.periods.len() < MOST_PHASES => {
+                account.periods.push(period);
+            }
+            Ok(Note::Bye) => return Account { goes_on: true, ..account },
+            Ok(Note::Done(closing)) => return Account { closing: Some(closing), ..account },
+            Ok(Note::Memory(_) | Note::Phase(_) | Note::Period(_)) | Err(_) => {}
         }
     }
-    preload.memory.open_gates();
+    let job = &preload.memory;
+    job.open_gates();
     // A batch system's SIGTERM goes to every process, and the agent is no loss then.
-    if preload.memory.unhindered_until.load(Relaxed) != u64::MAX {
+    if job.unhindered_until.load(Relaxed) != u64::MAX && job.lost_agent.swap(1, SeqCst) == 0 {
         warn_unscheduled("the agent died or stopped answering");
     }
     account

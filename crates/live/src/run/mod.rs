@@ -1,6 +1,7 @@
 //! `ebbtide run`: a minimal supervisor that starts the agent and the command, and waits.
 
 mod escort;
+pub(crate) mod gang;
 mod preload;
 mod signals;
 mod summary;
@@ -8,7 +9,6 @@ mod summary;
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::{Command, ExitStatus};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use ebbtide_core::{Bytes, Seconds};
@@ -18,12 +18,13 @@ use escort::Escort;
 pub use preload::{Preload, foreign_preloads};
 use signals::Relay;
 pub use signals::exit_like;
+pub(crate) use summary::MOST_PHASES;
 pub use summary::{PhaseSummary, Summary};
-use summary::{rounded, unscheduled_bytes};
 
+use crate::agent::{Closing, Word};
 use crate::hints::Hints;
+use crate::now;
 use crate::procfs::IoCounters;
-use crate::{agent, now};
 
 /// After Ctrl-C and its like, a job runs freely for long enough to reach its handler and clean up.
 const AFTER_INTERRUPT: Seconds = Seconds(5.0);
@@ -33,64 +34,65 @@ pub fn say(message: &str) {
     let _ = io::stderr().write_all(format!("ebbtide: {message}\n").as_bytes());
 }
 
-fn warn_unscheduled(cause: &str) {
-    say(&format!("warning: {cause}; the job runs unscheduled"));
+pub(crate) fn unscheduled(cause: &str) -> String {
+    format!("{cause}; the job runs unscheduled")
 }
 
-/// Runs the command to its end. The only error is that it could not be started.
+fn warn_unscheduled(cause: &str) {
+    say(&format!("warning: {}", unscheduled(cause)));
+}
+
+/// What the user has said of a job.
+pub struct JobSpec {
+    pub name: String,
+    /// The name was given, and is not just the command's.
+    pub is_named: bool,
+    pub hints: Hints,
+}
+
+/// Runs the command to its end. The only error is that it could not be started. Of the ranks that
+/// make up one job, only the last to end gets a summary.
 ///
 /// Signals stay blocked afterwards, so the caller should finish up and call [`exit_like`].
 pub fn supervise(
-    name: &str,
-    hints: &Hints,
+    spec: &JobSpec,
     program: &OsString,
     arguments: &[OsString],
-) -> io::Result<(ExitStatus, Summary)> {
+) -> io::Result<(ExitStatus, Option<Summary>)> {
     let relay = Relay::new();
     let mut command = Command::new(program);
     command.args(arguments);
-    let scheduled = Preload::prepare()
-        .map(Arc::new)
-        .and_then(|preload| Ok((Escort::start(&preload, name, hints)?, preload)));
-    let (escort, preload) =
-        scheduled.inspect_err(|error| warn_unscheduled(&format!("{error:#}"))).ok().unzip();
+    let escort =
+        Escort::start(spec).inspect_err(|error| warn_unscheduled(&format!("{error:#}"))).ok();
+    let preload = escort.as_ref().map(|escort| escort.preload.clone());
     if let Some(preload) = &preload {
         preload.apply(&mut command);
     }
     let job: Option<&Job> = preload.as_ref().map(|preload| &*preload.memory);
+    let tell = |word| escort.as_ref().map_or((), |escort| escort.tell(&word));
 
     let started = now();
     let ended = relay.spawn(&mut command).and_then(|mut child| {
         job.inspect(|job| job.command_pid.store(child.id(), SeqCst));
+        tell(Word::Started { pid: child.id(), at_s: started.0 });
         relay.until_exit(&child, |signal| job.map_or((), |job| release(job, signal)));
         // Reaping the command adds its whole tree's I/O to this process's counts.
         let before = IoCounters::of("self").unwrap_or_default();
         let status = child.wait()?;
-        Ok((status, now() - started, IoCounters::of("self").unwrap_or_default() - before))
+        let counters = IoCounters::of("self").unwrap_or_default() - before;
+        tell(Word::Ended { exit_code: signals::exit_code(status), counters });
+        Ok((status, now(), counters))
     });
     let mut account = escort.map(Escort::dismiss).unwrap_or_default();
-    let (status, wall, counters) = ended?;
-
-    for phase in &mut account.phases {
-        phase.start_s = rounded((Seconds(phase.start_s) - started).min(wall));
-        phase.end_s = rounded((Seconds(phase.end_s) - started).min(wall));
+    let (status, end, counters) = ended?;
+    let own = Closing { exit_code: signals::exit_code(status), counters, ..Closing::default() };
+    let closing = account.closing.take().unwrap_or(own);
+    account_to_enclosing_job(counters.all(closing.evidence.indirect));
+    if account.goes_on {
+        return Ok((status, None));
     }
-    account.phases.sort_by(|a, b| a.start_s.total_cmp(&b.start_s));
-    let totals = job.map(agent::totals).unwrap_or_default();
-    let seen = [false, true]
-        .map(|writes| job.map_or(0, |job| job.moved(|channel| channel.writes() == writes)));
-    let all = counters.all(account.evidence.indirect);
-    let unseen = [0, 1].map(|direction| all[direction].saturating_sub(seen[direction]));
-    let summary = Summary {
-        name: name.into(),
-        exit_code: signals::exit_code(status),
-        wall_s: rounded(wall),
-        bytes_written: totals.bytes_written,
-        bytes_read: totals.bytes_read,
-        wait_s: rounded(Seconds::from_nanos(totals.wait_ns)),
-        unscheduled_bytes: unscheduled_bytes(unseen, &account.evidence),
-        phases: account.phases,
-    };
+    let span = closing.started_s.map_or(started, Seconds)..end;
+    let summary = Summary::new(&spec.name, job, span, account, &closing);
     if summary.unscheduled_bytes > 0 && job.is_some() {
         say(&format!(
             "warning: about {} of I/O was unscheduled: a preload cannot see static or Go programs, \
@@ -98,8 +100,7 @@ pub fn supervise(
             Bytes::from(summary.unscheduled_bytes)
         ));
     }
-    account_to_enclosing_job(all);
-    Ok((status, summary))
+    Ok((status, Some(summary)))
 }
 
 /// A job that has been told to end must not be kept from its last checkpoint.

@@ -7,6 +7,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 use std::{env, process};
 
@@ -26,30 +28,42 @@ pub struct Preload {
     pub shim: PathBuf,
     pub memory_path: PathBuf,
     pub memory: JobMemory,
+    is_kept: AtomicBool,
+}
+
+fn places(fixed: [&str; 3], spares: usize) -> impl Iterator<Item = PathBuf> {
+    let spare =
+        ["TMPDIR", "XDG_RUNTIME_DIR", "XDG_CACHE_HOME", "HOME"].into_iter().filter_map(variable);
+    fixed.map(PathBuf::from).into_iter().chain(spare.take(spares))
+}
+
+fn installed_shim() -> anyhow::Result<PathBuf> {
+    // Writing past the limit is no mere error but a fatal signal.
+    let needed = SHIM.len().max(size_of::<Job>()) as u64;
+    ensure!(
+        getrlimit(Resource::Fsize).current.is_none_or(|limit| limit >= needed),
+        "the limit on file size (ulimit -f) is below the {} that Ebbtide needs",
+        Bytes::from(needed)
+    );
+    first_usable("the shim", places(["/tmp", "/var/tmp", "/dev/shm"], 4), install_shim)
 }
 
 impl Preload {
+    /// For a job that another rank has prepared.
+    pub fn join(memory_path: PathBuf) -> anyhow::Result<Self> {
+        let (shim, memory) = (installed_shim()?, JobMemory::open(&memory_path)?);
+        Ok(Self { shim, memory_path, memory, is_kept: false.into() })
+    }
+
+    /// Other ranks go on using the memory, so dropping this leaves it alone.
+    pub fn keep(&self) {
+        self.is_kept.store(true, Relaxed);
+    }
+
     pub fn prepare() -> anyhow::Result<Self> {
-        // Writing past the limit is no mere error but a fatal signal.
-        let needed = SHIM.len().max(size_of::<Job>()) as u64;
-        ensure!(
-            getrlimit(Resource::Fsize).current.is_none_or(|limit| limit >= needed),
-            "the limit on file size (ulimit -f) is below the {} that Ebbtide needs",
-            Bytes::from(needed)
-        );
-        let fixed = |paths: [&str; 3]| paths.map(PathBuf::from);
-        let spare = || {
-            ["TMPDIR", "XDG_RUNTIME_DIR", "XDG_CACHE_HOME", "HOME"].into_iter().filter_map(variable)
-        };
-        let shim = first_usable(
-            "the shim",
-            fixed(["/tmp", "/var/tmp", "/dev/shm"]).into_iter().chain(spare()),
-            install_shim,
-        )?;
-        let (memory_path, memory) = first_usable(
-            "shared memory",
-            fixed(["/dev/shm", "/tmp", "/var/tmp"]).into_iter().chain(spare().take(2)),
-            |dir| {
+        let shim = installed_shim()?;
+        let (memory_path, memory) =
+            first_usable("shared memory", places(["/dev/shm", "/tmp", "/var/tmp"], 2), |dir| {
                 sweep(dir);
                 let path = dir.join(format!(
                     "{JOB_PREFIX}{}-{}",
@@ -57,9 +71,8 @@ impl Preload {
                     ebbtide_native::monotonic_ns()
                 ));
                 Ok((path.clone(), JobMemory::create(&path)?))
-            },
-        )?;
-        Ok(Self { shim, memory_path, memory })
+            })?;
+        Ok(Self { shim, memory_path, memory, is_kept: false.into() })
     }
 
     /// The shim goes first, ahead of whatever else is preloaded.
@@ -81,8 +94,10 @@ impl Preload {
 
 impl Drop for Preload {
     fn drop(&mut self) {
-        self.memory.open_gates();
-        let _ = fs::remove_file(&self.memory_path);
+        if !self.is_kept.load(Relaxed) {
+            self.memory.open_gates();
+            let _ = fs::remove_file(&self.memory_path);
+        }
     }
 }
 
@@ -142,10 +157,8 @@ fn sweep(dir: &Path) {
                 .metadata()
                 .and_then(|facts| facts.modified())
                 .is_ok_and(|at| at.elapsed().is_ok_and(|age| age > Duration::from_secs(60)));
-            let leased = |job: JobMemory| {
-                job.lease_until.load(std::sync::atomic::Ordering::Relaxed)
-                    > ebbtide_native::monotonic_ns()
-            };
+            let leased =
+                |job: JobMemory| job.lease_until.load(Relaxed) > ebbtide_native::monotonic_ns();
             old && !JobMemory::open(&entry.path()).is_ok_and(leased)
         };
         if !Path::new("/proc").join(pid).exists() && is_abandoned() {

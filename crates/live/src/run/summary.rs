@@ -1,11 +1,17 @@
 //! What a job moved and how long it waited.
 
+use std::ops::Range;
+
 use ebbtide_core::text::printable;
 use ebbtide_core::{Bytes, Seconds};
-use serde::Serialize;
+use ebbtide_native::layout::Job;
+use serde::{Deserialize, Serialize};
 
-use crate::agent::Evidence;
+use super::escort::Account;
+use crate::agent::{self, Closing, Evidence, Period};
+use crate::status::Times;
 
+pub const MOST_PHASES: usize = 100_000;
 /// The loader and libc do some I/O of their own in every process. Less than this goes unreported.
 const NOTABLE: u64 = 1 << 20;
 
@@ -18,29 +24,34 @@ pub struct Summary {
     pub bytes_read: u64,
     pub wait_s: f64,
     pub unscheduled_bytes: u64,
+    /// Threads that called MPI.
+    pub ranks: u32,
+    #[serde(flatten)]
+    pub times: Times,
     pub phases: Vec<PhaseSummary>,
+    pub periods: Vec<Period>,
 }
 
 /// Times count from the start of the command.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PhaseSummary {
     pub start_s: f64,
     pub end_s: f64,
     pub bytes: u64,
     pub wait_s: f64,
     pub announced_bytes: Option<u64>,
-    pub direction: &'static str,
+    pub direction: String,
     pub filesystem: String,
 }
 
 /// To the microsecond.
-pub(super) fn rounded(time: Seconds) -> f64 {
+fn rounded(time: Seconds) -> f64 {
     (time.0.max(0.0) * 1e6).round() / 1e6
 }
 
 /// The part of the `[read, written]` bytes that the shim did not see which went to scheduled files.
 /// With no sample to go by, writes are taken to have, and reads not.
-pub(super) fn unscheduled_bytes(unseen: [u64; 2], evidence: &Evidence) -> u64 {
+fn unscheduled_bytes(unseen: [u64; 2], evidence: &Evidence) -> u64 {
     let part = |direction: usize, by_default: f64| {
         let (scheduled, elsewhere) =
             (evidence.scheduled[direction] as f64, evidence.elsewhere[direction] as f64);
@@ -56,15 +67,66 @@ pub(super) fn unscheduled_bytes(unseen: [u64; 2], evidence: &Evidence) -> u64 {
     part(0, 0.0) + part(1, 1.0)
 }
 
+fn rounded_times(times: Times) -> Times {
+    let [compute_s, communication_s, io_s] =
+        [times.compute_s, times.communication_s, times.io_s].map(|time| rounded(Seconds(time)));
+    Times { compute_s, communication_s, io_s }
+}
+
 impl Summary {
+    /// `span` is the job's life, on the host's clock.
+    pub(super) fn new(
+        name: &str,
+        job: Option<&Job>,
+        span: Range<Seconds>,
+        account: Account,
+        closing: &Closing,
+    ) -> Self {
+        let Account { mut phases, mut periods, .. } = account;
+        let within = |at: f64| rounded(Seconds(at).min(span.end) - span.start);
+        for phase in &mut phases {
+            (phase.start_s, phase.end_s) = (within(phase.start_s), within(phase.end_s));
+            phase.wait_s = rounded(Seconds(phase.wait_s));
+        }
+        phases.sort_by(|a, b| a.start_s.total_cmp(&b.start_s));
+        for period in &mut periods {
+            (period.start_s, period.end_s) = (within(period.start_s), within(period.end_s));
+            period.times = rounded_times(period.times);
+        }
+        let totals = job.map(agent::totals).unwrap_or_default();
+        let seen = [false, true]
+            .map(|writes| job.map_or(0, |job| job.moved(|channel| channel.writes() == writes)));
+        let all = closing.counters.all(closing.evidence.indirect);
+        let unseen = [0, 1].map(|direction| all[direction].saturating_sub(seen[direction]));
+        Self {
+            name: name.into(),
+            exit_code: closing.exit_code,
+            wall_s: rounded(span.end - span.start),
+            bytes_written: totals.bytes_written,
+            bytes_read: totals.bytes_read,
+            wait_s: rounded(Seconds::from_nanos(totals.wait_ns)),
+            unscheduled_bytes: unscheduled_bytes(unseen, &closing.evidence),
+            ranks: closing.ranks,
+            times: rounded_times(closing.times),
+            phases,
+            periods,
+        }
+    }
+
     pub fn line(&self) -> String {
         let phases = match self.phases.len() {
             0 => String::new(),
             1 => " in 1 phase".into(),
             count => format!(" in {count} phases"),
         };
+        let Times { compute_s, communication_s, io_s } = self.times;
+        let [compute, communication, io] = [compute_s, communication_s, io_s].map(Seconds);
+        let times = match self.ranks {
+            0 => String::new(),
+            _ => format!(" (compute {compute}, communication {communication}, I/O {io})"),
+        };
         format!(
-            "{} wrote {} and read {}{phases}; waited {} of {}",
+            "{} wrote {} and read {}{phases}; waited {} of {}{times}",
             printable(&self.name),
             Bytes::from(self.bytes_written),
             Bytes::from(self.bytes_read),

@@ -215,6 +215,7 @@ impl<'a> Run<'a> {
         let request = Request {
             targets: job.targets.clone(),
             bytes: self.scenario.hints.then_some(runner.leg.bytes),
+            round: job.rounds.map(|rounds| runner.leg.bytes / f64::from(rounds)),
             nodes: job.nodes,
             processes: job.processes,
             demand: job.demand,

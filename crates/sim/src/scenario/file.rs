@@ -103,6 +103,7 @@ pub struct JobTable {
     pub volume_variation: Option<Fraction>,
     pub iterations: Option<Spanned<Count<1_000_000_000_000>>>,
     pub repeat: Option<bool>,
+    pub rounds: Option<Count<1000>>,
     pub targets: Option<Spanned<Targets>>,
     pub allocation: Option<Allocation>,
     pub scheduled: Option<bool>,

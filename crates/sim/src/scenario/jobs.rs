@@ -130,6 +130,7 @@ fn model(
         iterations: given.iterations.as_ref().map(|count| count.get_ref().0).or(once),
         compute_variation: given.compute_variation.or(file.compute_variation).map_or(0.0, |v| v.0),
         volume_variation: given.volume_variation.or(file.volume_variation).map_or(0.0, |v| v.0),
+        rounds: given.rounds.map(|rounds| rounds.0 as u32),
         scheduled: given.scheduled.unwrap_or(true),
     })
 }

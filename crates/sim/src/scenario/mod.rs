@@ -86,6 +86,8 @@ pub struct Job {
     pub steps: Arc<[Step]>,
     /// With none, it runs until the horizon.
     pub iterations: Option<u64>,
+    /// If given, a phase can be interrupted only between this many equal parts.
+    pub rounds: Option<u32>,
     pub compute_variation: f64,
     pub volume_variation: f64,
     /// If not, it runs outside Ebbtide, and no policy hears of it.

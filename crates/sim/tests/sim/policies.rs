@@ -27,6 +27,14 @@ fn calciom_lets_jobs_overlap_where_there_is_room() {
 }
 
 #[test]
+fn a_phase_in_rounds_is_interrupted_only_between_them() {
+    let with_b_at = |start| {
+        ends(&jobs(&[&burst(0.0, 4.0, "rounds = 4"), &burst(start, 0.5, "")]), "policy=srpt")
+    };
+    assert_eq!([0.25, 2.75, 3.25].map(with_b_at), [[4.5, 1.5], [4.5, 3.5], [4.0, 4.5]]);
+}
+
+#[test]
 fn round_robin_favours_the_job_whose_last_phase_is_longest_ago() {
     let twice = |gap| {
         format!("phases = [{{ volume = '1 GB' }}, {{ compute = '{gap} s', volume = '2 GB' }}]")

@@ -28,13 +28,14 @@ fn job() -> impl Strategy<Value = String> {
         maybe((1..6).prop_map(|count| format!("iterations = {count}\n"))),
         maybe((0.0..50.0).prop_map(|start| format!("start = '{start} s'\n"))),
         maybe((1..=4).prop_map(|width| format!("targets = {width}\n"))),
+        maybe((1..5).prop_map(|rounds| format!("rounds = {rounds}\n"))),
         prop::bool::weighted(0.9),
     );
     (prop_oneof![periodic, listed], 1..3, 1..8, 1..8, more).prop_map(
-        |(work, count, nodes, processes, (iterations, start, targets, scheduled))| {
+        |(work, count, nodes, processes, (iterations, start, targets, rounds, scheduled))| {
             format!(
                 "[[job]]\n{work}\ncount = {count}\nnodes = {nodes}\nprocesses = {processes}\n\
-                 scheduled = {scheduled}\n{iterations}{start}{targets}"
+                 scheduled = {scheduled}\n{iterations}{start}{targets}{rounds}"
             )
         },
     )

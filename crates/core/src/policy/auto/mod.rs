@@ -20,8 +20,11 @@ use crate::model::{JobId, Phase, TargetId, grown};
 use crate::shadow::{Shadow, Standing};
 use crate::units::{Rate, Seconds};
 
-/// Time to spare counts as none below this share of the phase's time alone.
-const NO_TIME: f64 = 0.02;
+/// How late a phase may run, as a share of its time alone, before it breaks into others. Live, what
+/// a job can use is known no better than this.
+const LATE: f64 = 0.02;
+/// Time to spare counts as none below this share, which bounds how often it is looked at.
+const NO_TIME: f64 = 0.005;
 /// A lead is beyond doubt at this many times the shadow's own uncertainty.
 const SAFE_LEAD: f64 = 4.0;
 /// The share of its life that a job on overlapping targets may lose before it is let go.
@@ -67,7 +70,11 @@ impl Auto {
         }
         let safe_hold = &mut self.safe_holds[phase.job.index()];
         if phase.held >= *safe_hold {
-            let spare = self.shadow.time_to_finish(now, phase.job) - phase.time_left_alone();
+            // It is behind only as far as holding explains; the rest is the model's error.
+            let explained =
+                self.shadow.bytes_left(now, phase.job) / phase.rate_alone() + phase.held;
+            let needed = phase.time_left_alone().min(explained) - phase.time_alone() * LATE;
+            let spare = self.shadow.time_to_finish(now, phase.job) - needed;
             if spare <= phase.time_alone() * NO_TIME {
                 return Class::Urgent.by(tag);
             }

@@ -10,6 +10,7 @@ use ebbtide_core::{
 };
 use ebbtide_native::layout::CHANNELS;
 
+use super::claims::Claims;
 use super::clients::ClientId;
 use super::governor::Governor;
 use super::streams::{OpenPhase, Role, Streams};
@@ -109,7 +110,7 @@ impl Coordinator {
         self.streams[id].phase = Some(OpenPhase {
             number: began.phase,
             began_at: now,
-            bytes: began.bytes.map(Bytes::from),
+            claims: Claims::new(began.bytes.map(Bytes::from), self.streams[id].was_piecemeal),
             role: Role::Cached,
             report: Report::default(),
             reported_at: now,
@@ -135,6 +136,7 @@ impl Coordinator {
     pub fn ended(&mut self, now: Seconds, client: ClientId, ended: Ended) {
         let Some(id) = self.streams.in_phase(client, ended.phase) else { return };
         if ended.bytes >= SMALL_BURST {
+            self.streams[id].was_piecemeal = self.streams.phase(id).claims.is_piecemeal;
             self.events.push(Event::Ended { job: id, bytes: ended.bytes.into() });
         }
         self.close(id);
@@ -213,13 +215,15 @@ impl Coordinator {
             self.withdraw(id);
         }
         let phase = self.streams.phase_mut(id);
-        let wants = phase.is_active() && (report.on_storage || !self.governed);
+        phase.claims.update(now, &report);
+        let wants = phase.is_active() && (report.on_storage || report.asking || !self.governed);
         if phase.role == Role::Cached && wants {
             phase.role = Role::InLine;
             phase.told = (report.processes, Rate::UNLIMITED);
             let request = Request {
                 targets: targets.clone(),
-                bytes: phase.bytes,
+                bytes: phase.claims.first_size(),
+                round: None,
                 nodes: 1,
                 processes: report.processes,
                 demand: Rate::UNLIMITED,
@@ -228,6 +232,7 @@ impl Coordinator {
         }
         if phase.role == Role::InLine {
             self.events.push(Event::Progressed { job: id, moved: Bytes::from(report.moved) });
+            self.events.extend(phase.claims.events(now, id));
             let part = part_of(report, targets.len());
             self.on_targets(id, |target| target.governor.observe(now, id, &part, wants));
         }
@@ -372,6 +377,7 @@ impl Coordinator {
                 limit,
                 flush: flush && writes && scheduled,
                 contended: scheduled && rivals > 1,
+                answered: phase.report.asked,
             };
             if terms != phase.terms {
                 tracing::trace!("client {}: {terms:?}", client.0);

@@ -1,0 +1,82 @@
+//! Tells which of the bytes that a job has announced belong to its current phase.
+
+use super::ranks::Presence;
+
+#[derive(Default)]
+pub struct Ledger {
+    seen: Presence,
+    moved: u64,
+    /// Through MPI-IO. More calls may follow in the same phase.
+    pub announced: u64,
+    /// The part of that which may move after its call has returned.
+    deferred: u64,
+    /// Through `ebbtide.h`, for the whole phase.
+    pub stated: u64,
+}
+
+impl Ledger {
+    pub fn update(&mut self, presence: Presence) {
+        // A call that fails takes its bytes back.
+        let add = |sum: &mut u64, new: u64, old: u64| {
+            *sum = sum.saturating_add_signed(new.wrapping_sub(old) as i64);
+        };
+        add(&mut self.announced, presence.announced, self.seen.announced);
+        add(&mut self.deferred, presence.deferred, self.seen.deferred);
+        add(&mut self.stated, presence.stated, self.seen.stated);
+        self.seen = presence;
+    }
+
+    /// There is no burst, so calls that have returned were too small to be part of one.
+    pub fn rest(&mut self, moved: u64) {
+        let since = moved.saturating_sub(std::mem::replace(&mut self.moved, moved));
+        self.deferred = self.deferred.saturating_sub(since);
+        if self.seen.inside == 0 {
+            self.announced = self.deferred;
+        }
+        self.stated = 0;
+    }
+
+    /// The phase has ended. Returns its announced size, less what ranks have brought for the next.
+    pub fn close(&mut self, moved: u64) -> Option<u64> {
+        let next = self.seen.inside_bytes.min(self.announced);
+        let size = if self.stated > 0 { self.stated } else { self.announced - next };
+        *self = Self { seen: self.seen, moved, announced: next, deferred: 0, stated: 0 };
+        (size > 0).then_some(size)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn inside(announced: u64, inside_bytes: u64) -> Presence {
+        Presence {
+            announced,
+            inside_bytes,
+            inside: u32::from(inside_bytes > 0),
+            ..Presence::default()
+        }
+    }
+
+    #[test]
+    fn a_phase_gets_neither_earlier_small_calls_nor_the_next_phase_s_early_ranks() {
+        let mut ledger = Ledger::default();
+        ledger.update(inside(7, 0));
+        ledger.rest(7);
+        ledger.update(inside(107, 100));
+        ledger.rest(7);
+        ledger.update(inside(437, 30));
+        assert_eq!(ledger.close(407), Some(400));
+        assert_eq!(ledger.announced, 30);
+    }
+
+    #[test]
+    fn a_non_blocking_call_counts_until_its_bytes_move() {
+        let mut ledger = Ledger::default();
+        ledger.update(Presence { deferred: 500, ..inside(500, 0) });
+        ledger.rest(0);
+        assert_eq!(ledger.announced, 500);
+        ledger.rest(500);
+        assert_eq!(ledger.close(500), None);
+    }
+}

@@ -1,0 +1,163 @@
+//! Reads what a job's MPI ranks, and its callers of `ebbtide.h`, say that they are doing.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use ebbtide_core::Seconds;
+use ebbtide_native::layout::*;
+
+use crate::procfs::{self, thread_state};
+
+/// A thread that has been told to go ahead keeps the turn for this long before its first byte.
+const GETTING_STARTED: Seconds = Seconds(0.03);
+/// A call that has lasted this long during a pause is taken to be waiting for it to end.
+const STUCK: Seconds = Seconds(0.02);
+const REAP_EVERY: Seconds = Seconds(0.25);
+
+/// What the ranks say of one channel at one moment.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Presence {
+    /// Running sums that may wrap, as in [`Intent`].
+    pub announced: u64,
+    pub deferred: u64,
+    pub stated: u64,
+    pub asked: u32,
+    /// The ranks in an MPI-IO call, and their bytes.
+    pub inside: u32,
+    pub inside_bytes: u64,
+    /// The size of the smallest collective among those calls.
+    pub parties: Option<u32>,
+    /// Threads that want the turn for a step that has not begun to move.
+    pub asking: u32,
+    pub in_step: bool,
+    pub between_steps: bool,
+    pub unbroken: bool,
+}
+
+/// All that one look at the ranks finds.
+#[derive(Default)]
+pub struct Roll {
+    pub channels: BTreeMap<Channel, Presence>,
+    /// Threads that call MPI.
+    pub ranks: u32,
+    /// Their mean time in communication, and in MPI-IO, since the last look.
+    pub talking: Seconds,
+    pub in_files: Seconds,
+}
+
+#[derive(Default)]
+pub struct Ranks {
+    /// Each slot's nanoseconds of communication and of MPI-IO, as last seen.
+    totals: Vec<[u64; 2]>,
+    reaped_at: Seconds,
+}
+
+impl Ranks {
+    pub fn read(&mut self, now: Seconds, job: &Job) -> Roll {
+        let mut roll = Roll::default();
+        // Read first: a thread sets its state before it adds to these.
+        let intents = job.intents.iter().zip(0..).filter(|_| !job.used_ranks().is_empty());
+        for (intent, channel) in intents.filter_map(|(it, i)| Some((it, scheduled(i)?))) {
+            let [announced, deferred, stated] =
+                [&intent.announced, &intent.deferred, &intent.stated].map(|sum| sum.load(SeqCst));
+            let asked = intent.asked.load(SeqCst);
+            if (announced, stated, asked) != (0, 0, 0) {
+                let presence =
+                    Presence { announced, deferred, stated, asked, ..Presence::default() };
+                roll.channels.insert(channel, presence);
+            }
+        }
+        let ranks = job.used_ranks();
+        self.totals.resize(ranks.len().max(self.totals.len()), [0; 2]);
+        if now - self.reaped_at >= REAP_EVERY {
+            self.reaped_at = now;
+            ranks.iter().for_each(free_if_dead);
+        }
+        for (rank, totals) in ranks.iter().zip(&mut self.totals) {
+            let state = rank.state.load(SeqCst);
+            roll.note_step(now, rank);
+            roll.note_call(rank, state);
+            let before = *totals;
+            *totals = [0, 1].map(|kind| before[kind].max(time_spent(now, rank, state)[kind]));
+            roll.talking += Seconds::from_nanos(totals[0] - before[0]);
+            roll.in_files += Seconds::from_nanos(totals[1] - before[1]);
+            roll.ranks += u32::from(state & RANK_USES_MPI != 0);
+        }
+        let count = f64::from(roll.ranks.max(1));
+        (roll.talking, roll.in_files) = (roll.talking / count, roll.in_files / count);
+        roll
+    }
+}
+
+/// Has the ranks that are spinning for the sake of a paused channel sleep instead.
+pub fn knock(now: Seconds, job: &Job, paused: Channel) {
+    for rank in job.used_ranks() {
+        let state = rank.state.load(SeqCst);
+        let is_concerned = state & RANK_DOING == RANK_AT_BARRIER
+            || scheduled(rank.channel.load(Relaxed)).and_then(Channel::target) == paused.target();
+        if state & (RANK_CAN_NAP | RANK_KNOCKED) == RANK_CAN_NAP
+            && is_concerned
+            && now - Seconds::from_nanos(rank.entered_at.load(Relaxed)) >= STUCK
+            && thread_state(rank.pid.load(Relaxed), rank.tid.load(Relaxed)) == Some('R')
+        {
+            rank.knock(state, paused);
+        }
+    }
+}
+
+fn scheduled(index: u32) -> Option<Channel> {
+    Channel::from_index(index as usize).filter(|channel| channel.target().is_some())
+}
+
+/// In communication and in MPI-IO, counting the call in progress.
+fn time_spent(now: Seconds, rank: &Rank, state: u32) -> [u64; 2] {
+    let mut totals = [&rank.talking_ns, &rank.file_ns].map(|total| total.load(Relaxed));
+    let entered_at = rank.entered_at.load(Relaxed);
+    if state & RANK_DOING != 0 && rank.state.load(SeqCst) & RANK_DOING != 0 {
+        let total = &mut totals[usize::from(state & RANK_DOING == RANK_IN_FILE)];
+        *total = total.saturating_add(now.nanos().saturating_sub(entered_at));
+    }
+    totals
+}
+
+fn free_if_dead(rank: &Rank) {
+    let (pid, tid) = (rank.pid.load(Relaxed), rank.tid.load(Relaxed));
+    if pid != 0 && tid != 0 && !procfs::is_alive(pid, tid) {
+        for field in [&rank.state, &rank.step, &rank.pid, &rank.tid] {
+            field.store(0, SeqCst);
+        }
+    }
+}
+
+impl Roll {
+    fn note_step(&mut self, now: Seconds, rank: &Rank) {
+        let step = rank.step.load(SeqCst);
+        let Some(channel) = scheduled(rank.step_channel.load(Relaxed)).filter(|_| step != 0) else {
+            return;
+        };
+        let presence = self.channels.entry(channel).or_default();
+        let is_fresh = now - Seconds::from_nanos(rank.step_at.load(Relaxed)) < GETTING_STARTED;
+        let is_awake = || {
+            let state = thread_state(rank.pid.load(Relaxed), rank.tid.load(Relaxed));
+            matches!(state, Some('R' | 'S' | 'D'))
+        };
+        let asks = match step {
+            STEP_ASKING => is_fresh || is_awake(),
+            _ => is_fresh && step >= STEP_WORKING,
+        };
+        presence.asking += u32::from(asks);
+        presence.in_step |= step >= STEP_INFORMED;
+        presence.between_steps |= step == STEP_BETWEEN;
+        presence.unbroken |= step == STEP_UNBROKEN;
+    }
+
+    fn note_call(&mut self, rank: &Rank, state: u32) {
+        let channel = scheduled(rank.channel.load(Relaxed));
+        let Some(channel) = channel.filter(|_| state & RANK_DOING == RANK_IN_FILE) else { return };
+        let presence = self.channels.entry(channel).or_default();
+        presence.inside += 1;
+        presence.inside_bytes = presence.inside_bytes.saturating_add(rank.bytes.load(Relaxed));
+        let parties = Some(rank.parties.load(Relaxed)).filter(|parties| *parties > 0);
+        presence.parties = presence.parties.into_iter().chain(parties).min();
+    }
+}

@@ -1,0 +1,55 @@
+//! Brings together the `run`s that one MPI launcher has started on this host, as one job.
+//!
+//! They meet at an abstract socket named after the launcher. Whoever binds it first starts the
+//! agent and hands it the socket, which is gone with the agent.
+
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::{env, fs, io};
+
+use ebbtide_core::text::stable_hash;
+use rustix::process::{geteuid, getppid};
+
+use crate::dirs::DIR_VARIABLE;
+use crate::procfs;
+
+/// Launchers set one of these for each rank.
+const RANK_VARIABLES: [&str; 4] = ["PMIX_RANK", "PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMI_ID"];
+
+/// Where this rank's gang meets, if this is a rank. Ranks that are given different names stay apart.
+pub fn address(given_name: Option<&str>) -> Option<SocketAddr> {
+    let (variable, rank) =
+        RANK_VARIABLES.iter().find_map(|name| Some((name, env::var_os(name)?)))?;
+    let mark = [variable.as_bytes(), b"=", rank.as_bytes()].concat();
+    // The launcher is the first ancestor that is not part of this rank, as a wrapper script is.
+    let mut launcher = getppid()?.as_raw_nonzero().get() as u32;
+    while fs::read(format!("/proc/{launcher}/environ"))
+        .is_ok_and(|all| all.split(|byte| *byte == 0).any(|entry| entry == mark))
+    {
+        launcher = procfs::parent(launcher)?;
+    }
+    let facts = (
+        launcher,
+        fs::read_link("/proc/self/ns/pid").ok(),
+        ["PMIX_NAMESPACE", DIR_VARIABLE].map(env::var_os),
+        given_name,
+    );
+    let key = stable_hash(format!("{facts:?}").bytes());
+    SocketAddr::from_abstract_name(format!("ebbtide-{}-{key:016x}", geteuid().as_raw())).ok()
+}
+
+/// A stream to the gang's agent, and the socket to hand to that agent if it is yet to be started.
+pub fn meet(address: &SocketAddr) -> io::Result<(UnixStream, Option<UnixListener>)> {
+    let listener = match UnixListener::bind_addr(address) {
+        Err(error) if error.kind() == io::ErrorKind::AddrInUse => None,
+        bound => Some(bound?),
+    };
+    let stream = UnixStream::connect_addr(address)?;
+    if is_own_user(&stream) { Ok((stream, listener)) } else { Err(io::ErrorKind::AddrInUse.into()) }
+}
+
+/// Anyone can bind or call an abstract socket, so both ends check.
+pub fn is_own_user(stream: &UnixStream) -> bool {
+    rustix::net::sockopt::socket_peercred(stream).is_ok_and(|peer| peer.uid == geteuid())
+}
