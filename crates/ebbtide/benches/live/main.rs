@@ -20,7 +20,7 @@ pub struct Options {
     #[arg(long, default_value = "3", value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
     /// The MPI to use, by the suffix of its tools
-    #[arg(long, default_value = "mpich")]
+    #[arg(long, default_value = "openmpi")]
     mpi: String,
     /// Print the daemon's log after each run
     #[arg(long)]
