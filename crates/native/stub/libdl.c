@@ -5,3 +5,5 @@ void dlsym(void) {}
 void dlvsym(void) {}
 void dlopen(void) {}
 void dlerror(void) {}
+void dladdr(void) {}
+void dlclose(void) {}

@@ -2,7 +2,7 @@
 
 use ebbtide_core::policy::PolicyName::{self, *};
 use ebbtide_core::{
-    Event, Grant, JobId, Rate, Request, Rules, Scheduler, Seconds, Sharing, TargetId,
+    Bytes, Event, Grant, JobId, Rate, Request, Rules, Scheduler, Seconds, Sharing, TargetId,
 };
 
 use crate::rig::{BANDWIDTH, Job, MB, run};
@@ -133,4 +133,34 @@ fn an_idle_phase_lends_its_turn_and_takes_it_back() {
     );
     assert_eq!(scheduler.handle(Seconds(0.3), [wants(f64::INFINITY)]), [(JobId(1), Grant::Hold)]);
     assert_eq!(scheduler.handle(Seconds(0.4), [target(false)]), [(JobId(1), Grant::Open)]);
+}
+
+#[test]
+fn a_pinned_phase_keeps_its_turn_and_a_new_size_moves_it() {
+    let mut scheduler = Scheduler::new(Srpt.build(&Default::default()), Rules::default());
+    let began = |job, megabytes| Event::Began {
+        job: JobId(job),
+        request: Request {
+            targets: [TargetId(0)].into(),
+            bytes: Some(Bytes(megabytes * MB)),
+            round: Option::None,
+            nodes: 1,
+            processes: 1,
+            demand: Rate::UNLIMITED,
+        },
+    };
+    let target = Event::Target { target: TargetId(0), bandwidth: Rate(BANDWIDTH), enforced: true };
+    let pinned = |pinned| Event::Pinned { job: JobId(0), pinned };
+    let grown = Event::Sized { job: JobId(1), bytes: Some(Bytes(9000.0 * MB)) };
+    let steps = [
+        vec![target, began(0, 900.0), pinned(true)],
+        vec![began(1, 200.0)],
+        vec![pinned(false)],
+        vec![grown],
+    ];
+    let first_runs = steps.into_iter().zip(0..).map(|(events, second)| {
+        scheduler.handle(Seconds(second.into()), events);
+        scheduler.grant(JobId(0)) == Some(Grant::Open)
+    });
+    assert_eq!(Vec::from_iter(first_runs), [true, true, false, true]);
 }

@@ -11,7 +11,7 @@ const WHEELS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/wheels")
 #[derive(Clone, Copy, PartialEq)]
 enum Mpi {
     Mpich,
-    OpenMpi,
+    Open,
     Mpich5,
     StandardAbi,
 }
@@ -20,7 +20,7 @@ impl Mpi {
     fn tool(self, name: &str) -> String {
         match self {
             Self::Mpich => format!("{name}.mpich"),
-            Self::OpenMpi => format!("{name}.openmpi"),
+            Self::Open => format!("{name}.openmpi"),
             Self::StandardAbi if name == "mpicc" => format!("{WHEELS}/mpich/bin/mpicc_abi"),
             Self::Mpich5 | Self::StandardAbi => format!("{WHEELS}/mpich/bin/{name}"),
         }
@@ -64,7 +64,7 @@ under! {
         errors_reach_the_program_unchanged ranks_that_each_have_a_run_are_one_job
         a_job_paused_in_a_collective_sleeps a_rank_that_dies_frees_the_turn
         fortran_is_seen_through_all_three_bindings mpi4py_is_seen parallel_hdf5_is_seen;
-    open_mpi, OpenMpi: every_form_is_announced_and_counted_once checkpoints_are_phases_of_their_size
+    open_mpi, Open: every_form_is_announced_and_counted_once checkpoints_are_phases_of_their_size
         errors_reach_the_program_unchanged ranks_that_each_have_a_run_are_one_job
         a_job_paused_in_a_collective_sleeps a_rank_that_dies_frees_the_turn
         fortran_is_seen_through_all_three_bindings mpi4py_is_seen parallel_hdf5_is_seen
@@ -84,7 +84,7 @@ fn announced(outcome: &Outcome, direction: &str) -> u64 {
 fn every_form_is_announced_and_counted_once(mpi: Mpi) {
     let site = mpi.site("");
     let (outcome, size) = site.compare(&format!("{} $AWAY/files forms", mpi.launch(2)));
-    assert_eq!(size, if mpi == Mpi::OpenMpi { 11 } else { 14 } * 8 * MIB);
+    assert_eq!(size, if mpi == Mpi::Open { 11 } else { 14 } * 8 * MIB);
     assert_eq!((outcome.written(), outcome.read()), (size, size));
     assert_eq!((announced(&outcome, "write"), announced(&outcome, "read")), (size, size));
     assert_eq!((&outcome.summary["ranks"], &*outcome.stderr), (&2.into(), ""));
@@ -217,7 +217,7 @@ fn mpi4py_is_seen(mpi: Mpi) {
     // Its wheel looks for each MPI by the name that the MPI's makers give it.
     let (library, name, vendor) = match mpi {
         Mpi::Mpich => ("/usr/lib/*/libmpich.so.12".into(), "libmpi.so.12", "MPICH"),
-        Mpi::OpenMpi => ("/usr/lib/*/libmpi.so.40".into(), "libmpi.so.40", "Open MPI"),
+        Mpi::Open => ("/usr/lib/*/libmpi.so.40".into(), "libmpi.so.40", "Open MPI"),
         _ => (format!("{WHEELS}/mpich/lib/libmpi.so.12"), "libmpi.so.12", "MPICH"),
     };
     let python = format!("{WHEELS}/mpi4py/bin/python");

@@ -33,6 +33,7 @@ const PROOF: Seconds = Seconds(0.2);
 const RETRY_AFTER: Seconds = Seconds(0.3);
 /// Holds can hide room that has opened up, so a long one is lifted now and then to look.
 const RESURVEY_AFTER: Seconds = Seconds(4.0);
+const PRESUMED_FOR: Seconds = Seconds(1.5);
 
 /// Progress since a moment.
 #[derive(Clone, Copy)]
@@ -52,6 +53,8 @@ struct Hold {
     credit_before: Seconds,
     /// The grants have changed in a way that `review` should judge.
     unreviewed: bool,
+    /// It rests on [`Governor::may_presume`], so keeping up proves nothing.
+    is_presumed: bool,
 }
 
 pub struct Governor {
@@ -182,6 +185,8 @@ impl Governor {
                 fell_to: None,
                 credit_before,
                 unreviewed: true,
+                is_presumed: self.proven_with.is_none()
+                    && !self.finding.is_some_and(|it| self.is_current(&it, &load)),
             });
         }
     }
@@ -260,6 +265,22 @@ impl Governor {
         }
     }
 
+    /// Whether the total was measured with the jobs that are there now.
+    fn is_current(&self, finding: &Finding, load: &Load) -> bool {
+        finding.storage_bound
+            && comparable(finding.processes, load.processes)
+            && !self.active().any(|member| member.is_only_asking)
+    }
+
+    /// A total says nothing of the room for jobs that came later. But one that is all the bandwidth
+    /// there is said to be is taken on trust, briefly, where jobs have said what they are about.
+    fn may_presume(&self, finding: &Finding) -> bool {
+        let share = self.configured.map(|configured| finding.total / configured);
+        finding.flat_out
+            && share.is_some_and(|share| (0.9..1.1).contains(&share))
+            && self.active().any(|member| member.has_spoken)
+    }
+
     fn is_worth_trying(&self, load: &Load) -> bool {
         let syncing = self.active().any(|member| member.activity == Activity::Syncing);
         if self.credit <= Seconds::ZERO || syncing {
@@ -268,17 +289,7 @@ impl Governor {
         if self.proven_with.is_some() {
             return true;
         }
-        // A total says nothing of the room for jobs that came later, or have yet to move, unless it
-        // is all the bandwidth that there is said to be.
-        let is_all = |finding: &Finding| {
-            let share = self.configured.map(|configured| finding.total / configured);
-            finding.flat_out && share.is_some_and(|share| (0.9..1.1).contains(&share))
-        };
-        let is_current = |finding: &Finding| {
-            comparable(finding.processes, load.processes)
-                && !self.active().any(|it| it.is_only_asking)
-        };
-        let usable = |it: &Finding| is_all(it) || (it.storage_bound && is_current(it));
+        let usable = |it: &Finding| self.is_current(it, load) || self.may_presume(it);
         let Some(finding) = self.finding.filter(usable) else { return false };
         // A hold that fails is found out after a few calls.
         let mut cost = Seconds(0.07) + load.call_size().min(Bytes(MIB)) * 3.0 / finding.total;
@@ -349,12 +360,17 @@ impl Governor {
         }
         hold.ledger = mark;
         let stretch = now - hold.stretch.at;
-        if stretch >= PROOF && hold.fell_to.take().is_none() && running <= load.processes * 0.6 {
+        if stretch >= PROOF
+            && hold.fell_to.take().is_none()
+            && running <= load.processes * 0.6
+            && !hold.is_presumed
+        {
             self.proven_with.get_or_insert(load.processes);
         }
         let has_more = stretch >= PROOF * 4.0
             && (mark.progress - hold.stretch.progress) / stretch > capacity * 1.2;
         if has_more
+            || (hold.is_presumed && stretch >= PRESUMED_FOR)
             || stretch >= RESURVEY_AFTER + load.call_size() * load.processes / capacity * 40.0
         {
             self.look_again(now);

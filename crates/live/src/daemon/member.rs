@@ -14,6 +14,8 @@ pub struct Member {
     pub activity: Activity,
     /// It has asked for the turn, and put no load on the storage yet.
     pub is_only_asking: bool,
+    /// It has said how much it will move, or asked for the turn.
+    pub has_spoken: bool,
     pub processes: u32,
     pub rate: Rate,
     pub potential: Rate,
@@ -35,6 +37,7 @@ impl Member {
         let rate = Rate(report.rate);
         Self {
             activity,
+            has_spoken: report.asking || report.announced > 0 || report.stated > 0,
             is_only_asking: report.asking && report.moved == 0 && report.in_flight == 0,
             processes: report.processes.clamp(1, 1 << 20),
             rate,
