@@ -156,6 +156,7 @@ fn bad_input_exits_with_2_and_says_where_and_why() {
         ("ebbtide simulate two.toml --events two.toml", "would overwrite the scenario"),
         ("ebbtide simulate two.toml --events /dev/full", "are incomplete"),
         ("ebbtide compare two.toml --vary storage.size=1,2", "--vary storage.size=1: unknown key"),
+        ("ebbtide compare two.toml --vary hints=true --vary Hints=false", "\"Hints\" twice"),
         ("ebbtide compare two.toml --shard 3/2", "K from 1 to N"),
         ("ebbtide merge two.toml", "two.toml: this is not the whole output"),
         ("ebbtide delta jupiter-1", "this scenario has 10"),

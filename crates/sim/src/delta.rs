@@ -12,7 +12,7 @@ pub struct Pair {
 }
 
 impl Pair {
-    /// Takes the first phase of each of the scenario's two jobs.
+    /// Takes the first phase of each of the scenario's two jobs, and no background load.
     pub fn of(scenario: &Scenario) -> Result<Self, Refusal> {
         let count = scenario.jobs().len();
         if count != 2 {
@@ -35,6 +35,7 @@ impl Pair {
         let jobs = scenario.jobs().iter().map(one_phase).collect::<Result<_, Refusal>>()?;
         let mut scenario = scenario.with_jobs(jobs);
         (scenario.horizon, scenario.warmup) = (Seconds::UNLIMITED, Seconds::ZERO);
+        scenario.background.clear();
         Ok(Self { scenario })
     }
 
@@ -60,7 +61,6 @@ impl Pair {
         let mut scenario = self.scenario.with_jobs(jobs.collect());
         let bandwidth = rates[0].max(rates[1]);
         scenario.storage = Storage { targets: 1, bandwidth, buffer: None, ..scenario.storage };
-        scenario.background.clear();
         Self { scenario }
     }
 

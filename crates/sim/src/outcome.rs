@@ -61,7 +61,8 @@ pub struct JobOutcome {
     pub dilation: f64,
     pub io_time_s: f64,
     pub wait_s: f64,
-    pub mean_phase_slowdown: f64,
+    /// Null if none of its phases ended.
+    pub mean_phase_slowdown: Option<f64>,
     pub node_hours_lost: f64,
     pub phases: u64,
     pub bytes: f64,
@@ -91,7 +92,7 @@ impl Outcome {
         end: Seconds,
         tallies: impl Iterator<Item = (Tally, Option<Seconds>)>,
     ) -> Self {
-        let mean = |sum: f64, count: u64| if count > 0 { tidy(sum / count as f64) } else { 1.0 };
+        let mean = |sum: f64, count: u64| (count > 0).then(|| tidy(sum / count as f64));
         let (mut computing, mut slowdowns, mut jobs) = (0.0, 0.0, Vec::new());
         for (((tally, end), job), profile) in tallies.zip(scenario.jobs()).zip(scenario.profiles())
         {
@@ -125,7 +126,7 @@ impl Outcome {
             max_dilation: jobs.iter().map(|job| job.dilation).fold(1.0, f64::max),
             total_io_time_s: total(|job| job.io_time_s),
             total_wait_s: total(|job| job.wait_s),
-            mean_phase_slowdown: mean(slowdowns, phases),
+            mean_phase_slowdown: mean(slowdowns, phases).unwrap_or(1.0),
             node_hours_lost: total(|job| job.node_hours_lost),
             phases,
             end_s: tidy(end.0),

@@ -5,10 +5,14 @@ use super::{Scheduler, Sharing, abreast};
 use crate::model::{Grant, JobId, Phase};
 use crate::units::{Ordered, Rate};
 
+const MANY: usize = 8;
+
 impl Scheduler {
     /// Puts the phases that have been updated where they now belong in the line.
     pub(super) fn place_stale(&mut self) {
         let (coordinates, ages) = (self.policy.coordinates(), self.policy.ages());
+        // Sorting everyone afresh is several times quicker than moving them one by one.
+        let starts_over = self.stale.len() > MANY && self.stale.len() >= self.active.len();
         for job in self.stale.drain(..) {
             let Some(turn) = self.jobs[job.index()].turn.as_mut().filter(|turn| turn.is_stale)
             else {
@@ -26,7 +30,9 @@ impl Scheduler {
                 let (key, asked_at) = (Ordered::coarse(place.key), Ordered(turn.phase.asked_at.0));
                 Spot { tier, class: place.class, key, asked_at, job, home: turn.phase.targets[0] }
             });
-            if spot != turn.spot {
+            if starts_over {
+                turn.spot = spot;
+            } else if spot != turn.spot {
                 if let Some(old) = std::mem::replace(&mut turn.spot, spot) {
                     self.line.remove(&old);
                 }
@@ -35,6 +41,10 @@ impl Scheduler {
                 }
             }
             self.touched.push(job);
+        }
+        if starts_over {
+            let turns = self.active.iter().filter_map(|job| self.jobs[job.index()].turn.as_ref());
+            self.line.replace_all(turns.filter_map(|turn| turn.spot));
         }
     }
 

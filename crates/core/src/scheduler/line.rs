@@ -44,6 +44,12 @@ impl Line {
         self.by_home[spot.home.index()].remove(spot);
     }
 
+    pub fn replace_all(&mut self, spots: impl Iterator<Item = Spot>) {
+        let mut by_home: Vec<Vec<Spot>> = Vec::new();
+        spots.for_each(|spot| grown(&mut by_home, spot.home.index()).push(spot));
+        self.by_home = by_home.into_iter().map(BTreeSet::from_iter).collect();
+    }
+
     /// In order, the started phases and the first waiting phase of each class at each home.
     pub fn leaders(&self) -> Vec<Spot> {
         let mut leaders = Vec::new();

@@ -56,6 +56,10 @@ fn set<'i>(
         table.insert(key(path), value.clone());
         return Ok(());
     };
+    let picks_a_row = rest.starts_with(|c: char| c == '*' || c.is_ascii_digit());
+    if picks_a_row && !table.contains_key(&key(section)) {
+        return Err(format!("there is no [[{section}]] to change; add one to the file"));
+    }
     let empty = Spanned::new(value.span(), DeValue::Table(DeTable::new()));
     let rows = match table.entry(key(section)).or_insert(empty).get_mut() {
         DeValue::Table(inner) => return set(inner, rest, value),

@@ -135,10 +135,12 @@ impl Watch {
     pub fn finish(&mut self) -> Option<FinishedPhase> {
         let announced = self.ledger.close(self.last.moved);
         let burst = self.burst.take().filter(|burst| burst.is_phase)?;
+        // Small calls at its very end are part of it, if they were announced as such.
+        let all = self.last.moved.saturating_sub(burst.base.moved);
         Some(FinishedPhase {
             start: burst.start,
             end: burst.end,
-            bytes: burst.bytes,
+            bytes: burst.bytes.max(all.min(announced.unwrap_or(0))),
             wait: burst.wait,
             announced,
         })

@@ -126,7 +126,8 @@ impl<'a> Runner<'a> {
         self.tally.wait += self.wait;
         self.tally.bytes += self.leg.bytes;
         self.tally.phases += 1;
-        self.tally.slowdowns += (now - self.since) / alone;
+        // A phase can be too brief for a large time to show it.
+        self.tally.slowdowns += if now > self.since { (now - self.since) / alone } else { 1.0 };
         Some(PhaseRecord {
             job: self.id,
             number: self.tally.phases,

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use ebbtide_core::written::Quantity;
 use ebbtide_core::{Bytes, TargetId};
 
 use super::file::StorageTable;
@@ -96,7 +97,8 @@ impl Placer {
         let chosen: Vec<u32> = in_turn.filter(fits).take(width as usize).collect();
         if chosen.len() < width as usize {
             return Err(format!(
-                "needs {each} on each of {width} targets, and {} have that left; raise `capacity`",
+                "needs {} on each of its targets, and {} of {width} have that left; raise `capacity`",
+                each.exact(),
                 chosen.len()
             ));
         }

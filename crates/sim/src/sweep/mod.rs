@@ -98,6 +98,14 @@ impl Sweep {
         policies: Vec<PolicyMaker>,
         vary: Vec<Axis>,
     ) -> Result<Self, Refusal> {
+        let key = |axis: &Axis| axis.key.to_lowercase().replace('-', "_");
+        if let Some((_, axis)) = vary
+            .iter()
+            .enumerate()
+            .find(|(i, it)| vary[..*i].iter().any(|other| key(other) == key(it)))
+        {
+            return Err(Refusal(format!("--vary has {:?} twice; list its values once", axis.key)));
+        }
         let base = Draft::parse(source.clone())?;
         let inputs = Inputs {
             version: VERSION.into(),

@@ -62,6 +62,20 @@ fn min_dilation_ranks_all_jobs_afresh_at_each_event() {
 }
 
 #[test]
+fn min_dilation_keeps_its_order_in_a_long_line() {
+    let late = (1..=20).map(|rank| {
+        format!("compute = '{rank} s', start = '{} s', volume = '1 GB', iterations = 1", 20 - rank)
+    });
+    let late = Vec::from_iter(late.rev());
+    // All ask at 20 s. After the first, those that have computed least are slowed most.
+    let expected = [21].into_iter().chain((22..=40).rev()).map(f64::from);
+    assert_eq!(
+        ends(&jobs(&Vec::from_iter(late.iter().map(String::as_str))), "policy=min-dilation"),
+        Vec::from_iter(expected)
+    );
+}
+
+#[test]
 fn min_max_is_max_syseff_until_a_job_passes_the_threshold() {
     assert_eq!(ends(&three_jobs(), "policy=max-syseff"), [5.5, 7.5, 3.0]);
     assert_eq!(ends(&three_jobs(), "policy=min-max threshold=100"), [5.5, 7.5, 3.0]);

@@ -95,6 +95,7 @@ fn a_bad_setting_is_named_in_place_of_a_line() {
     for (setting, advice) in [
         ("storage.bandwith=1GB/s", "did you mean `bandwidth`"),
         ("job.T3.nodes=4", "no such [[job]]"),
+        ("background.1.rate=1GB/s", "there is no [[background]]"),
         ("job.1.nodes=-4", "whole number"),
         ("storage.bandwidth.x=1", "not a section"),
     ] {

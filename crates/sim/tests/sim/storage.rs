@@ -81,7 +81,10 @@ fn placement_passes_over_targets_that_are_full() {
     let settings = "policy=none storage.targets=2 storage.capacity=10GB";
     assert_eq!(ends(&jobs(&[&big, &small, &small]), settings), [9.0, 8.0, 8.0]);
     let error = load(&jobs(&[&big, &small, &small, &small]), settings).unwrap_err();
-    assert!(error.starts_with("test.toml:5:") && error.contains("0 have that left"), "{error}");
+    assert!(
+        error.starts_with("test.toml:5:") && error.contains("0 of 1 have that left"),
+        "{error}"
+    );
 }
 
 #[test]

@@ -60,7 +60,12 @@ struct View {
 
 pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
     let all = PolicyName::CHOICES.iter().map(|(_, name)| *name);
-    let names = if options.policy.is_empty() { all.collect() } else { options.policy.clone() };
+    let mut names: Vec<_> = if options.policy.is_empty() { all.collect() } else { Vec::new() };
+    for name in &options.policy {
+        if !names.contains(name) {
+            names.push(*name);
+        }
+    }
     let policies = names.into_iter().map(Into::into).collect();
     let mut sweep = Sweep::new(&options.source.load()?, policies, options.vary.clone())?;
     let usual = if sweep.is_random() { USUAL_SEEDS } else { 1 };

@@ -114,6 +114,10 @@ fn describe(inputs: &Inputs, rows: &[Row]) -> String {
         bounds[1] = within(group[0].figures["efficiency_bound"], |value| format!("{value:.4}"));
         bounds[3] = within(group[0].figures["dilation_floor"], figure);
         lines.push(bounds);
+        // Jobs that never compute have no efficiency.
+        if group[0].figures["efficiency_bound"].most == 0.0 {
+            lines.iter_mut().for_each(|line| line[1..3].fill("-".into()));
+        }
         text += &format!("{}\n\n", table(&HEADINGS, 1, &lines));
     }
     let (first, last) = (inputs.first_seed, inputs.seed_of(inputs.seeds - 1));
@@ -145,6 +149,7 @@ fn line(row: &Row) -> Vec<String> {
     let change = |ratio: f64| match (ratio - 1.0) * 100.0 {
         percent if percent.abs() < 0.005 => "0.00%".into(),
         percent if percent < 1000.0 => format!("{percent:+.2}%"),
+        percent if percent.is_infinite() => "starved".into(),
         _ => format!("{}×", figure(ratio)),
     };
     let gain = of("efficiency_vs_none");

@@ -123,7 +123,7 @@ impl<'a> Report<'a> {
                 job.dilation,
                 job.io_time_s,
                 job.wait_s,
-                job.mean_phase_slowdown,
+                job.mean_phase_slowdown.unwrap_or(f64::NAN),
                 job.node_hours_lost,
                 outcome.system_efficiency,
                 bounds.efficiency_bound,
@@ -131,7 +131,7 @@ impl<'a> Report<'a> {
                 bounds.dilation_floor,
             ];
             let mut row = vec![csv::text(&job.name)];
-            row.extend(figures.map(|figure| figure.to_string()));
+            row.extend(figures.map(|it| if it.is_nan() { String::new() } else { it.to_string() }));
             row.extend([self.policy.to_string(), inputs.seed.to_string()]);
             row
         });
@@ -148,7 +148,7 @@ fn row(job: &JobOutcome) -> Vec<String> {
         figure(job.dilation),
         Seconds(job.io_time_s).to_string(),
         Seconds(job.wait_s).to_string(),
-        figure(job.mean_phase_slowdown),
+        job.mean_phase_slowdown.map_or("-".into(), figure),
         figure(job.node_hours_lost),
     ]
 }
