@@ -103,8 +103,8 @@ impl Scheduler {
         let rate = turn.phase.rate_under(grant);
         (turn.grant, turn.rate, turn.served_in) = (grant, rate, self.decisions);
         let is_enforced = self.storage.enforces(&turn.phase.targets);
-        if !is_enforced {
-            // Everyone runs at once there, at speeds that only reports can tell.
+        if !is_enforced || turn.spot.is_some_and(|spot| spot.tier == Tier::Free) {
+            // It runs among others, at a speed that only reports can tell.
             turn.rate = Rate::ZERO;
         }
         let keeps_turn = is_enforced && (self.rules.keep_started || turn.round.is_some());

@@ -232,12 +232,20 @@ impl Scheduler {
             Event::Began { job, request } => self.begin(job, request),
             Event::Progressed { job, moved } => self.update(job, |turn| {
                 turn.phase.moved = moved;
-                false
+                // It may have outgrown its forecast only by the Scheduler's reckoning.
+                let first = turn.first_size;
+                let still_holds =
+                    turn.phase.size.is_guess() && !first.is_guess() && moved < first.outgrown_at();
+                if still_holds {
+                    turn.phase.size = first;
+                }
+                still_holds
             }),
             Event::Sized { job, bytes } => {
                 let forecast = self.jobs.get(job.index()).and_then(|job| job.forecast.next());
                 self.update(job, |turn| {
                     turn.phase.size = size_of(bytes, forecast, turn.phase.bandwidth);
+                    turn.first_size = turn.phase.size;
                     true
                 });
             }

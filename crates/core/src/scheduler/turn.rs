@@ -11,6 +11,8 @@ const FIRST_GUESS: Seconds = Seconds(0.25);
 
 pub(super) struct Turn {
     pub phase: Phase,
+    /// Its size before any outgrowing.
+    pub first_size: Size,
     pub grant: Grant,
     /// The grant that the caller last heard of.
     pub announced: Option<Grant>,
@@ -61,6 +63,7 @@ impl Turn {
     pub fn new(phase: Phase, slot: usize) -> Self {
         Self {
             reckoned_at: phase.asked_at,
+            first_size: phase.size,
             phase,
             grant: Grant::Hold,
             announced: None,

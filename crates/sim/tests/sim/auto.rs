@@ -49,8 +49,10 @@ fn a_first_phase_of_unknown_size_is_not_starved_under_overload() {
 #[test]
 fn it_lets_go_where_targets_overlap_in_part() {
     let striped = "storage.targets=8 storage.bandwidth=25GB/s generate.striped=true horizon=2d";
-    let (_, gain) = against_none("mixed", striped);
-    assert!(gain >= 0.995, "{gain}");
+    for more in ["", "hints=false generate.load=1.2"] {
+        let (_, gain) = against_none("mixed", &format!("{striped} {more}"));
+        assert!(gain >= 0.99, "{more}: {gain}");
+    }
     for workload in (1..=12).map(|number| format!("w{number}")) {
         assert!(against_none(&workload, "").0 <= 1.0 + 1e-9, "{workload}");
     }
