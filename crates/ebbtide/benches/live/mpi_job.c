@@ -11,17 +11,21 @@
 #include <string.h>
 #include <time.h>
 
-static double now(void) {
+static double seconds(clockid_t clock) {
     struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
+    clock_gettime(clock, &time);
     return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
 }
 
-/* About a millisecond of work, and a reduction. */
+static double now(void) {
+    return seconds(CLOCK_MONOTONIC);
+}
+
+/* A millisecond of processor time, however fast the processor is just now, and a reduction. */
 static void iterate(void) {
     double own = 1, sum;
-    for (int step = 0; step < 400000; step++)
-        own = own * 0.999 + 1;
+    for (const double until = seconds(CLOCK_THREAD_CPUTIME_ID) + 1e-3; seconds(CLOCK_THREAD_CPUTIME_ID) < until;)
+        own++;
     MPI_Allreduce(&own, &sum, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
 }
 

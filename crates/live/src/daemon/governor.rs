@@ -245,7 +245,14 @@ impl Governor {
         }
     }
 
-    fn learn(&mut self, finding: Finding) {
+    fn learn(&mut self, mut finding: Finding) {
+        // Uneven calls make a total read high, and a hold that aims too high is given up. Aiming a
+        // little low costs nothing, since the first in line is not capped.
+        if let Some(configured) =
+            self.configured.filter(|it| (1.0..1.25).contains(&(finding.total / *it)))
+        {
+            finding.total = configured;
+        }
         self.finding = Some(finding);
         self.members.values_mut().for_each(|member| member.free_rate = Some(member.rate));
         if let Some((total_held, credit)) = self.appeal.take()
