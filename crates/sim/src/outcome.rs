@@ -3,7 +3,7 @@
 use std::ops::Sub;
 
 use ebbtide_core::{Bytes, Seconds};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::scenario::Scenario;
 
@@ -41,7 +41,7 @@ impl Sub for Tally {
 }
 
 /// In JSON an infinite dilation, that of a job which got nothing done, is null.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Outcome {
     pub system_efficiency: f64,
     pub max_dilation: f64,
@@ -55,7 +55,7 @@ pub struct Outcome {
     pub jobs: Vec<JobOutcome>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct JobOutcome {
     pub name: String,
     pub dilation: f64,
@@ -73,9 +73,14 @@ pub struct JobOutcome {
     pub end_s: Option<f64>,
 }
 
+/// Rounds to this many significant digits.
+pub(crate) fn rounded(number: f64, digits: usize) -> f64 {
+    format!("{:.*e}", digits - 1, number + 0.0).parse().expect("a printed number reads back")
+}
+
 /// Drops the last digits, which are rounding error.
 pub(crate) fn tidy(number: f64) -> f64 {
-    format!("{:.11e}", number + 0.0).parse().expect("a printed number reads back")
+    rounded(number, 12)
 }
 
 impl Scenario {

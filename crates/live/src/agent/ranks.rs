@@ -77,8 +77,8 @@ impl Ranks {
             let state = rank.state.load(SeqCst);
             roll.note_step(now, rank);
             roll.note_call(rank, state);
-            let before = *totals;
-            *totals = [0, 1].map(|kind| before[kind].max(time_spent(now, rank, state)[kind]));
+            let (before, spent) = (*totals, time_spent(now, rank, state));
+            *totals = [0, 1].map(|kind| before[kind].max(spent[kind]));
             roll.talking += Seconds::from_nanos(totals[0] - before[0]);
             roll.in_files += Seconds::from_nanos(totals[1] - before[1]);
             roll.ranks += u32::from(state & RANK_USES_MPI != 0);

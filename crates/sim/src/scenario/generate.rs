@@ -5,6 +5,7 @@ use ebbtide_core::{Bytes, Rate, Seconds};
 use toml::Spanned;
 
 use super::file::{GenerateTable, JobTable, PlatformTable, StorageTable};
+use crate::outcome::rounded;
 use crate::random::Random;
 
 /// Jobs of the Intrepid and Mira recipes come in multiples of this many nodes.
@@ -67,7 +68,7 @@ pub fn jobs(
 
 /// Five digits keep a listing readable, and hide the last bits of `exp`, which differ by platform.
 fn tidy(number: f64) -> f64 {
-    format!("{number:.4e}").parse().expect("a printed number reads back")
+    rounded(number, 5)
 }
 
 /// Fills the platform with jobs of whole blocks, on nodes `speed` times as fast as Intrepid's.
