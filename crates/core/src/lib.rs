@@ -7,6 +7,8 @@
 pub mod fluid;
 pub mod forecast;
 pub mod model;
+pub mod periodic;
+pub mod plan;
 pub mod policy;
 pub mod scheduler;
 pub mod shadow;

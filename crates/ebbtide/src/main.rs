@@ -8,8 +8,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use commands::{
-    agent, calibrate, compare, delta, demo, doctor, run, scenario, sdk, serve, simulate, status,
-    testbed, workload,
+    agent, calibrate, compare, delta, demo, doctor, forecast, history, plan, run, scenario, sdk,
+    serve, simulate, status, testbed, workload,
 };
 
 /// An I/O scheduler for HPC clusters: jobs take turns at shared storage instead of slowing each
@@ -31,6 +31,8 @@ enum Command {
     Run(run::Options),
     /// List the running jobs and the storage that they use
     Status(status::Options),
+    /// List finished jobs, or export them
+    History(history::Options),
     /// Run the daemon in the foreground
     Serve(serve::Options),
     /// Check the set-up, and say what to mend
@@ -43,6 +45,10 @@ enum Command {
     Compare(compare::Options),
     /// Join the shards of a comparison
     Merge(compare::MergeOptions),
+    /// Make a periodic plan for a scenario's jobs
+    Plan(plan::Options),
+    /// Find the rhythm in a list of phases or a series of bandwidths
+    Forecast(forecast::Options),
     /// List the preset scenarios, or print one to edit
     Scenario(scenario::Options),
     /// Show how two jobs slow each other, against the delay between them
@@ -63,6 +69,9 @@ fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Run(options) => run::main(options),
         Command::Status(options) => status::main(&options),
+        Command::History(options) => history::main(&options),
+        Command::Plan(options) => plan::main(&options),
+        Command::Forecast(options) => forecast::main(&options),
         Command::Serve(options) => serve::main(&options),
         Command::Doctor(options) => doctor::main(&options),
         Command::Demo(options) => demo::main(&options),

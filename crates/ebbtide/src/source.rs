@@ -1,12 +1,14 @@
-//! The scenario that a command is given: a file, standard input or a preset, with flags laid over it.
+//! What a command is given to read. A scenario is a file, standard input or a preset, with flags
+//! laid over it.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail, ensure};
-use ebbtide_core::text::closest;
-use ebbtide_core::toml_file::{Setting, TomlFile};
+use anyhow::{Context, anyhow, bail, ensure};
+use ebbtide_core::plan::{FORMAT, Plan, PlanFile, Problem};
+use ebbtide_core::text::{closest, printable};
+use ebbtide_core::toml_file::{Setting, TomlFile, decode_text};
 use ebbtide_sim::presets;
 
 const LARGEST_FILE: u64 = 128 << 20;
@@ -33,47 +35,68 @@ pub struct Overrides {
     /// Give any key a value, such as storage.interference=0.05 or job.T2.count=4
     #[arg(long, value_name = "KEY=VALUE", value_parser = |text: &str| Setting::parse("--set", text))]
     set: Vec<Setting>,
+}
+
+/// The same for the keys that say how to schedule.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Scheduling")]
+pub struct Scheduling {
     /// Who may run at once: fill, exclusive or disjoint [default: fill]
-    #[arg(long, help_heading = "Scheduling")]
+    #[arg(long)]
     sharing: Option<String>,
     /// Never interrupt a phase that has started
-    #[arg(long, help_heading = "Scheduling")]
+    #[arg(long)]
     keep_started: bool,
     /// The most that a phase is held back in all [default: no limit]
-    #[arg(long, value_name = "TIME", allow_hyphen_values = true, help_heading = "Scheduling")]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     max_wait: Option<String>,
     /// Tell policies no sizes, so that they guess as they do for plain programs
-    #[arg(long, help_heading = "Scheduling")]
+    #[arg(long)]
     no_hints: bool,
     /// The dilation from which min-max puts a job first [default: 3.7]
-    #[arg(long, value_name = "DILATION", allow_hyphen_values = true, help_heading = "Scheduling")]
+    #[arg(long, value_name = "DILATION", allow_hyphen_values = true)]
     threshold: Option<String>,
     /// What calciom minimises: node-seconds or slowdown [default: node-seconds]
-    #[arg(long, help_heading = "Scheduling")]
+    #[arg(long)]
     objective: Option<String>,
+}
+
+type Flag = (&'static str, &'static str, Option<String>);
+
+fn switch(is_on: bool, value: &str) -> Option<String> {
+    is_on.then(|| value.to_owned())
+}
+
+fn settings(flags: impl IntoIterator<Item = Flag>) -> impl Iterator<Item = Setting> {
+    flags.into_iter().filter_map(|(flag, key, value)| {
+        Some(Setting { key: key.into(), value: value?, origin: flag.into() })
+    })
 }
 
 impl Overrides {
     pub fn load(&self, scenario: &Path) -> anyhow::Result<TomlFile> {
-        let switch = |is_on: bool, value: &str| is_on.then(|| value.to_owned());
-        let flags = [
+        let flags = settings([
             ("--horizon", "horizon", self.horizon.clone()),
             ("--warmup", "warmup", self.warmup.clone()),
             ("--seed", "seed", self.seed.clone()),
             ("--random-starts", "random_start", switch(self.random_starts, "true")),
             ("--variation", "compute_variation", self.variation.clone()),
             ("--variation", "volume_variation", self.variation.clone()),
+        ]);
+        Ok(open(scenario)?.with(flags.chain(self.set.iter().cloned())))
+    }
+}
+
+impl Scheduling {
+    pub fn settings(&self) -> impl Iterator<Item = Setting> {
+        settings([
             ("--sharing", "sharing", self.sharing.clone()),
             ("--keep-started", "keep_started", switch(self.keep_started, "true")),
             ("--max-wait", "max_wait", self.max_wait.clone()),
             ("--no-hints", "hints", switch(self.no_hints, "false")),
             ("--threshold", "threshold", self.threshold.clone()),
             ("--objective", "objective", self.objective.clone()),
-        ];
-        let settings = flags.into_iter().filter_map(|(flag, key, value)| {
-            Some(Setting { key: key.into(), value: value?, origin: flag.into() })
-        });
-        Ok(open(scenario)?.with(settings.chain(self.set.iter().cloned())))
+        ])
     }
 }
 
@@ -83,16 +106,48 @@ pub struct Source {
     pub scenario: PathBuf,
     #[command(flatten)]
     overrides: Overrides,
+    #[command(flatten)]
+    scheduling: Scheduling,
 }
 
 impl Source {
     pub fn load(&self) -> anyhow::Result<TomlFile> {
-        self.overrides.load(&self.scenario)
+        Ok(self.overrides.load(&self.scenario)?.with(self.scheduling.settings()))
     }
 }
 
+/// A file's name for messages, and its text.
+pub fn read_text(path: &Path) -> anyhow::Result<(String, String)> {
+    let name = printable(&path.to_string_lossy());
+    let name = if name == "-" { "standard input".into() } else { name };
+    let text = decode_text(&name, &read(path)?)?;
+    Ok((name, text))
+}
+
+/// A saved plan that has passed the checker.
+pub fn read_plan(path: &Path) -> anyhow::Result<(Problem, Plan)> {
+    #[derive(serde::Deserialize)]
+    struct Versioned {
+        version: u64,
+    }
+    let (name, text) = read_text(path)?;
+    let garbled = |error: serde_json::Error| {
+        anyhow!(
+            "{name}: this is not a plan from `ebbtide plan -o`: {}",
+            printable(&error.to_string())
+        )
+    };
+    let Versioned { version } = serde_json::from_str(&text).map_err(garbled)?;
+    ensure!(
+        version <= FORMAT.into(),
+        "{name}: this plan is of version {version}, and this Ebbtide reads up to {FORMAT}; upgrade it"
+    );
+    let file: PlanFile = serde_json::from_str(&text).map_err(garbled)?;
+    file.open().with_context(|| format!("{name}: the plan is not valid"))
+}
+
 /// The whole of a file, or of standard input for `-`.
-pub fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
+fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let reader: io::Result<Box<dyn Read>> = if path == Path::new("-") {
         Ok(Box::new(io::stdin()))

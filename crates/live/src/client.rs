@@ -11,6 +11,7 @@ use ebbtide_core::text::printable;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
 use crate::dirs::{DIR_VARIABLE, ServerDir};
+use crate::history::{Page, Query};
 use crate::status::Status;
 use crate::wire::{Hello, JobInfo, Reply, Request, VERSION, Welcome};
 
@@ -18,6 +19,7 @@ use crate::wire::{Hello, JobInfo, Reply, Request, VERSION, Welcome};
 const PATIENCE: Duration = Duration::from_millis(1500);
 /// How long a private daemon may take to come up, on a machine that is starting many jobs.
 const START_PATIENCE: Duration = Duration::from_secs(5);
+const DISK_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
@@ -67,6 +69,14 @@ impl Connection {
     pub fn status(&mut self) -> Result<Status, ConnectError> {
         match ask(&mut self.stream, Request::Status(()))? {
             Reply::Status(status) => Ok(status),
+            _ => Err(out_of_turn()),
+        }
+    }
+
+    pub fn history(&mut self, query: Query) -> Result<Page, ConnectError> {
+        self.stream.set_read_timeout(Some(DISK_PATIENCE))?;
+        match ask(&mut self.stream, Request::History(query))? {
+            Reply::History(page) => Ok(page),
             _ => Err(out_of_turn()),
         }
     }

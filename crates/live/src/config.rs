@@ -7,10 +7,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use ebbtide_core::policy::{Objective, Parameters, PolicyMaker, PolicyName, Threshold};
 use ebbtide_core::toml_file::{FileError, TomlFile};
+use ebbtide_core::written::{Count, Positive};
 use ebbtide_core::{Rate, Rules, Seconds, Sharing};
 use ebbtide_native::layout::{PATH_BYTES, TARGETS};
 use serde::Deserialize;
 use toml::Spanned;
+
+use crate::history::Retention;
 
 const LARGEST_FILE: u64 = 1 << 20;
 
@@ -45,6 +48,7 @@ pub struct Config {
     pub flush: bool,
     /// With none, every disk-backed or network file system is scheduled.
     pub filesystems: Vec<Filesystem>,
+    pub retention: Retention,
 }
 
 impl Default for Config {
@@ -56,6 +60,7 @@ impl Default for Config {
             rules: Rules { max_wait: Seconds(60.0), ..Rules::default() },
             flush: true,
             filesystems: Vec::new(),
+            retention: Retention::default(),
         }
     }
 }
@@ -73,6 +78,15 @@ struct ConfigFile {
     flush: Option<bool>,
     #[serde(default)]
     filesystem: Vec<FilesystemTable>,
+    #[serde(default)]
+    history: HistoryTable,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [history] section")]
+struct HistoryTable {
+    jobs: Option<Count<100_000_000, 0>>,
+    age: Option<Positive<Seconds>>,
 }
 
 #[derive(Deserialize)]
@@ -108,6 +122,10 @@ impl Config {
             sharing: given.sharing.unwrap_or(config.rules.sharing),
             keep_started: given.keep_started.unwrap_or(config.rules.keep_started),
             max_wait: given.max_wait.unwrap_or(config.rules.max_wait),
+        };
+        config.retention = Retention {
+            jobs: given.history.jobs.map_or(config.retention.jobs, |jobs| jobs.0),
+            age: given.history.age.map_or(config.retention.age, |age| age.0),
         };
         for table in given.filesystem {
             let refuse = |cause: &str| file.error(table.path.span(), cause);

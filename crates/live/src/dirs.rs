@@ -10,6 +10,7 @@ use anyhow::{Context, ensure};
 use rustix::process::geteuid;
 
 pub const DIR_VARIABLE: &str = "EBBTIDE_DIR";
+const HISTORY_SUFFIX: &str = ".history.db";
 
 /// The server directory. Files in it carry the host's name, so hosts can share one.
 #[derive(Clone, Debug)]
@@ -60,6 +61,26 @@ impl ServerDir {
     /// A private daemon's log.
     pub fn log(&self) -> PathBuf {
         self.path.join(format!("{}.log", self.host))
+    }
+
+    /// It must outlast a login, which a runtime directory does not.
+    fn history_dir(&self) -> PathBuf {
+        let home = || variable("HOME").map(|home| home.join(".local/state"));
+        let state = variable("XDG_STATE_HOME").filter(|path| path.is_absolute()).or_else(home);
+        state.filter(|_| !self.chosen).map_or(self.path.clone(), |state| state.join("ebbtide"))
+    }
+
+    pub fn history(&self) -> PathBuf {
+        self.history_dir().join(format!("{}{HISTORY_SUFFIX}", self.host))
+    }
+
+    /// Those of other hosts that share the directory.
+    pub fn other_histories(&self) -> Vec<PathBuf> {
+        let paths =
+            fs::read_dir(self.history_dir()).into_iter().flatten().flatten().map(|it| it.path());
+        paths
+            .filter(|it| it.to_string_lossy().ends_with(HISTORY_SUFFIX) && *it != self.history())
+            .collect()
     }
 
     /// Left by `serve`. Where it is, no private daemon starts.

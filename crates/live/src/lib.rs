@@ -10,6 +10,7 @@ pub mod config;
 pub mod daemon;
 pub mod dirs;
 pub mod hints;
+pub mod history;
 pub mod mounts;
 mod procfs;
 pub mod run;
@@ -27,6 +28,11 @@ const OWN_PROGRAM: &str = "/proc/self/exe";
 /// This host's monotonic clock.
 pub fn now() -> Seconds {
     Seconds::from_nanos(ebbtide_native::monotonic_ns())
+}
+
+/// The time since the start of 1970.
+pub fn wall_clock() -> Seconds {
+    Seconds(std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64())
 }
 
 /// A command that runs this program again under its usual name.

@@ -1,5 +1,7 @@
 //! What a daemon says about itself. The same types go over the wire and into `status --json`.
 
+use ebbtide_core::Seconds;
+use ebbtide_core::forecast::{Expected, Rhythm};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +29,89 @@ pub struct Status {
     /// Only the listed directories are scheduled, and not every file system that jobs touch.
     #[prost(bool, tag = "10")]
     pub listed_only: bool,
+    /// The next that the jobs' rhythms foretell.
+    #[prost(message, repeated, tag = "11")]
+    pub collisions: Vec<Collision>,
+    #[prost(message, optional, tag = "12")]
+    pub plan: Option<PlanStatus>,
+}
+
+/// Times count from now.
+#[derive(Clone, PartialEq, Message, Serialize)]
+pub struct Collision {
+    #[prost(double, tag = "1")]
+    pub start_s: f64,
+    #[prost(double, tag = "2")]
+    pub end_s: f64,
+    #[prost(string, tag = "3")]
+    pub filesystem: String,
+    #[prost(string, repeated, tag = "4")]
+    pub jobs: Vec<String>,
+    /// How many jobs of other users take part.
+    #[prost(uint32, tag = "5")]
+    pub others: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Message, Serialize)]
+pub struct PlanStatus {
+    #[prost(double, tag = "1")]
+    pub period_s: f64,
+    #[prost(double, tag = "2")]
+    pub system_efficiency: f64,
+    #[prost(double, tag = "3")]
+    pub max_dilation: f64,
+    /// Those that follow it.
+    #[prost(uint32, tag = "4")]
+    pub jobs: u32,
+}
+
+/// All is absent for a job that is not periodic.
+#[derive(Clone, PartialEq, Message, Serialize)]
+pub struct Forecast {
+    #[prost(double, optional, tag = "1")]
+    pub period_s: Option<f64>,
+    #[prost(double, optional, tag = "2")]
+    pub phase_bytes: Option<f64>,
+    #[prost(double, optional, tag = "3")]
+    pub phase_duration_s: Option<f64>,
+    /// From 0 to 1.
+    #[prost(double, optional, tag = "4")]
+    pub confidence: Option<f64>,
+    /// Of smaller phases between the large ones.
+    #[prost(double, optional, tag = "5")]
+    pub minor_period_s: Option<f64>,
+    #[prost(message, repeated, tag = "6")]
+    pub next_phases: Vec<NextPhase>,
+}
+
+#[derive(Clone, Copy, PartialEq, Message, Serialize)]
+pub struct NextPhase {
+    #[prost(double, tag = "1")]
+    pub start_s: f64,
+    #[prost(double, tag = "2")]
+    pub end_s: f64,
+    #[prost(double, tag = "3")]
+    pub bytes: f64,
+}
+
+impl Forecast {
+    /// The next phases are timed from `origin`.
+    pub fn new(rhythm: Option<Rhythm>, next: &[Expected], origin: Seconds) -> Self {
+        let main = rhythm.map(|rhythm| rhythm.main);
+        let phase = |it: &Expected| NextPhase {
+            start_s: (it.time.start - origin).0,
+            end_s: (it.time.end - origin).0,
+            bytes: it.bytes.0,
+        };
+        Self {
+            period_s: main.map(|it| it.period.0),
+            phase_bytes: main.map(|it| it.volume.0),
+            phase_duration_s: main.map(|it| it.duration.0),
+            confidence: main.map(|it| it.confidence),
+            minor_period_s: rhythm.and_then(|it| it.minor).map(|it| it.period.0),
+            next_phases: next.iter().map(phase).collect(),
+        }
+    }
 }
 
 #[derive(Clone, PartialEq, Message, Serialize)]
@@ -41,7 +126,7 @@ pub struct FilesystemStatus {
     /// What scheduled phases move now.
     #[prost(double, tag = "4")]
     pub bytes_per_s: f64,
-    /// `idle`, `free`, `coordinating` or `let-go`.
+    /// `idle`, `free`, `coordinating`, `let-go` or `planned`.
     #[prost(string, tag = "5")]
     pub state: String,
 }
@@ -77,6 +162,13 @@ pub struct JobStatus {
     pub times: Times,
     #[prost(message, optional, tag = "12")]
     pub last_period: Option<Times>,
+    /// Its times count from now.
+    #[prost(message, required, tag = "13")]
+    #[serde(flatten)]
+    pub forecast: Forecast,
+    /// It follows a timetable.
+    #[prost(bool, tag = "14")]
+    pub planned: bool,
 }
 
 /// How a job has spent its time. Waiting for a turn is part of I/O.

@@ -9,8 +9,10 @@ mod course;
 pub mod delta;
 pub mod engine;
 pub mod outcome;
+pub mod planning;
 pub mod presets;
 mod random;
+pub mod replay;
 pub mod scenario;
 pub mod sweep;
 

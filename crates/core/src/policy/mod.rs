@@ -77,6 +77,11 @@ pub trait Policy: Send {
         true
     }
 
+    /// True if periodic jobs are to follow a plan. The policy then hears only of other phases.
+    fn follows_plans(&self) -> bool {
+        false
+    }
+
     /// True if places shift as phases wait. All phases are then placed afresh whenever one begins
     /// or ends, and at no other time, which costs O(phases).
     fn ages(&self) -> bool {

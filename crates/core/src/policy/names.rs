@@ -24,6 +24,7 @@ pub enum PolicyName {
     MaxSyseff,
     MinMax,
     Set10,
+    Periodic,
 }
 
 impl PolicyName {
@@ -40,6 +41,7 @@ impl PolicyName {
         ("max-syseff", Self::MaxSyseff),
         ("min-max", Self::MinMax),
         ("set-10", Self::Set10),
+        ("periodic", Self::Periodic),
     ];
 
     pub fn build(self, parameters: &Parameters) -> Box<dyn Policy> {
@@ -56,6 +58,7 @@ impl PolicyName {
             Self::MaxSyseff => Box::new(MaxSyseff),
             Self::MinMax => Box::new(MinMax { threshold: parameters.threshold.0 }),
             Self::Set10 => Box::<Set10>::default(),
+            Self::Periodic => Box::new(Auto::beside_plans()),
         }
     }
 }

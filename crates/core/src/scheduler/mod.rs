@@ -43,6 +43,8 @@ pub enum Event {
     /// Declares a target, before any phase uses it, or changes it. Nobody is held back for a target
     /// that is not enforced. The bandwidth is finite and more than zero.
     Target { target: TargetId, bandwidth: Rate, enforced: bool },
+    /// A plan takes this much of a declared target for now. Phases get what is left.
+    Reserved { target: TargetId, rate: Rate },
     /// The job started at `at`, which may be long past. Without this, it starts with its first phase.
     Joined { job: JobId, at: Seconds },
     /// Ends the job's previous phase, if that is still in progress.
@@ -226,6 +228,7 @@ impl Scheduler {
                     }
                 }
             }
+            Event::Reserved { target, rate } => self.storage.reserve(target, rate),
             Event::Joined { job, at } => {
                 grown(&mut self.jobs, job.index()).past = Some(Past::starting(at.min(now)));
             }

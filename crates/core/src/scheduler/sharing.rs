@@ -25,6 +25,7 @@ crate::named_choices!(Sharing, "sharing");
 struct Target {
     bandwidth: Rate,
     enforced: bool,
+    reserved: Rate,
     used: Rate,
 }
 
@@ -42,8 +43,12 @@ impl Storage {
     }
 
     pub fn set(&mut self, target: TargetId, bandwidth: Rate, enforced: bool) {
-        *grown(&mut self.targets, target.index()) =
-            Target { bandwidth, enforced, used: Rate::ZERO };
+        let target = grown(&mut self.targets, target.index());
+        (target.bandwidth, target.enforced) = (bandwidth, enforced);
+    }
+
+    pub fn reserve(&mut self, target: TargetId, rate: Rate) {
+        grown(&mut self.targets, target.index()).reserved = rate;
     }
 
     pub fn len(&self) -> usize {
@@ -69,7 +74,8 @@ impl Storage {
     pub fn start_over(&mut self) {
         self.taken = false;
         for target in &mut self.targets {
-            target.used = Rate::ZERO;
+            target.used = target.reserved;
+            self.taken |= target.reserved > Rate::ZERO;
         }
     }
 

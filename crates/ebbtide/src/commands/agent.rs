@@ -1,5 +1,6 @@
 //! The hidden command by which `run` starts a job's agent.
 
+use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -11,6 +12,10 @@ pub struct Options {
     name: String,
     #[arg(long)]
     pid: u32,
+    #[arg(long, default_value = "0")]
+    command_hash: u64,
+    #[arg(long)]
+    alone: bool,
     /// As JSON
     #[arg(long)]
     hints: String,
@@ -20,7 +25,9 @@ pub struct Options {
 }
 
 pub fn main(options: Options) -> anyhow::Result<ExitCode> {
-    let job = JobInfo { name: options.name, pid: options.pid };
+    let Options { name, pid, command_hash, .. } = options;
+    let token = RandomState::new().hash_one(pid);
+    let job = (!options.alone).then_some(JobInfo { name, pid, token, command_hash });
     ebbtide_live::agent::attend(
         &options.memory,
         job,

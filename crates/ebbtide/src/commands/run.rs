@@ -5,14 +5,16 @@ use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, ensure};
-use ebbtide_core::Bytes;
+use anyhow::{Context, bail, ensure};
+use ebbtide_core::periodic::Timetable;
+use ebbtide_core::text::{printable, stable_hash};
+use ebbtide_core::{Bytes, Rate, Seconds};
 use ebbtide_live::hints::Hints;
 use ebbtide_live::run::{JobSpec, Summary, exit_like, say, supervise};
 use ebbtide_live::wire::LONGEST_NAME;
-use rustix::fs::{Access, access};
 
-use crate::output::fail;
+use crate::output::{check_writable, fail};
+use crate::source::read_plan;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ebbtide run --name climate -- ./simulate --steps 1000")]
@@ -30,6 +32,9 @@ pub struct Options {
     /// How much the job writes in each phase [default: learned from its earlier phases]
     #[arg(long, value_name = "SIZE", value_parser = Bytes::positive)]
     phase_size: Option<Bytes>,
+    /// Write by this job's slots in a plan from `ebbtide plan -o`, by the wall clock and with no daemon
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["targets", "phase_size"])]
+    plan: Option<PathBuf>,
     /// Leave out the closing line; warnings still show
     #[arg(long, short)]
     quiet: bool,
@@ -47,12 +52,17 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     });
     ensure!(name.len() <= LONGEST_NAME, "--name may be {LONGEST_NAME} bytes at most");
     if let Some(path) = &options.summary {
-        check_writable(path).with_context(|| format!("cannot write the summary to {path:?}"))?;
+        check_writable(path, options.plan.as_deref())
+            .with_context(|| format!("cannot write the summary to {path:?}"))?;
     }
     let phase_bytes = options.phase_size.map(|size| size.0 as u64);
     let hints = Hints::new(&options.targets, phase_bytes).context("--targets")?;
-    let (status, summary) = match supervise(&JobSpec { name, is_named, hints }, program, arguments)
-    {
+    let timetable = options.plan.as_deref().map(|path| timetable(path, &name)).transpose()?;
+    // Without a name of its own, a job is the same one again only if its whole command is.
+    let words = options.command.iter().flat_map(|word| word.as_encoded_bytes().iter().chain(&[0]));
+    let command_hash = if is_named { 0 } else { stable_hash(words.copied()) };
+    let spec = JobSpec { name, is_named, command_hash, hints, timetable };
+    let (status, summary) = match supervise(&spec, program, arguments) {
         Ok(ended) => ended,
         // The shell's codes, so that scripts see what they would without `run`.
         Err(error) if error.kind() == ErrorKind::NotFound => {
@@ -72,12 +82,23 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     exit_like(status)
 }
 
-/// Finds a mistyped path before the job has run for hours, and without touching anything.
-fn check_writable(path: &Path) -> anyhow::Result<()> {
-    ensure!(!path.is_dir(), "it is a directory");
-    let parent =
-        path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    Ok(access(if path.exists() { path } else { parent }, Access::WRITE_OK)?)
+/// Periods count from the start of 1970, so that every host agrees on them.
+fn timetable(path: &Path, name: &str) -> anyhow::Result<Timetable> {
+    let (problem, plan) = read_plan(path)?;
+    let names = Vec::from_iter(problem.jobs.iter().map(|job| job.name.as_str()));
+    let Some(index) = names.iter().position(|planned| *planned == name) else {
+        let more = if names.len() > 12 { ", …" } else { "" };
+        let names = printable(&names[..names.len().min(12)].join(", "));
+        bail!("{path:?}: the plan has no job {name:?}; give --name one of {names}{more}");
+    };
+    let job = &problem.jobs[index];
+    // A real job's own limit may not be the scenario's, so only all of the storage is uncapped.
+    let each = job.targets.iter().map(|target| problem.bandwidths[target.index()]);
+    let full_rate = each.fold(Rate::UNLIMITED, Rate::min) * job.targets.len() as f64;
+    Ok(Timetable {
+        full_rate,
+        ..Timetable::new(job, plan.period, &plan.instances[index], Seconds::ZERO)
+    })
 }
 
 fn write_summary(path: &Path, summary: &Summary) -> std::io::Result<()> {

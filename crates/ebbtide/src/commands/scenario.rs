@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use ebbtide_sim::{Draft, presets};
 
 use crate::output::{print, table};
-use crate::source::Overrides;
+use crate::source::{Overrides, Scheduling};
 
 #[derive(clap::Args)]
 #[command(
@@ -17,11 +17,14 @@ pub struct Options {
     scenario: Option<PathBuf>,
     #[command(flatten)]
     overrides: Overrides,
+    #[command(flatten)]
+    scheduling: Scheduling,
 }
 
 pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
     if let Some(scenario) = &options.scenario {
-        let draft = Draft::parse(options.overrides.load(scenario)?)?;
+        let draft =
+            Draft::parse(options.overrides.load(scenario)?.with(options.scheduling.settings()))?;
         draft.scenario_without_end()?;
         print(draft.expanded_text()?.trim_end())?;
     } else {

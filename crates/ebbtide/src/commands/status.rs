@@ -6,7 +6,7 @@ use ebbtide_core::text::printable;
 use ebbtide_core::{Bytes, Rate, Seconds};
 use ebbtide_live::client::Connection;
 use ebbtide_live::dirs::ServerDir;
-use ebbtide_live::status::{FilesystemStatus, JobStatus, Status, Times};
+use ebbtide_live::status::{Collision, FilesystemStatus, JobStatus, Status, Times};
 
 use crate::output::{fail, print, print_json, table};
 
@@ -57,11 +57,26 @@ fn describe(status: &Status) -> String {
                 "READ",
                 "WAITED",
                 "COMPUTE/COMM/IO",
+                "PERIOD",
+                "NEXT IN",
             ],
             2,
             &rows,
         )
     });
+    parts.extend(status.plan.map(|plan| {
+        format!(
+            "{} jobs follow a plan of {}, with efficiency {:.3} and dilation {:.3}.",
+            plan.jobs,
+            Seconds(plan.period_s),
+            plan.system_efficiency,
+            plan.max_dilation
+        )
+    }));
+    if !status.collisions.is_empty() {
+        let rows: Vec<_> = status.collisions.iter().take(5).map(collision_row).collect();
+        parts.push(table(&["COLLISION AHEAD", "FILE SYSTEM", "IN", "FOR"], 2, &rows));
+    }
     parts.join("\n\n")
 }
 
@@ -90,7 +105,20 @@ fn job_row(job: &JobStatus) -> Vec<String> {
         Bytes::from(job.bytes_read).to_string(),
         Seconds(job.wait_s).to_string(),
         shares(job.last_period.unwrap_or(job.times)),
+        job.forecast.period_s.map_or("-".into(), |period| Seconds(period).to_string()),
+        (job.forecast.next_phases.iter().find(|phase| phase.start_s > 0.0))
+            .map_or("-".into(), |phase| Seconds(phase.start_s).to_string()),
     ]
+}
+
+fn collision_row(collision: &Collision) -> Vec<String> {
+    let mut names = Vec::from_iter(collision.jobs.iter().take(4).map(|name| printable(name)));
+    let more = collision.jobs.len() - names.len() + collision.others as usize;
+    names.extend((more > 0).then(|| format!("{more} more")));
+    let times = [collision.start_s, collision.end_s - collision.start_s];
+    let mut row = vec![names.join(", "), printable(&collision.filesystem)];
+    row.extend(times.map(|time| Seconds(time).to_string()));
+    row
 }
 
 fn shares(times: Times) -> String {

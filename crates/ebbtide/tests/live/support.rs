@@ -246,7 +246,7 @@ impl Site {
 
     pub fn hog_on(&self, target: &str, bytes: Option<u64>) -> mpsc::Sender<()> {
         let mut stream = self.connect();
-        let job = Some(JobInfo { name: "hog".into(), pid: 0 });
+        let job = Some(JobInfo { name: "hog".into(), ..JobInfo::default() });
         let began =
             Began { phase: 1, target: target.into(), writes: true, bytes, ..Began::default() };
         let report = Report {

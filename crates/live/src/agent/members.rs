@@ -17,12 +17,21 @@ use super::{Evidence, Period};
 use crate::procfs::IoCounters;
 use crate::run::{MOST_PHASES, PhaseSummary, gang};
 use crate::status::Times;
+use crate::wire::Slots;
 
 /// What a `run` tells its agent. Times here are on the host's monotonic clock.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Word {
-    Started { pid: u32, at_s: f64 },
-    Ended { exit_code: i32, counters: IoCounters },
+    /// Comes first, to an agent that has been told to go without a daemon.
+    Plan(Slots),
+    Started {
+        pid: u32,
+        at_s: f64,
+    },
+    Ended {
+        exit_code: i32,
+        counters: IoCounters,
+    },
 }
 
 /// What an agent tells a `run`.
@@ -137,6 +146,7 @@ impl Members {
                     self.closing.exit_code = exit_code;
                 }
             }
+            Change::Said(_, Word::Plan(_)) => self.get_ready(),
             Change::Left(id) => {
                 self.commands.remove(&id);
                 match self.streams.remove(&id) {

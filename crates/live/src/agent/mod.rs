@@ -3,12 +3,14 @@
 //! `run` starts it, and it lives for as long as any of the job's `run`s. If it dies, the job's lease
 //! runs out and the job carries on unscheduled.
 
+mod diary;
 mod escapes;
 mod ledger;
 mod link;
 mod members;
 mod meter;
 mod phases;
+mod pilot;
 mod ranks;
 mod targets;
 mod timesheet;
@@ -36,8 +38,8 @@ pub use timesheet::Period;
 use crate::dirs::ServerDir;
 use crate::hints::Hints;
 use crate::run::{PhaseSummary, unscheduled};
-use crate::wire::JobInfo;
-use crate::{SMALL_BURST, now, procfs};
+use crate::wire::{JobInfo, direction};
+use crate::{now, procfs};
 
 /// How often lanes are read during a burst, and between bursts unless the shim rings.
 const TICK: Seconds = Seconds(0.005);
@@ -62,10 +64,11 @@ struct Agent {
     has_warned_of_mpi: bool,
 }
 
-/// `is_shared` says that standard input is a socket on which several `run`s will call.
+/// `is_shared` says that standard input is a socket on which several `run`s will call. With no
+/// `job` to announce, there is no daemon, and `run` gives a timetable.
 pub fn attend(
     memory_path: &Path,
-    job: JobInfo,
+    job: Option<JobInfo>,
     hints: Hints,
     is_shared: bool,
 ) -> anyhow::Result<()> {
@@ -81,8 +84,10 @@ pub fn attend(
     };
     let (post_news, dir) = (post.clone(), ServerDir::from_environment());
     let _ = std::env::set_current_dir("/");
-    thread::Builder::new()
-        .spawn(move || link::keep_connected(&dir, &job, |news| post_news(Input::Link(news))))?;
+    if let Some(job) = job {
+        thread::Builder::new()
+            .spawn(move || link::keep_connected(&dir, &job, |news| post_news(Input::Link(news))))?;
+    }
     members::listen(is_shared, move |change| post(Input::Member(change)))?;
 
     let mut agent =
@@ -95,7 +100,7 @@ pub fn attend(
         for input in inbox.try_iter() {
             match input {
                 Input::Link(news) => agent.take_news(now(), &memory, news),
-                Input::Member(change) => agent.members.take(change),
+                Input::Member(change) => agent.take_change(now(), &memory, change),
             }
         }
         let pause = agent.step(&memory);
@@ -126,7 +131,7 @@ impl Agent {
                 self.phases.connected(now, memory, &connection.welcome.directories);
                 (self.daemon, self.loss) = (Some(connection.stream), None);
             }
-            News::Reply(reply) => self.phases.heard(now, &reply),
+            News::Reply(reply) => self.phases.heard(now, reply),
             News::Lost(cause) => {
                 self.phases.disconnected();
                 self.daemon = None;
@@ -140,20 +145,26 @@ impl Agent {
         self.members.get_ready();
     }
 
+    fn take_change(&mut self, now: Seconds, memory: &JobMemory, change: Change) {
+        if let Change::Said(_, Word::Plan(slots)) = &change {
+            self.phases.go_alone(now, memory, slots.clone());
+            // The gates are set before the command starts.
+            self.phases.step(now, memory);
+        }
+        self.members.take(change);
+    }
+
     /// Returns how long to sleep.
     fn step(&mut self, memory: &JobMemory) -> Seconds {
         let now = now();
         if let Some(at) = self.members.closing.started_s {
-            self.phases.timesheet.start(Seconds(at));
+            self.phases.started(Seconds(at));
         }
-        let mut output = self.phases.step(now, memory);
-        if let Some(daemon) = &self.daemon {
-            link::send_all(daemon, std::mem::take(&mut output.requests));
-        }
+        let output = self.phases.step(now, memory);
         if output.lease_ran_out {
             self.loss = Some(("the daemon does not answer".into(), now));
         }
-        self.record(memory, output);
+        self.pass_on(memory, output);
         self.warn_of_loss(now);
         if memory.unknown_mpi.load(SeqCst) != 0
             && !std::mem::replace(&mut self.has_warned_of_mpi, true)
@@ -168,14 +179,14 @@ impl Agent {
         }
         match (self.phases.in_burst(), self.members.is_ready) {
             (true, _) => TICK,
-            (false, true) => NAP.min(self.escapes.due_at - now),
+            (false, true) => NAP.min(self.escapes.due_at.min(self.phases.deadline(now)) - now),
             (false, false) => NAP,
         }
     }
 
     fn finish(mut self, memory: &JobMemory) {
-        let last = self.phases.finish();
-        self.record(memory, last);
+        let last = self.phases.finish(now(), memory, self.members.closing.exit_code);
+        self.pass_on(memory, last);
         self.warn_of_loss(Seconds::UNLIMITED);
         let (closing, timesheet) = (&mut self.members.closing, &self.phases.timesheet);
         (closing.evidence, closing.times) = (self.escapes.evidence, timesheet.total);
@@ -191,10 +202,11 @@ impl Agent {
         }
     }
 
-    fn record(&mut self, memory: &JobMemory, output: Output) {
-        for (channel, phase) in
-            output.finished.into_iter().filter(|(_, it)| it.bytes >= SMALL_BURST)
-        {
+    fn pass_on(&mut self, memory: &JobMemory, output: Output) {
+        if let Some(daemon) = &self.daemon {
+            link::send_all(daemon, output.requests);
+        }
+        for (channel, phase) in output.finished {
             let Some(target) = channel.target() else { continue };
             self.members.record(Note::Phase(PhaseSummary {
                 start_s: phase.start.0,
@@ -202,7 +214,7 @@ impl Agent {
                 bytes: phase.bytes,
                 wait_s: phase.wait.0,
                 announced_bytes: phase.announced,
-                direction: if channel.writes() { "write" } else { "read" }.into(),
+                direction: direction(channel.writes()).into(),
                 filesystem: self.phases.targets.names(memory, target).join(","),
             }));
         }

@@ -1,12 +1,14 @@
 //! A job's channels: the phases found on them, what the daemon is told, and what it answers.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use ebbtide_core::Seconds;
-use ebbtide_native::layout::{Channel, Job};
+use ebbtide_native::layout::{Channel, Job, TARGETS};
 
-use super::meter::{Meter, Reading};
+use super::diary::Diary;
+use super::meter::Meter;
+use super::pilot::Pilot;
 use super::ranks::{self, Ranks};
 use super::targets::Targets;
 use super::timesheet::{Period, Timesheet};
@@ -14,15 +16,12 @@ use super::valve::{SMALLEST_PIECE, Valve};
 use super::watch::{FinishedPhase, Watch};
 use crate::SMALL_BURST;
 use crate::hints::Hints;
-use crate::wire::{Began, Ended, LEASE, Reply, Report, Request, Terms, Totals};
+use crate::wire::{Began, Ended, LEASE, Reply, Report, Request, Slots, Terms, Totals};
 
 /// The shim obeys its gates for this long after the agent's last sign of life.
 const AGENT_LEASE: Seconds = Seconds(1.2);
 /// A daemon that takes longer to answer `ebbtide.h` is not waited for again until it has.
 const ANSWER_PATIENCE: Seconds = Seconds(1.0);
-const TOTALS_EVERY: Seconds = Seconds(0.2);
-/// When nothing but time has passed.
-const TIMES_EVERY: Seconds = Seconds(2.0);
 
 #[derive(Default)]
 struct Track {
@@ -56,7 +55,8 @@ pub struct Phases {
     /// When the daemon last spoke; `None` while there is no connection.
     heard_at: Option<Seconds>,
     stepped_at: Seconds,
-    totals: (Totals, Seconds),
+    diary: Diary,
+    pilot: Option<Pilot>,
 }
 
 impl Phases {
@@ -64,28 +64,50 @@ impl Phases {
     pub fn connected(&mut self, now: Seconds, job: &Job, directories: &[String]) {
         self.disconnected();
         self.heard_at = Some(now);
-        self.totals = Default::default();
+        self.diary.start_over();
         self.targets.schedule(job, directories, self.hints.targets(directories));
         job.gates.iter().for_each(|gate| gate.piece.store(SMALLEST_PIECE, Relaxed));
     }
 
+    /// Follows a timetable by the wall clock, in the place of a daemon.
+    pub fn go_alone(&mut self, now: Seconds, job: &Job, slots: Slots) {
+        if self.pilot.is_none() {
+            self.pilot = Pilot::alone(now, slots);
+            self.tracks
+                .extend((0..TARGETS).map(|index| (Channel::new(index, true), Track::default())));
+            job.gates.iter().for_each(|gate| gate.piece.store(SMALLEST_PIECE, Relaxed));
+        }
+    }
+
+    pub fn started(&mut self, at: Seconds) {
+        self.timesheet.start(at);
+        self.diary.started_at = Some(at);
+    }
+
     pub fn disconnected(&mut self) {
-        self.heard_at = None;
+        (self.heard_at, self.pilot) = (None, None);
         self.tracks.values_mut().for_each(|track| track.terms = None);
     }
 
-    pub fn heard(&mut self, now: Seconds, reply: &Reply) {
+    pub fn heard(&mut self, now: Seconds, reply: Reply) {
         self.heard_at = Some(now);
-        if let Reply::Terms(new) = reply {
-            let mut current = self.tracks.values_mut().filter_map(|track| track.terms.as_mut());
-            if let Some(terms) = current.find(|terms| terms.phase == new.phase) {
-                *terms = *new;
+        match reply {
+            Reply::Terms(new) => {
+                let current = self.tracks.values_mut().filter_map(|track| track.terms.as_mut());
+                current.filter(|terms| terms.phase == new.phase).for_each(|terms| *terms = new);
             }
+            Reply::Slots(slots) => self.pilot = Pilot::from_daemon(now, slots),
+            _ => {}
         }
     }
 
     pub fn in_burst(&self) -> bool {
         self.tracks.values().any(|track| track.watch.in_burst())
+    }
+
+    /// When a step is next needed if no burst begins.
+    pub fn deadline(&self, now: Seconds) -> Seconds {
+        self.pilot.as_ref().map_or(Seconds::UNLIMITED, |pilot| pilot.deadline(now))
     }
 
     pub fn step(&mut self, now: Seconds, job: &Job) -> Output {
@@ -106,30 +128,71 @@ impl Phases {
             job.held_ns.fetch_add(elapsed.min(AGENT_LEASE).nanos(), Relaxed);
         }
         self.timesheet.update(now, readings.values().any(|reading| reading.threads > 0), &roll);
-        let channels: BTreeSet<Channel> =
-            self.tracks.keys().chain(readings.keys()).copied().collect();
-        for channel in channels {
-            let mut track = self.tracks.remove(&channel).unwrap_or_default();
+        let mut tracks = std::mem::take(&mut self.tracks);
+        for channel in readings.keys() {
+            tracks.entry(*channel).or_default();
+        }
+        for (&channel, track) in &mut tracks {
             let reading = readings.get(&channel).copied().unwrap_or_default();
             let presence = roll.channels.get(&channel).copied().unwrap_or_default();
             track.watch.hear(presence);
-            output.finished.extend(track.watch.update(now, reading).map(|phase| (channel, phase)));
-            self.inform(now, job, channel, &mut track, &mut output);
-            self.enforce(now, job, channel, &mut track, &reading, presence.asked);
-            output.lease_ran_out |=
-                now >= self.lease_until() && track.terms.is_some_and(|terms| terms.limit.is_some());
-            self.tracks.insert(channel, track);
+            let finished = track.watch.update(now, reading);
+            output.finished.extend(finished.map(|phase| (channel, phase)));
+            let planned = self.steer(now, job, channel, &track.watch, finished);
+            if let Some(terms) =
+                track.terms.take_if(|_| !track.watch.in_phase() || planned.is_some())
+            {
+                let bytes = finished.map_or(0, |phase| phase.bytes);
+                output.requests.push(Request::Ended(Ended { phase: terms.phase, bytes }));
+            }
+            if planned.is_none() {
+                self.inform(now, job, channel, track, &mut output);
+            }
+            let terms = planned.or(track.terms).unwrap_or_default();
+            let is_leased = now < self.lease_until();
+            output.lease_ran_out |= !is_leased && terms.limit.is_some();
+            let terms =
+                if is_leased && !is_unhindered(now, job) { terms } else { Terms::default() };
+            track.valve.set(now, &job.gates[channel.index()], terms, &reading, &track.watch);
+            track.answer(now, job, channel, presence.asked);
+            if track.valve.is_paused() && reading.waiting > 0 {
+                ranks::knock(now, job, channel);
+            }
         }
-        self.close_period(&mut output);
-        output.requests.extend(self.new_totals(now, job).map(Request::Totals));
+        self.tracks = tracks;
+        output
+            .requests
+            .extend(self.pilot.as_mut().and_then(|it| it.settle(now)).map(Request::Excuse));
+        self.pilot.take_if(|pilot| pilot.has_given_up());
+        self.close_phases(&mut output);
+        let totals = || self.timesheet.totals(totals(job));
+        output.requests.extend(self.diary.news(now, self.pilot.is_some(), totals));
         output
     }
 
     fn lease_until(&self) -> Seconds {
-        self.heard_at.map_or(Seconds::ZERO, |at| at + LEASE)
+        match self.heard_at {
+            _ if self.pilot.as_ref().is_some_and(Pilot::is_alone) => Seconds::UNLIMITED,
+            heard_at => heard_at.map_or(Seconds::ZERO, |at| at + LEASE),
+        }
     }
 
-    /// Tells the daemon of a channel's phase: that it has ended or begun, and how it is going.
+    /// The terms that a timetable sets for a channel, if one does.
+    fn steer(
+        &mut self,
+        now: Seconds,
+        job: &Job,
+        channel: Channel,
+        watch: &Watch,
+        finished: Option<FinishedPhase>,
+    ) -> Option<Terms> {
+        let (pilot, index) = (self.pilot.as_mut()?, channel.target().filter(|_| channel.writes())?);
+        pilot
+            .covers(|| self.targets.names(job, index))
+            .then(|| pilot.steer(now, channel, watch, finished))?
+    }
+
+    /// Tells the daemon that a channel's phase has begun, and how it is going.
     fn inform(
         &mut self,
         now: Seconds,
@@ -138,10 +201,6 @@ impl Phases {
         track: &mut Track,
         output: &mut Output,
     ) {
-        if let Some(terms) = track.terms.take_if(|_| !track.watch.in_phase()) {
-            let bytes = output.finished.last().map_or(0, |(_, phase)| phase.bytes);
-            output.requests.push(Request::Ended(Ended { phase: terms.phase, bytes }));
-        }
         let is_new = track.watch.in_phase() && track.terms.is_none() && self.heard_at.is_some();
         if let Some(index) = channel.target().filter(|_| is_new) {
             self.numbered += 1;
@@ -162,66 +221,47 @@ impl Phases {
         }
     }
 
-    /// Sets a channel's gate by the daemon's terms, and then lets those who have asked see it.
-    fn enforce(
-        &self,
-        now: Seconds,
-        job: &Job,
-        channel: Channel,
-        track: &mut Track,
-        reading: &Reading,
-        asked: u32,
-    ) {
-        let terms = track.terms.filter(|_| now < self.lease_until() && !is_unhindered(now, job));
-        let gate = &job.gates[channel.index()];
-        track.valve.set(now, gate, terms.unwrap_or_default(), reading, track.watch.bytes_asked());
-        // A job that has been computing has no lease, and gets one with its answer.
-        let awaited =
-            track.terms.filter(|terms| terms.answered != asked && !is_unhindered(now, job));
-        track.asked_at = awaited.map(|_| track.asked_at.unwrap_or(now));
-        let awaited =
-            awaited.filter(|_| track.asked_at.is_some_and(|at| now - at < ANSWER_PATIENCE));
-        let answered = awaited.map_or(asked, |terms| terms.answered);
-        let counter = &job.intents[channel.index()].answered;
-        if answered != 0 && counter.swap(answered, SeqCst) != answered {
-            gate.wake();
-        }
-        if track.valve.is_paused() && reading.waiting > 0 {
-            ranks::knock(now, job, channel);
-        }
-    }
-
-    /// A period ends with a phase, unless another is in progress.
-    fn close_period(&mut self, output: &mut Output) {
-        if output.finished.iter().any(|(_, phase)| phase.bytes >= SMALL_BURST)
-            && !self.tracks.values().any(|track| track.watch.in_phase())
+    /// Logs the phases that have ended. A period ends with one, unless another is in progress.
+    fn close_phases(&mut self, output: &mut Output) {
+        output
+            .finished
+            .retain(|(channel, it)| it.bytes >= SMALL_BURST && channel.target().is_some());
+        output
+            .finished
+            .iter()
+            .for_each(|(channel, phase)| self.diary.note(phase, channel.writes()));
+        if !output.finished.is_empty() && !self.tracks.values().any(|track| track.watch.in_phase())
         {
             output.period = Some(self.timesheet.close_period());
         }
     }
 
-    /// Ends the phases in progress.
-    pub fn finish(&mut self) -> Output {
+    /// Ends the phases in progress, and takes leave of the daemon.
+    pub fn finish(&mut self, now: Seconds, job: &Job, exit_code: i32) -> Output {
         let tracks = self.tracks.iter_mut();
         let finished =
             tracks.filter_map(|(channel, track)| Some((*channel, track.watch.finish()?)));
         let mut output = Output { finished: finished.collect(), ..Output::default() };
-        self.close_period(&mut output);
+        self.close_phases(&mut output);
+        output.requests = self.diary.farewell(now, self.timesheet.totals(totals(job)), exit_code);
         output
     }
+}
 
-    fn new_totals(&mut self, now: Seconds, job: &Job) -> Option<Totals> {
-        let (sent, sent_at) = self.totals;
-        if now - sent_at < TOTALS_EVERY {
-            return None;
+impl Track {
+    /// Lets those who have asked about their turn see the gate, once the daemon has set it.
+    fn answer(&mut self, now: Seconds, job: &Job, channel: Channel, asked: u32) {
+        // A job that has been computing has no lease, and gets one with its answer.
+        let awaited =
+            self.terms.filter(|terms| terms.answered != asked && !is_unhindered(now, job));
+        self.asked_at = awaited.map(|_| self.asked_at.unwrap_or(now));
+        let awaited =
+            awaited.filter(|_| self.asked_at.is_some_and(|at| now - at < ANSWER_PATIENCE));
+        let answered = awaited.map_or(asked, |terms| terms.answered);
+        let counter = &job.intents[channel.index()].answered;
+        if answered != 0 && counter.swap(answered, SeqCst) != answered {
+            job.gates[channel.index()].wake();
         }
-        let Timesheet { ranks, last_period, total, .. } = self.timesheet;
-        let totals = Totals { ranks, last_period, times: Some(total), ..totals(job) };
-        let is_due = now - sent_at >= TIMES_EVERY || Totals { times: sent.times, ..totals } != sent;
-        is_due.then(|| {
-            self.totals = (totals, now);
-            totals
-        })
     }
 }
 

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ranks::Roll;
 use crate::status::Times;
+use crate::wire::Totals;
 
 /// From the end of one phase, or the job's start, to the end of the next.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -51,6 +52,15 @@ impl Timesheet {
         self.ranks = self.ranks.max(roll.ranks);
         if was_in_burst || in_burst {
             self.last_io = (now, self.total);
+        }
+    }
+
+    pub fn totals(&self, counts: Totals) -> Totals {
+        Totals {
+            ranks: self.ranks,
+            last_period: self.last_period,
+            times: Some(self.total),
+            ..counts
         }
     }
 

@@ -6,6 +6,7 @@ use ebbtide_core::{Rate, Seconds};
 use ebbtide_native::layout::{GATE_FLUSH, GATE_LIMITED, GATE_PAUSED, Gate};
 
 use super::meter::Reading;
+use super::watch::Watch;
 use crate::SMALL_BURST;
 use crate::wire::Terms;
 
@@ -35,14 +36,20 @@ impl Valve {
         self.limit == Some(Rate::ZERO)
     }
 
-    /// `asked` is what the phase has moved or is moving.
-    pub fn set(&mut self, now: Seconds, gate: &Gate, terms: Terms, reading: &Reading, asked: u64) {
+    pub fn set(
+        &mut self,
+        now: Seconds,
+        gate: &Gate,
+        terms: Terms,
+        reading: &Reading,
+        watch: &Watch,
+    ) {
         let elapsed = now - std::mem::replace(&mut self.set_at, now);
         self.size_pieces(gate, reading, elapsed, terms.flush);
         let limit = terms.limit.filter(|rate| *rate >= 0.0).map(Rate);
         let before = std::mem::replace(&mut self.limit, limit);
-        let allowance = SMALL_BURST.saturating_sub(asked) as i64;
-        match (before, limit) {
+        let allowance = SMALL_BURST.saturating_sub(watch.bytes_asked()) as i64;
+        match (before.filter(|_| watch.in_phase()), limit) {
             (None, Some(_)) => gate.budget.store(allowance, SeqCst),
             (Some(earned_at), Some(rate)) => {
                 let most = allowance.max((rate * BURST_CREDIT).0 as i64);

@@ -154,6 +154,15 @@ impl Watch {
         self.burst.as_ref().is_some_and(|burst| burst.is_phase)
     }
 
+    /// Whether anything is moving data or waiting to, or has said that more is to come.
+    pub fn is_busy(&self) -> bool {
+        self.last.threads > 0 || self.presence.in_step
+    }
+
+    pub fn bytes_moved(&self) -> u64 {
+        self.burst.as_ref().map_or(0, |burst| burst.bytes)
+    }
+
     /// The bytes that the burst has moved or is moving.
     pub fn bytes_asked(&self) -> u64 {
         self.burst.as_ref().map_or(0, |burst| burst.bytes.saturating_add(self.last.in_flight))

@@ -5,19 +5,51 @@ use std::collections::{BTreeMap, VecDeque};
 use ebbtide_core::Seconds;
 
 use super::coordinator::Coordinator;
+use super::errands::{Errand, Outcome};
+use super::outlook::{LOOKAHEAD, Prospect, SHOWN, foresee};
+use super::record::Record;
 use crate::config::Config;
-use crate::status::{JobStatus, Status};
+use crate::history::PastJob;
+use crate::status::{Forecast, JobStatus, Status};
+use crate::wall_clock;
 use crate::wire::{Hello, JobInfo, LONGEST_NAME, Reply, Request, Totals, VERSION, Welcome};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ClientId(pub u64);
 
+#[derive(Default)]
 struct Client {
     /// From the kernel, not from anything that the client says.
     uid: u32,
     greeted: bool,
     job: Option<JobInfo>,
     totals: Totals,
+    record: Record,
+    /// The most that have moved data at once.
+    processes: u32,
+    /// A page of history is on its way.
+    is_listing: bool,
+}
+
+impl Client {
+    fn past(&self, now: Seconds, job: &JobInfo) -> PastJob {
+        let (record, age) = (&self.record, now - self.record.started_at);
+        PastJob {
+            id: 0,
+            name: job.name.clone(),
+            uid: self.uid,
+            exit_code: record.exit_code,
+            started_at_s: (wall_clock() - age).0,
+            wall_s: age.0,
+            bytes_written: self.totals.bytes_written,
+            bytes_read: self.totals.bytes_read,
+            wait_s: Seconds::from_nanos(self.totals.wait_ns).0,
+            processes: self.processes,
+            phase_count: record.count,
+            period_s: None,
+            phases: record.phases.iter().copied().collect(),
+        }
+    }
 }
 
 pub struct Clients {
@@ -29,6 +61,7 @@ pub struct Clients {
     jobs: usize,
     coordinator: Coordinator,
     replies: VecDeque<(ClientId, Reply)>,
+    errands: VecDeque<Errand>,
     retired: bool,
 }
 
@@ -43,6 +76,7 @@ impl Clients {
             connections: 0,
             jobs: 0,
             replies: VecDeque::new(),
+            errands: VecDeque::new(),
             retired: false,
         }
     }
@@ -50,16 +84,24 @@ impl Clients {
     pub fn connected(&mut self, uid: u32) -> ClientId {
         self.connections += 1;
         let id = ClientId(self.connections);
-        self.clients
-            .insert(id, Client { uid, greeted: false, job: None, totals: Totals::default() });
+        self.clients.insert(id, Client { uid, ..Client::default() });
         id
     }
 
     pub fn disconnected(&mut self, now: Seconds, id: ClientId) {
-        if let Some(Client { job: Some(job), .. }) = self.clients.remove(&id) {
+        self.end_job(now, id);
+        self.clients.remove(&id);
+    }
+
+    fn end_job(&mut self, now: Seconds, id: ClientId) {
+        if let Some(client) = self.clients.get_mut(&id)
+            && let Some(job) = client.job.take()
+        {
             tracing::debug!("job {:?} left", job.name);
             self.jobs -= 1;
             self.coordinator.left(now, id);
+            let past = client.past(now, &job);
+            self.errands.push_back(Errand::Store(job, past));
         }
     }
 
@@ -86,10 +128,28 @@ impl Clients {
                 return Err("garbled message: a client must start with a greeting".into());
             }
             Request::Began(began) if is_job => self.coordinator.began(now, id, &began)?,
-            Request::Report(report) if is_job => self.coordinator.report(now, id, report),
+            Request::Report(report) if is_job => {
+                client.processes = client.processes.max(report.processes);
+                self.coordinator.report(now, id, report);
+            }
+            Request::Log(log) if is_job => {
+                client.record.take(now, log);
+                match client.record.exit_code {
+                    Some(_) => self.end_job(now, id),
+                    None => self.coordinator.review_habit(now, id, &client.record),
+                }
+            }
+            Request::Excuse(excuse) if is_job => self.coordinator.excuse(now, id, excuse),
+            Request::History(query) if !client.is_listing => {
+                client.is_listing = true;
+                let only = Some(uid).filter(|uid| !self.is_admin(*uid));
+                self.errands.push_back(Errand::List(id, query, only));
+            }
             Request::Ended(ended) if is_job => self.coordinator.ended(now, id, ended),
             Request::Totals(totals) if is_job => client.totals = totals,
-            Request::Status(()) => self.replies.push_back((id, Reply::Status(self.status(uid)))),
+            Request::Status(()) => {
+                self.replies.push_back((id, Reply::Status(self.status(now, uid))))
+            }
             Request::Retire(()) if self.private => self.retired = true,
             Request::Retire(()) => {
                 return Err(format!(
@@ -124,9 +184,10 @@ impl Clients {
             tracing::debug!("job {:?} of user {uid} joined", job.name);
             self.jobs += 1;
             self.coordinator.joined(now, id);
+            self.errands.push_back(Errand::Recall(id, uid, job.clone()));
         }
-        self.clients
-            .insert(id, Client { uid, greeted: true, job: hello.job, totals: Totals::default() });
+        let (job, record) = (hello.job, Record::new(now));
+        self.clients.insert(id, Client { uid, greeted: true, job, record, ..Client::default() });
         let directories =
             self.config.filesystems.iter().map(|filesystem| filesystem.path.clone()).collect();
         self.replies.push_back((id, Reply::Welcome(Welcome { version: VERSION, directories })));
@@ -134,12 +195,17 @@ impl Clients {
     }
 
     /// Users see their own jobs; the daemon's owner and root see all.
-    fn status(&self, viewer: u32) -> Status {
-        let visible =
-            self.clients.iter().filter(|(_, client)| client.uid == viewer || self.is_admin(viewer));
-        let jobs = visible.filter_map(|(id, client)| {
-            let job = client.job.as_ref()?;
-            Some(JobStatus {
+    fn status(&self, now: Seconds, viewer: u32) -> Status {
+        let (mut jobs, mut prospects) = (Vec::new(), Vec::new());
+        for (&id, client) in &self.clients {
+            let Some(job) = &client.job else { continue };
+            let habit = client.record.habit();
+            let rhythm = habit.map(|habit| habit.rhythm.delayed(client.record.started_at));
+            let slots = self.coordinator.slots(id, LOOKAHEAD);
+            let is_planned = slots.is_some();
+            let phases = slots.or(rhythm.map(|it| it.expected(now, LOOKAHEAD))).unwrap_or_default();
+            let is_visible = client.uid == viewer || self.is_admin(viewer);
+            jobs.extend(is_visible.then(|| JobStatus {
                 name: job.name.clone(),
                 uid: client.uid,
                 pid: job.pid,
@@ -149,9 +215,16 @@ impl Clients {
                 ranks: client.totals.ranks,
                 times: client.totals.times.unwrap_or_default(),
                 last_period: client.totals.last_period,
-                ..self.coordinator.job_status(*id)
-            })
-        });
+                forecast: Forecast::new(rhythm, &phases[..phases.len().min(SHOWN)], now),
+                ..self.coordinator.job_status(now, id)
+            }));
+            // Slots may overlap, but never get in each other's way.
+            prospects.extend(habit.filter(|_| !is_planned).map(|habit| Prospect {
+                name: is_visible.then_some(&job.name),
+                targets: self.coordinator.targets_of(id, habit.writes),
+                phases,
+            }));
+        }
         Status {
             policy: self.config.policy.name().into(),
             mode: self.config.mode.to_string(),
@@ -161,8 +234,30 @@ impl Clients {
             pid: std::process::id(),
             version: env!("CARGO_PKG_VERSION").into(),
             filesystems: self.coordinator.filesystems(),
-            jobs: jobs.collect(),
+            jobs,
             listed_only: !self.config.filesystems.is_empty(),
+            collisions: foresee(now, &prospects),
+            plan: self.coordinator.plan_status(),
+        }
+    }
+
+    pub fn next_errand(&mut self) -> Option<Errand> {
+        self.errands.pop_front().or_else(|| self.coordinator.take_plan_order().map(Errand::Plan))
+    }
+
+    pub fn errand_done(&mut self, now: Seconds, outcome: Outcome) {
+        match outcome {
+            Outcome::Planned(planned) => self.coordinator.adopt(now, planned),
+            Outcome::Recalled(id, profile) => {
+                if let Some(client) = self.clients.get_mut(&id).filter(|it| it.job.is_some()) {
+                    self.coordinator.expect(id, profile.first_sizes);
+                    client.record.inherit(*profile);
+                }
+            }
+            Outcome::Listed(id, page) => {
+                self.clients.entry(id).and_modify(|client| client.is_listing = false);
+                self.replies.push_back((id, Reply::History(page)));
+            }
         }
     }
 

@@ -430,7 +430,8 @@ impl Governor {
         }
     }
 
-    fn watch(&mut self, now: Seconds) {
+    /// Holds nobody, and measures afresh.
+    pub fn watch(&mut self, now: Seconds) {
         self.hold = None;
         self.members.values_mut().for_each(|member| member.ceiling = None);
         self.survey.restart(now, self.load().processes);

@@ -7,7 +7,7 @@ use crate::wire::{Activity, Report};
 /// How far past its last report a phase is assumed to have kept its speed.
 const EXTRAPOLATION: Seconds = Seconds(0.03);
 /// A demand this close to the capacity counts as all of it; the sliver left would help nobody.
-const NEARLY_ALL: f64 = 0.85;
+pub const NEARLY_ALL: f64 = 0.85;
 
 pub struct Member {
     /// `Idle` too while the page cache serves it.

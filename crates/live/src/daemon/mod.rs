@@ -1,15 +1,18 @@
 //! The daemon: one thread that carries messages between clients and the [`Coordinator`].
 //!
-//! This file, `connection` and `instance` do the I/O. The rest takes messages and the time, and
+//! This file, `connection`, `errands` and `instance` do the I/O. The rest takes messages and the time, and
 //! touches neither.
 
 mod claims;
 mod clients;
 mod connection;
 mod coordinator;
+mod errands;
 mod governor;
 mod instance;
 mod member;
+mod outlook;
+mod record;
 mod streams;
 mod survey;
 #[cfg(test)]
@@ -22,6 +25,7 @@ use anyhow::Context;
 use clients::{ClientId, Clients};
 use connection::Incoming;
 use ebbtide_core::Seconds;
+use errands::{Errands, Outcome};
 use instance::Instance;
 pub use instance::is_locked;
 use rustix::process::{Resource, getrlimit, setrlimit};
@@ -53,10 +57,11 @@ pub fn serve(dir: &ServerDir, config: Config, private: bool) -> anyhow::Result<(
     let Some((_instance, listener)) = Instance::claim(dir, private)? else { return Ok(()) };
     listener.set_nonblocking(true)?;
     tracing::info!("serving {:?} with policy {}", dir.socket(), config.policy.name());
+    let errands = Errands::start(dir, config.retention)?;
     let clients = Clients::new(config, private, rustix::process::geteuid().as_raw());
     runtime
         .block_on(async {
-            carry_messages(UnixListener::from_std(listener)?, clients, private).await
+            carry_messages(UnixListener::from_std(listener)?, clients, errands, private).await
         })
         .context("the daemon failed")
 }
@@ -64,6 +69,7 @@ pub fn serve(dir: &ServerDir, config: Config, private: bool) -> anyhow::Result<(
 async fn carry_messages(
     listener: UnixListener,
     mut clients: Clients,
+    (errands, mut outcomes): (Errands, mpsc::UnboundedReceiver<Outcome>),
     private: bool,
 ) -> std::io::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
@@ -103,6 +109,7 @@ async fn carry_messages(
                     clients.disconnected(now(), id);
                 }
             },
+            Some(outcome) = outcomes.recv() => clients.errand_done(now(), outcome),
             () = tokio::time::sleep((wake_at - now()).duration()) => {}
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
@@ -114,6 +121,9 @@ async fn carry_messages(
                 outboxes.remove(&id);
                 clients.disconnected(now(), id);
             }
+        }
+        while let Some(errand) = clients.next_errand() {
+            errands.run(errand);
         }
         if was_busy {
             busy_at = now();

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use ebbtide_core::{JobId, Rate, Seconds, TargetId};
+use ebbtide_core::{Bytes, JobId, Rate, Seconds, TargetId};
 
 use super::claims::Claims;
 use super::clients::ClientId;
@@ -27,6 +27,8 @@ pub struct OpenPhase {
     pub role: Role,
     pub report: Report,
     pub reported_at: Seconds,
+    /// When a report last said that it wanted bandwidth.
+    pub active_at: Seconds,
     /// The processes and demand that the Scheduler was last told.
     pub told: (u32, Rate),
     /// What the agent was last told.
@@ -46,6 +48,9 @@ pub struct Stream {
     pub writes: bool,
     /// It has waited for a backlog of buffered writes before, so it will feel the storage again.
     pub syncs: bool,
+    pub has_felt_storage: bool,
+    /// When its last logged phase ended.
+    pub ended_at: Seconds,
     /// Its last phase was made of many MPI-IO calls.
     pub was_piecemeal: bool,
     pub phase: Option<OpenPhase>,
@@ -57,6 +62,8 @@ pub struct Streams {
     free: Vec<JobId>,
     by_client: BTreeMap<ClientId, Vec<JobId>>,
     pub joined_at: BTreeMap<ClientId, Seconds>,
+    /// From history, for a job's first phase of reading and of writing.
+    pub first_sizes: BTreeMap<ClientId, [Option<Bytes>; 2]>,
 }
 
 impl Streams {
@@ -86,6 +93,8 @@ impl Streams {
             targets,
             writes,
             syncs: false,
+            has_felt_storage: false,
+            ended_at: Seconds::ZERO,
             was_piecemeal: false,
             phase: None,
         });
@@ -95,6 +104,7 @@ impl Streams {
 
     pub fn remove_all(&mut self, client: ClientId) {
         self.joined_at.remove(&client);
+        self.first_sizes.remove(&client);
         for id in self.by_client.remove(&client).unwrap_or_default() {
             self.slots[id.index()] = None;
             self.free.push(id);

@@ -11,12 +11,14 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::Context;
+use ebbtide_core::Seconds;
 use ebbtide_native::JOB_VARIABLE;
 
 use super::preload::Preload;
 use super::summary::{MOST_PHASES, PhaseSummary};
 use super::{JobSpec, gang, say, signals, warn_unscheduled};
 use crate::agent::{Closing, Note, Period, Word};
+use crate::wire::Slots;
 
 /// The agent's own time limits are shorter; these are for an agent that is frozen.
 const READY_PATIENCE: Duration = Duration::from_secs(7);
@@ -52,7 +54,7 @@ impl Escort {
     /// Returns once the agent has reached the daemon, or given up on it for now.
     pub fn start(spec: &JobSpec) -> anyhow::Result<Self> {
         let address = gang::address(spec.is_named.then_some(&spec.name));
-        let (preload, mut agent, notes) = match address.and_then(|at| in_gang(&at, spec)) {
+        let (preload, agent, notes) = match address.and_then(|at| in_gang(&at, spec)) {
             Some(contact) => contact?,
             None => {
                 let (ours, theirs) = UnixStream::pair().context("cannot reach an agent")?;
@@ -65,10 +67,14 @@ impl Escort {
         let listener = signals::unsignalled(|| {
             thread::Builder::new().spawn(move || listen(notes, &shared, &sign))
         })?;
-        if signs.recv_timeout(READY_PATIENCE) == Err(mpsc::RecvTimeoutError::Timeout) {
-            let _ = agent.as_mut().map(Child::kill);
+        let mut escort = Self { preload, agent, stream, signs, listener };
+        if let Some(timetable) = &spec.timetable {
+            escort.tell(&Word::Plan(Slots { flush: true, ..Slots::of(timetable, Seconds::ZERO) }));
         }
-        Ok(Self { preload, agent, stream, signs, listener })
+        if escort.signs.recv_timeout(READY_PATIENCE) == Err(mpsc::RecvTimeoutError::Timeout) {
+            let _ = escort.agent.as_mut().map(Child::kill);
+        }
+        Ok(escort)
     }
 
     pub fn tell(&self, word: &Word) {
@@ -132,6 +138,8 @@ fn lead(
         .arg(format!("--name={}", spec.name))
         .arg(format!("--pid={}", std::process::id()))
         .arg(format!("--hints={}", serde_json::to_string(&spec.hints)?))
+        .arg(format!("--command-hash={}", spec.command_hash))
+        .args(spec.timetable.is_some().then_some("--alone"))
         .args(is_shared.then_some("--shared"))
         .arg(&preload.memory_path);
     command.env_remove("LD_PRELOAD").env_remove(JOB_VARIABLE);

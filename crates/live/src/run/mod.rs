@@ -11,6 +11,7 @@ use std::io::{self, Write};
 use std::process::{Command, ExitStatus};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use ebbtide_core::periodic::Timetable;
 use ebbtide_core::{Bytes, Seconds};
 use ebbtide_native::layout::{Channel, Job, TARGETS};
 use ebbtide_native::{JOB_VARIABLE, JobMemory};
@@ -47,7 +48,10 @@ pub struct JobSpec {
     pub name: String,
     /// The name was given, and is not just the command's.
     pub is_named: bool,
+    pub command_hash: u64,
     pub hints: Hints,
+    /// To follow by the wall clock, with no daemon.
+    pub timetable: Option<Timetable>,
 }
 
 /// Runs the command to its end. The only error is that it could not be started. Of the ranks that

@@ -5,6 +5,7 @@
 mod alarms;
 mod runner;
 mod storage;
+mod troupe;
 
 use std::collections::BTreeSet;
 
@@ -13,6 +14,7 @@ use ebbtide_core::policy::Policy;
 use ebbtide_core::{Bytes, Event, Grant, JobId, Rate, Request, Scheduler, Seconds, TargetId};
 use runner::{Runner, State};
 use storage::Storage;
+use troupe::Troupe;
 
 use crate::outcome::{Outcome, Tally};
 use crate::scenario::Scenario;
@@ -59,6 +61,8 @@ pub struct Run<'a> {
     scheduler: Scheduler,
     /// If not, every grant would be open, and the Scheduler need not be asked.
     coordinates: bool,
+    /// Under a policy that follows plans.
+    troupe: Option<Troupe<'a>>,
     storage: Storage,
     runners: Vec<Runner<'a>>,
     computing: Alarms,
@@ -92,14 +96,18 @@ pub fn simulate(
 impl<'a> Run<'a> {
     fn new(scenario: &'a Scenario, policy: Box<dyn Policy>) -> Self {
         let jobs = scenario.jobs();
-        let can_stray = scenario.rules.max_wait < Seconds::UNLIMITED
+        let troupe = policy.follows_plans().then(|| Troupe::new(scenario));
+        let mut rules = scenario.rules;
+        troupe.iter().for_each(|troupe| rules.max_wait = rules.max_wait.min(troupe.longest_wait()));
+        let can_stray = rules.max_wait < Seconds::UNLIMITED
             || scenario.storage.buffer.is_some()
             || jobs.iter().any(|job| !job.scheduled || job.targets.len() > 1);
         let mut run = Self {
             reported: can_stray.then(BTreeSet::new),
             coordinates: policy.coordinates(),
             scenario,
-            scheduler: Scheduler::new(policy, scenario.rules),
+            scheduler: Scheduler::new(policy, rules),
+            troupe,
             storage: Storage::new(scenario),
             runners: jobs
                 .iter()
@@ -134,6 +142,7 @@ impl<'a> Run<'a> {
         while self.unfinished > 0 {
             let computed = self.computing.next();
             let deadline = self.scheduler.deadline().unwrap_or(Seconds::UNLIMITED);
+            let deadline = self.troupe.as_ref().map_or(deadline, |it| it.deadline().min(deadline));
             let next = computed.min(deadline).min(self.storage.next_change()).max(self.now);
             assert!(next.min(end) < Seconds::UNLIMITED, "the jobs are stuck at {}", self.now);
             observer.interval(self.now, next.min(end), self);
@@ -180,6 +189,7 @@ impl<'a> Run<'a> {
     fn ask_scheduler(&mut self, a_phase_began: bool) {
         let now = self.now;
         self.storage.report(a_phase_began, &mut self.news);
+        self.follow_plan();
         // Reports at the Scheduler's own deadlines could push those back by ever smaller steps.
         if !(self.news.is_empty() && self.events.is_empty()) {
             for &job in self.reported.iter().flatten() {
@@ -193,11 +203,32 @@ impl<'a> Run<'a> {
         }
     }
 
+    /// Gives phases their slots' grants, and moves them to and from the Scheduler.
+    fn follow_plan(&mut self) {
+        let Some(troupe) = &mut self.troupe else { return };
+        troupe.advance(self.now, &self.runners, &self.storage.targets, &mut self.events);
+        let changed = std::mem::take(&mut troupe.changed).into_iter();
+        for (job, grant) in Vec::from_iter(changed.map(|job| (job, troupe.grant(self.now, job)))) {
+            let runner = &mut self.runners[job.index()];
+            let online = self.reported.get_or_insert_default();
+            match grant {
+                _ if runner.state != State::Moving => {}
+                Some(grant) => {
+                    self.events.extend(online.remove(&job).then_some(Event::Withdrew { job }));
+                    runner.obey(self.now, grant, &mut self.storage.targets);
+                }
+                None if online.contains(&job) => {}
+                None => self.announce(job),
+            }
+        }
+    }
+
     fn compute(&mut self, job: JobId, from: Seconds) {
         if let Some(until) = self.runners[job.index()].compute(from) {
             self.computing.set(until, job);
         } else {
             self.unfinished -= 1;
+            self.troupe.iter_mut().for_each(|troupe| troupe.left(from, job));
             self.events.extend(self.coordinates.then_some(Event::Left { job }));
         }
     }
@@ -212,6 +243,15 @@ impl<'a> Run<'a> {
         if !runner.has_had_a_phase() {
             self.events.push(Event::Joined { job: id, at: job.start });
         }
+        match &mut self.troupe {
+            Some(troupe) => troupe.began(self.now, id),
+            None => self.announce(id),
+        }
+    }
+
+    fn announce(&mut self, id: JobId) {
+        let runner = &self.runners[id.index()];
+        let job = runner.job;
         let request = Request {
             targets: job.targets.clone(),
             bytes: self.scenario.hints.then_some(runner.leg.bytes),
@@ -230,6 +270,7 @@ impl<'a> Run<'a> {
         let job = self.runners[id.index()].job;
         if self.coordinates && job.scheduled {
             self.events.push(Event::Ended { job: id, bytes });
+            self.troupe.iter_mut().for_each(|troupe| troupe.ended(self.now, id));
         } else {
             job.targets.iter().for_each(|on| self.storage.targets[on.index()].outsiders -= 1);
         }

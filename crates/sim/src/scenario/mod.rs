@@ -11,6 +11,7 @@ mod resolve;
 
 use std::sync::{Arc, OnceLock};
 
+use ebbtide_core::plan::{Plan, Problem};
 use ebbtide_core::policy::{Parameters, PolicyName};
 use ebbtide_core::{Bytes, Rate, Rules, Seconds, TargetId};
 pub use generate::Family;
@@ -34,6 +35,7 @@ pub struct Scenario {
     pub nodes: u64,
     pub storage: Storage,
     pub background: Vec<Background>,
+    pub(crate) plan: Option<Arc<(Problem, Plan)>>,
     jobs: Vec<Job>,
     profiles: OnceLock<Vec<Profile>>,
 }
@@ -102,7 +104,8 @@ impl Scenario {
     /// The same platform and rules with other jobs, which must use targets that it has.
     #[must_use]
     pub fn with_jobs(&self, jobs: Vec<Job>) -> Self {
-        Self { jobs, profiles: OnceLock::new(), background: self.background.clone(), ..*self }
+        let (background, plan) = (self.background.clone(), self.plan.clone());
+        Self { jobs, profiles: OnceLock::new(), background, plan, ..*self }
     }
 
     pub(crate) fn profiles(&self) -> &[Profile] {

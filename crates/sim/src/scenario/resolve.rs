@@ -118,6 +118,7 @@ impl Draft {
             nodes: file.platform.and_then(|platform| platform.nodes).map_or(0, |nodes| nodes.0),
             background: self.background(&placed.jobs, &storage, horizon)?,
             storage,
+            plan: None,
             jobs: placed.jobs,
             profiles: Default::default(),
         })

@@ -50,9 +50,15 @@ pub struct Auto {
     bets: Bets,
     /// By job, how long in all its phase is known to be safe to hold.
     safe_holds: Vec<Seconds>,
+    follows_plans: bool,
 }
 
 impl Auto {
+    /// The `periodic` policy, in which this orders the phases that the plan has no slot for.
+    pub fn beside_plans() -> Self {
+        Self { follows_plans: true, ..Self::default() }
+    }
+
     fn finish_tag(&mut self, phase: &Phase, start_tag: f64) -> f64 {
         if phase.size.is_guess() {
             return self.bets.guess_tag(phase, start_tag);
@@ -119,6 +125,10 @@ impl Policy for Auto {
 
     fn interrupts(&self) -> bool {
         true
+    }
+
+    fn follows_plans(&self) -> bool {
+        self.follows_plans
     }
 
     fn bandwidth_changed(&mut self, now: Seconds, target: TargetId, bandwidth: Rate) {

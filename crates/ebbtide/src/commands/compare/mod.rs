@@ -82,8 +82,7 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
 
 pub fn merge(options: &MergeOptions) -> anyhow::Result<ExitCode> {
     let read = |path: &PathBuf| -> anyhow::Result<(String, Part)> {
-        let name = printable(&path.to_string_lossy());
-        let text = ebbtide_core::toml_file::decode_text(&name, &source::read(path)?)?;
+        let (name, text) = source::read_text(path)?;
         let part = serde_json::from_str(&text)
             .map_err(|error| anyhow!(printable(&error.to_string())))
             .with_context(|| {

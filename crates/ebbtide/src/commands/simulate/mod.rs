@@ -6,13 +6,15 @@ mod watcher;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use anyhow::{Context, ensure};
+use ebbtide_core::policy::PolicyName;
 use ebbtide_core::toml_file::Setting;
 use ebbtide_sim::{Draft, simulate};
 use report::Report;
 use watcher::Watcher;
 
 use crate::output::{Format, print, print_json};
-use crate::source::Source;
+use crate::source::{Source, read_plan};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  ebbtide simulate jupiter-3\n  \
@@ -20,6 +22,9 @@ use crate::source::Source;
 pub struct Options {
     #[arg(long, help = super::policy_help("The policy [default: auto]"))]
     policy: Option<String>,
+    /// Follow this plan from `ebbtide plan -o`, under the policy periodic
+    #[arg(long, value_name = "FILE")]
+    plan: Option<PathBuf>,
     #[command(flatten)]
     source: Source,
     #[command(flatten)]
@@ -30,11 +35,16 @@ pub struct Options {
 }
 
 pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
-    let policy = options.policy.clone();
+    let policy = options.policy.clone().or(options.plan.as_ref().map(|_| "periodic".into()));
     let policy =
         policy.map(|value| Setting { key: "policy".into(), value, origin: "--policy".into() });
     let draft = Draft::parse(options.source.load()?.with(policy))?;
-    let scenario = draft.scenario(draft.seed())?;
+    let mut scenario = draft.scenario(draft.seed())?;
+    if let Some(path) = &options.plan {
+        ensure!(scenario.policy == PolicyName::Periodic, "--plan is for --policy periodic");
+        let (problem, plan) = read_plan(path)?;
+        scenario.follow(problem, plan).with_context(|| format!("{path:?}"))?;
+    }
     let mut watcher = Watcher::new(&scenario, options.events.as_deref(), &options.source.scenario)?;
     let outcome = simulate(&scenario, scenario.policy.build(&scenario.parameters), &mut watcher);
     let written = watcher.finish();

@@ -1,6 +1,8 @@
 //! Turns agents' reports into the Scheduler's events, and its grants into terms for agents.
 
+mod plans;
 mod status;
+mod terms;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -9,6 +11,7 @@ use ebbtide_core::{
     Bytes, Event, Grant, JobId, Rate, Request, Scheduler, Seconds, Sharing, TargetId,
 };
 use ebbtide_native::layout::CHANNELS;
+use plans::Plans;
 
 use super::claims::Claims;
 use super::clients::ClientId;
@@ -33,10 +36,13 @@ struct Target {
     open: BTreeSet<JobId>,
     /// The bandwidth and enforcement that the Scheduler was last told.
     told: Option<(Rate, bool)>,
+    /// Jobs follow a plan here. The governor sees nothing of them, so it stands by.
+    is_planned: bool,
 }
 
 pub struct Coordinator {
     scheduler: Scheduler,
+    plans: Option<Plans>,
     streams: Streams,
     targets: Vec<Target>,
     /// Only configured directories are scheduled.
@@ -57,6 +63,7 @@ impl Target {
             governor: Governor::new(bandwidth),
             open: BTreeSet::new(),
             told: None,
+            is_planned: false,
         }
     }
 }
@@ -66,6 +73,7 @@ impl Coordinator {
         let policy = config.policy.build(&config.parameters);
         let enforces = config.mode == Mode::Enforce && policy.coordinates();
         Self {
+            plans: (enforces && policy.follows_plans()).then(|| Plans::new(config.rules.max_wait)),
             scheduler: Scheduler::new(policy, config.rules),
             streams: Streams::default(),
             targets: config
@@ -87,6 +95,10 @@ impl Coordinator {
         self.streams.joined_at.insert(client, now);
     }
 
+    pub fn expect(&mut self, client: ClientId, first_sizes: [Option<Bytes>; 2]) {
+        self.streams.first_sizes.insert(client, first_sizes);
+    }
+
     pub fn began(&mut self, now: Seconds, client: ClientId, began: &Began) -> Result<(), String> {
         if began.more_targets.len() >= hints::MOST_TARGETS {
             return Err("a job declares too many targets".into());
@@ -102,6 +114,9 @@ impl Coordinator {
                 let job = self.streams.add(client, targets.clone(), began.writes);
                 let at = self.streams.joined_at.get(&client).copied().unwrap_or(now);
                 self.events.push(Event::Joined { job, at });
+                let sizes = self.streams.first_sizes.get(&client);
+                let size = sizes.and_then(|sizes| sizes[usize::from(began.writes)]);
+                self.events.extend(size.map(|bytes| Event::Ended { job, bytes }));
                 job
             }
             None => return Err("a job uses too many file systems".into()),
@@ -114,6 +129,7 @@ impl Coordinator {
             role: Role::Cached,
             report: Report::default(),
             reported_at: now,
+            active_at: now,
             told: (0, Rate::ZERO),
             terms: Terms { phase: began.phase, ..Terms::default() },
         });
@@ -148,20 +164,27 @@ impl Coordinator {
         for id in ids {
             self.close(id);
             self.events.push(Event::Left { job: id });
+            self.plans.iter_mut().for_each(|plans| plans.conductor.forget(now, id));
             self.on_targets(id, |target| target.governor.job_left(id));
             self.decide(now, &self.streams[id].targets.clone());
         }
         self.streams.remove_all(client);
+        self.conduct(now);
     }
 
     pub fn deadline(&self) -> Option<Seconds> {
-        self.heartbeat_at.into_iter().chain(self.scheduler.deadline()).reduce(Seconds::min)
+        let plans = self.plans.as_ref().map(Plans::deadline).filter(|at| at.0.is_finite());
+        [self.heartbeat_at, self.scheduler.deadline(), plans]
+            .into_iter()
+            .flatten()
+            .reduce(Seconds::min)
     }
 
     pub fn tick(&mut self, now: Seconds) {
         if self.deadline().is_none_or(|deadline| deadline > now) {
             return;
         }
+        self.conduct(now);
         let beat = self.heartbeat_at.take_if(|at| *at <= now).is_some();
         for target in (0..self.targets.len() as u32).map(TargetId) {
             let open: Vec<JobId> = self.targets[target.index()].open.iter().copied().collect();
@@ -210,7 +233,12 @@ impl Coordinator {
         let stream = &mut self.streams[id];
         let targets = stream.targets.clone();
         stream.syncs |= report.activity() == Activity::Syncing;
-        self.streams.phase_mut(id).report = report;
+        stream.has_felt_storage |= report.on_storage;
+        let phase = self.streams.phase_mut(id);
+        if phase.is_active() {
+            phase.active_at = now;
+        }
+        phase.report = report;
         if self.streams.phase(id).role != Role::Background && self.is_background(now, id) {
             self.withdraw(id);
         }
@@ -280,7 +308,10 @@ impl Coordinator {
 
     fn decide(&mut self, now: Seconds, targets: &[TargetId]) {
         for target in targets {
-            self.targets[target.index()].governor.step(now, self.governed && self.enforces);
+            match &mut self.targets[target.index()] {
+                Target { governor, is_planned: true, .. } => governor.watch(now),
+                Target { governor, .. } => governor.step(now, self.governed && self.enforces),
+            }
         }
         let mut stale = BTreeSet::from_iter(targets.iter().copied());
         // Seeing the grants can change the question, though each change can happen only once.
@@ -319,7 +350,8 @@ impl Coordinator {
         let differs = |a: Rate, b: Rate| a != b && !(0.97..1.03).contains(&(a / b));
         let target = &mut self.targets[id.index()];
         let bandwidth = target.governor.capacity();
-        let enforced = self.enforces && (!self.governed || target.governor.is_holding());
+        let is_holding = target.is_planned || target.governor.is_holding();
+        let enforced = self.enforces && (!self.governed || is_holding);
         if target.told.is_none_or(|(told, was)| was != enforced || differs(told, bandwidth)) {
             target.told = Some((bandwidth, enforced));
             self.events.insert(0, Event::Target { target: id, bandwidth, enforced });
@@ -336,53 +368,6 @@ impl Coordinator {
             if processes != phase.told.0 || differs(demand, phase.told.1) {
                 phase.told = (processes, demand);
                 self.events.push(Event::Changed { job, processes, demand });
-            }
-        }
-    }
-
-    /// How many phases are busy on a target, and whether storage is what any of them waits for.
-    fn contention(&self, target: TargetId) -> (usize, bool) {
-        let (mut rivals, mut feels_storage) = (0, false);
-        for &id in &self.targets[target.index()].open {
-            let phase = self.streams.phase(id);
-            if phase.is_active()
-                && (phase.role == Role::InLine
-                    || (phase.role == Role::Cached && self.streams[id].writes))
-            {
-                rivals += 1;
-                feels_storage |= phase.report.on_storage || self.streams[id].syncs;
-            }
-        }
-        (rivals, feels_storage)
-    }
-
-    fn send_terms(&mut self, target: TargetId) {
-        let here = self.contention(target);
-        for &id in &self.targets[target.index()].open {
-            let each = self.streams[id].targets.iter();
-            let each = each.map(|on| if *on == target { here } else { self.contention(*on) });
-            let (rivals, feels_storage) = each.max().unwrap_or(here);
-            // Flushing slows a job that never syncs, so it is done only when someone stands to gain.
-            let flush = self.flushes && rivals > 1 && feels_storage;
-            let (client, writes) = (self.streams[id].client, self.streams[id].writes);
-            let phase = self.streams.phase_mut(id);
-            let scheduled = phase.role != Role::Background;
-            let limit = match self.scheduler.grant(id) {
-                Some(Grant::Hold) => Some(0.0),
-                Some(Grant::Limit(rate)) => Some(rate.0),
-                Some(Grant::Open) | None => None,
-            };
-            let terms = Terms {
-                phase: phase.number,
-                limit,
-                flush: flush && writes && scheduled,
-                contended: scheduled && rivals > 1,
-                answered: phase.report.asked,
-            };
-            if terms != phase.terms {
-                tracing::trace!("client {}: {terms:?}", client.0);
-                phase.terms = terms;
-                self.replies.push_back((client, Reply::Terms(terms)));
             }
         }
     }

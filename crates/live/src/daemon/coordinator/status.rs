@@ -1,12 +1,17 @@
 //! What the coordinator has to say in `status`.
 
+use ebbtide_core::Seconds;
+use ebbtide_core::forecast::Expected;
+use ebbtide_core::periodic::Timetable;
+use ebbtide_core::plan::Figures;
+
 use super::{ClientId, Coordinator, Target};
-use crate::status::{FilesystemStatus, JobStatus};
+use crate::status::{FilesystemStatus, JobStatus, PlanStatus};
 use crate::wire::Activity;
 
 impl Coordinator {
     /// What the job is doing now; the rest of its status is left blank.
-    pub fn job_status(&self, client: ClientId) -> JobStatus {
+    pub fn job_status(&self, now: Seconds, client: ClientId) -> JobStatus {
         let (mut status, mut rank) = (JobStatus::default(), 0);
         for (_, stream) in self.streams.of(client) {
             let Some(phase) = stream.phase.as_ref().filter(|phase| phase.is_active()) else {
@@ -18,7 +23,44 @@ impl Coordinator {
             status.processes = status.processes.max(phase.report.processes);
             status.bytes_per_s += phase.report.rate;
         }
+        if let Some((table, slot)) = self.seat(client) {
+            let rate = table.rate(slot, now).0.0;
+            let has_asked = slot > table.first && now >= table.end(slot - 1) + table.compute;
+            rank = rank.max(if rate > 0.0 { 2 } else { 3 * usize::from(has_asked) });
+            (status.planned, status.bytes_per_s) = (true, status.bytes_per_s + rate);
+        }
         JobStatus { state: ["computing", "reading", "writing", "waiting"][rank].into(), ..status }
+    }
+
+    fn seat(&self, client: ClientId) -> Option<(&Timetable, i64)> {
+        let conductor = &self.plans.as_ref()?.conductor;
+        self.streams.of(client).find_map(|(id, _)| conductor.seat(id))
+    }
+
+    /// The job's next slots, if it has a timetable.
+    pub fn slots(&self, client: ClientId, count: usize) -> Option<Vec<Expected>> {
+        let (table, first) = self.seat(client)?;
+        let slot =
+            |slot| Expected { time: table.start(slot)..table.end(slot), bytes: table.volume };
+        Some((first..).take(count).map(slot).collect())
+    }
+
+    /// Where the job has read, or written.
+    pub fn targets_of(&self, client: ClientId, writes: bool) -> Vec<&str> {
+        let streams = self.streams.of(client).filter(|(_, stream)| stream.writes == writes);
+        let targets = streams.flat_map(|(_, stream)| stream.targets.iter());
+        let mut names = Vec::from_iter(targets.map(|on| self.targets[on.index()].name.as_str()));
+        if let (true, [only]) = (names.is_empty(), &self.targets[..]) {
+            names.push(&only.name);
+        }
+        names
+    }
+
+    pub fn plan_status(&self) -> Option<PlanStatus> {
+        let plans = self.plans.as_ref()?;
+        let Figures { period_s, system_efficiency, max_dilation } = plans.figures?;
+        let jobs = plans.conductor.seated().count() as u32;
+        (jobs > 0).then_some(PlanStatus { period_s, system_efficiency, max_dilation, jobs })
     }
 
     pub fn filesystems(&self) -> Vec<FilesystemStatus> {
@@ -31,6 +73,7 @@ impl Coordinator {
                     .filter(|phase| phase.is_active())
             };
             let state = match phases().count() {
+                _ if target.is_planned => "planned",
                 0 => "idle",
                 _ if phases().any(|phase| phase.terms.limit.is_some()) => "coordinating",
                 2.. if target.governor.has_let_go() => "let-go",

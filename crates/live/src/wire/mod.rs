@@ -2,11 +2,15 @@
 //! four big-endian bytes. A client opens with [`Hello`], and the daemon answers with [`Welcome`] or
 //! a refusal. Fields may be added within a version, since readers skip those that they don't know.
 
+mod plans;
+
 use std::io::{self, Read};
 
 use ebbtide_core::Seconds;
+pub use plans::{Excuse, KEPT_PHASES, Log, LoggedPhase, Slot, Slots, direction};
 use prost::{Enumeration, Message, Oneof};
 
+use crate::history::{Page, Query};
 use crate::status::{Status, Times};
 
 pub const VERSION: u32 = 1;
@@ -21,7 +25,7 @@ pub const SLOWEST_REPORT: Seconds = Seconds(0.25);
 
 #[derive(Clone, PartialEq, Message)]
 struct RequestFrame {
-    #[prost(oneof = "Request", tags = "1, 2, 3, 4, 5, 6, 7")]
+    #[prost(oneof = "Request", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10")]
     request: Option<Request>,
 }
 
@@ -42,6 +46,12 @@ pub enum Request {
     /// Asks a private daemon to make way for `serve`.
     #[prost(message, tag = "7")]
     Retire(()),
+    #[prost(message, tag = "8")]
+    Log(Log),
+    #[prost(message, tag = "9")]
+    Excuse(Excuse),
+    #[prost(message, tag = "10")]
+    History(Query),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -59,6 +69,12 @@ pub struct JobInfo {
     pub name: String,
     #[prost(uint32, tag = "2")]
     pub pid: u32,
+    /// Tells this run from others, when it connects again.
+    #[prost(fixed64, tag = "3")]
+    pub token: u64,
+    /// Of the command line, for a job that was given no name.
+    #[prost(fixed64, tag = "4")]
+    pub command_hash: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -164,7 +180,7 @@ pub struct Totals {
 
 #[derive(Clone, PartialEq, Message)]
 struct ReplyFrame {
-    #[prost(oneof = "Reply", tags = "1, 2, 3, 4, 5")]
+    #[prost(oneof = "Reply", tags = "1, 2, 3, 4, 5, 6, 7")]
     reply: Option<Reply>,
 }
 
@@ -182,6 +198,10 @@ pub enum Reply {
     Renew(()),
     #[prost(message, tag = "5")]
     Status(Status),
+    #[prost(message, tag = "6")]
+    Slots(Slots),
+    #[prost(message, tag = "7")]
+    History(Page),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -243,6 +263,7 @@ impl Request {
             {
                 Err(garbled("a rate is negative, absurd or not a number"))
             }
+            Self::Log(log) if !log.is_sound() => Err(garbled("a phase's times make no sense")),
             request => Ok(request),
         }
     }
@@ -271,8 +292,10 @@ mod tests {
 
     #[test]
     fn version_one_keeps_its_bytes() {
-        let hello =
-            Request::Hello(Hello { version: 1, job: Some(JobInfo { name: "a".into(), pid: 7 }) });
+        let hello = Request::Hello(Hello {
+            version: 1,
+            job: Some(JobInfo { name: "a".into(), pid: 7, ..JobInfo::default() }),
+        });
         let frame = [0, 0, 0, 11, 10, 9, 8, 1, 18, 5, 10, 1, b'a', 16, 7];
         assert_eq!(hello.clone().into_frame(), frame);
         assert_eq!(Request::from_body(&frame[4..]).unwrap(), hello);

@@ -1,0 +1,190 @@
+//! The `periodic` policy: which streams are planned, and the timetables that their agents hold.
+
+use ebbtide_core::periodic::{Conductor, Draft};
+use ebbtide_core::plan::{Figures, Periodic, Problem};
+use ebbtide_core::{JobId, Rate, Seconds, TargetId};
+
+use super::{ClientId, Coordinator};
+use crate::daemon::errands::{PlanOrder, Planned};
+use crate::daemon::member::NEARLY_ALL;
+use crate::daemon::record::Record;
+use crate::wire::{Excuse, LEASE, Reply, Slots};
+
+/// Plans are at most this far apart while there is reason to plan again.
+const LONGEST_PAUSE: Seconds = Seconds(2.0);
+/// A job's slack is twice its jitter, but within these shares of its period.
+const SLACK: (f64, f64) = (0.01, 0.03);
+/// A job with more jitter would miss most of its slots.
+const MOST_JITTER: f64 = 0.05;
+
+pub struct Plans {
+    pub conductor: Conductor,
+    /// Of the plan in force.
+    pub figures: Option<Figures>,
+    serial: u64,
+    max_wait: Seconds,
+    renew_at: Seconds,
+    order: Option<PlanOrder>,
+}
+
+impl Plans {
+    pub fn new(max_wait: Seconds) -> Self {
+        let (conductor, renew_at) = (Conductor::new(LONGEST_PAUSE), Seconds::UNLIMITED);
+        Self { conductor, figures: None, serial: 0, max_wait, renew_at, order: None }
+    }
+
+    pub fn deadline(&self) -> Seconds {
+        self.conductor.deadline().min(self.renew_at)
+    }
+}
+
+impl Coordinator {
+    /// Takes in what a job's record now says of it.
+    pub fn review_habit(&mut self, now: Seconds, client: ClientId, record: &Record) {
+        let Some(id) = self.writer(client).filter(|_| self.plans.is_some()) else { return };
+        self.streams[id].ended_at = record.last_write();
+        let profile = self.profile(id, record);
+        let conductor = &mut self.plans.as_mut().expect("there are plans").conductor;
+        match profile {
+            Some(profile) => conductor.describe(now, id, profile),
+            // One that keeps to its timetable is as periodic as it need be.
+            None if conductor.seat(id).is_some() => {}
+            None => conductor.forget(now, id),
+        }
+    }
+
+    pub fn excuse(&mut self, now: Seconds, client: ClientId, excuse: Excuse) {
+        let Some(plans) = self.plans.as_mut().filter(|it| it.serial == excuse.serial) else {
+            return;
+        };
+        for (id, _) in self.streams.of(client) {
+            plans.conductor.hear(now, id, excuse.notice());
+        }
+        self.conduct(now);
+    }
+
+    pub fn take_plan_order(&mut self) -> Option<PlanOrder> {
+        self.plans.as_mut()?.order.take()
+    }
+
+    pub fn adopt(&mut self, now: Seconds, planned: Planned) {
+        let Some(plans) = &mut self.plans else { return };
+        let (figures, timetables) = planned.unzip();
+        (plans.figures, plans.serial) = (figures, plans.serial + 1);
+        let count = timetables.as_ref().map_or(0, Vec::len);
+        figures.inspect(|figures| tracing::debug!("planned {count} jobs: {figures:?}"));
+        for id in plans.conductor.adopt(now, timetables.unwrap_or_default()) {
+            let stream = &self.streams[id];
+            let slots = plans.conductor.seat(id).map(|(timetable, _)| Slots {
+                serial: plans.serial,
+                targets: stream
+                    .targets
+                    .iter()
+                    .map(|on| self.targets[on.index()].name.clone())
+                    .collect(),
+                max_wait_s: Some(plans.max_wait.0),
+                flush: self.flushes,
+                ..Slots::of(timetable, now)
+            });
+            self.replies.push_back((stream.client, Reply::Slots(slots.unwrap_or_default())));
+        }
+        plans.renew_at = now;
+        self.conduct(now);
+    }
+
+    /// Moves the reservations on, renews leases, and orders a plan if one is due.
+    pub(super) fn conduct(&mut self, now: Seconds) {
+        let Some(plans) = &mut self.plans else { return };
+        let mut changed = Vec::new();
+        if plans.renew_at <= now {
+            let mut is_planned = vec![false; self.targets.len()];
+            plans.renew_at = Seconds::UNLIMITED;
+            for stream in plans.conductor.seated().map(|id| &self.streams[id]) {
+                stream.targets.iter().for_each(|target| is_planned[target.index()] = true);
+                self.replies.push_back((stream.client, Reply::Renew(())));
+                plans.renew_at = now + LEASE / 3.0;
+            }
+            for ((target, is_planned), id) in self.targets.iter_mut().zip(is_planned).zip(0..) {
+                let was_planned = std::mem::replace(&mut target.is_planned, is_planned);
+                changed.extend((was_planned != is_planned).then_some(TargetId(id)));
+            }
+        }
+        plans.conductor.advance(now, &mut self.events);
+        if let Some(draft) = plans.conductor.draft(now) {
+            let order = self.plan_order(now, draft);
+            self.plans.as_mut().expect("there are plans").order = Some(order);
+        }
+        self.decide(now, &changed);
+    }
+
+    /// A job is planned only if all its writes go to one place.
+    fn writer(&self, client: ClientId) -> Option<JobId> {
+        let mut writers = self.streams.of(client).filter(|(_, stream)| stream.writes);
+        writers.next().filter(|_| writers.next().is_none()).map(|(id, _)| id)
+    }
+
+    /// None for a job that is not periodic, that the page cache serves, or whose storage is unknown.
+    fn profile(&self, id: JobId, record: &Record) -> Option<Periodic> {
+        let stream = &self.streams[id];
+        let habit = record.habit().filter(|habit| habit.writes && stream.has_felt_storage)?;
+        let pulse =
+            Some(habit.rhythm.main).filter(|it| it.jitter <= MOST_JITTER && it.pause.0 > 0.0)?;
+        let mut governors = stream.targets.iter().map(|on| &self.targets[on.index()].governor);
+        governors.all(|it| it.learned().or(it.configured()).is_some()).then(|| Periodic {
+            name: String::new(),
+            nodes: 1,
+            compute: pulse.pause,
+            slack: pulse.period * (2.0 * pulse.jitter).clamp(SLACK.0, SLACK.1),
+            volume: pulse.volume,
+            rate: habit.rate.min(Rate(1e15)),
+            targets: stream.targets.clone(),
+        })
+    }
+
+    fn plan_order(&self, now: Seconds, Draft { ids, mut jobs }: Draft) -> PlanOrder {
+        // Jobs that nearly fill their storage are taken to fill it: a sliver would help nobody.
+        let capacities = Vec::from_iter(self.targets.iter().map(|it| it.governor.capacity()));
+        let mut bandwidths = capacities.clone();
+        for job in &jobs {
+            let each = job.rate / job.targets.len() as f64;
+            for on in job.targets.iter().filter(|on| each >= capacities[on.index()] * NEARLY_ALL) {
+                bandwidths[on.index()] = bandwidths[on.index()].min(each);
+            }
+        }
+        for job in &mut jobs {
+            let each = job.targets.iter().map(|on| bandwidths[on.index()]);
+            job.rate =
+                job.rate.min(each.fold(Rate::UNLIMITED, Rate::min) * job.targets.len() as f64);
+        }
+        let done = ids.iter().zip(&jobs).map(|(id, job)| self.done(now, *id, job)).collect();
+        PlanOrder {
+            problem: Problem { bandwidths, nodes: ids.len() as f64, jobs },
+            ids,
+            at: now,
+            done,
+        }
+    }
+
+    /// How far the stream is through an instance, in the time that this takes alone.
+    fn done(&self, now: Seconds, id: JobId, job: &Periodic) -> Seconds {
+        let stream = &self.streams[id];
+        let seat = self.plans.as_ref().and_then(|plans| plans.conductor.seat(id));
+        let ended_at = match (&stream.phase, seat) {
+            (Some(phase), _) if phase.is_active() => {
+                return job.pause() + ebbtide_core::Bytes::from(phase.report.moved) / job.rate;
+            }
+            (Some(phase), _) => phase.active_at,
+            (None, Some((table, slot))) if table.start(slot) <= now => {
+                return job.pause() + table.moved(slot, now) / job.rate;
+            }
+            // Its log comes only now and then.
+            (None, Some((table, slot)))
+                if slot > table.first && now - stream.ended_at > job.pause() =>
+            {
+                table.end(slot - 1)
+            }
+            (None, _) => stream.ended_at,
+        };
+        (now - ended_at).max(Seconds::ZERO).min(job.pause())
+    }
+}

@@ -1,0 +1,58 @@
+//! Turns the Scheduler's grants into terms for agents.
+
+use ebbtide_core::{Grant, TargetId};
+
+use super::Coordinator;
+use crate::daemon::streams::Role;
+use crate::wire::{Reply, Terms};
+
+impl Coordinator {
+    /// How many phases are busy on a target, and whether storage is what any of them waits for.
+    fn contention(&self, target: TargetId) -> (usize, bool) {
+        let (mut rivals, mut feels_storage) = (0, false);
+        for &id in &self.targets[target.index()].open {
+            let phase = self.streams.phase(id);
+            if phase.is_active()
+                && (phase.role == Role::InLine
+                    || (phase.role == Role::Cached && self.streams[id].writes))
+            {
+                rivals += 1;
+                feels_storage |= phase.report.on_storage || self.streams[id].syncs;
+            }
+        }
+        // The plan's jobs are there, though unseen.
+        let is_planned = self.targets[target.index()].is_planned;
+        (rivals + usize::from(is_planned), feels_storage || is_planned)
+    }
+
+    pub(super) fn send_terms(&mut self, target: TargetId) {
+        let here = self.contention(target);
+        for &id in &self.targets[target.index()].open {
+            let each = self.streams[id].targets.iter();
+            let each = each.map(|on| if *on == target { here } else { self.contention(*on) });
+            let (rivals, feels_storage) = each.max().unwrap_or(here);
+            // Flushing slows a job that never syncs, so it is done only when someone stands to gain.
+            let flush = self.flushes && rivals > 1 && feels_storage;
+            let (client, writes) = (self.streams[id].client, self.streams[id].writes);
+            let phase = self.streams.phase_mut(id);
+            let scheduled = phase.role != Role::Background;
+            let limit = match self.scheduler.grant(id) {
+                Some(Grant::Hold) => Some(0.0),
+                Some(Grant::Limit(rate)) => Some(rate.0),
+                Some(Grant::Open) | None => None,
+            };
+            let terms = Terms {
+                phase: phase.number,
+                limit,
+                flush: flush && writes && scheduled,
+                contended: scheduled && rivals > 1,
+                answered: phase.report.asked,
+            };
+            if terms != phase.terms {
+                tracing::trace!("client {}: {terms:?}", client.0);
+                phase.terms = terms;
+                self.replies.push_back((client, Reply::Terms(terms)));
+            }
+        }
+    }
+}

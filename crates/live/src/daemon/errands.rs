@@ -1,0 +1,93 @@
+//! Work that is too slow for the daemon's loop, and is done on other threads.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::{io, thread};
+
+use ebbtide_core::periodic::{Timetable, timetables_from};
+use ebbtide_core::plan::{Figures, Problem};
+use ebbtide_core::{JobId, Seconds};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+
+use super::clients::ClientId;
+use super::record::{Habit, Profile};
+use crate::dirs::ServerDir;
+use crate::history::{Chore, Keeper, Page, PastJob, Query, Retention};
+use crate::wire::JobInfo;
+
+/// Jobs to plan, and how far through an instance each was at a moment.
+pub struct PlanOrder {
+    pub ids: Vec<JobId>,
+    pub problem: Problem,
+    pub at: Seconds,
+    pub done: Vec<Seconds>,
+}
+
+pub type Planned = Option<(Figures, Vec<(JobId, Timetable)>)>;
+
+pub enum Errand {
+    Plan(PlanOrder),
+    Store(JobInfo, PastJob),
+    Recall(ClientId, u32, JobInfo),
+    /// With a user, only that one's jobs.
+    List(ClientId, Query, Option<u32>),
+}
+
+pub enum Outcome {
+    Planned(Planned),
+    Recalled(ClientId, Box<Profile>),
+    Listed(ClientId, Page),
+}
+
+pub struct Errands {
+    keeper: Keeper,
+    outcomes: UnboundedSender<Outcome>,
+}
+
+impl PlanOrder {
+    pub fn fulfil(self) -> Planned {
+        let (figures, timetables) = timetables_from(&self.problem, self.at, self.done)?;
+        Some((figures, self.ids.into_iter().zip(timetables).collect()))
+    }
+}
+
+impl Errands {
+    pub fn start(
+        dir: &ServerDir,
+        retention: Retention,
+    ) -> io::Result<(Self, UnboundedReceiver<Outcome>)> {
+        let (outcomes, inbox) = unbounded_channel();
+        Ok((Self { keeper: Keeper::start(dir.history(), retention)?, outcomes }, inbox))
+    }
+
+    pub fn run(&self, errand: Errand) {
+        let outcomes = self.outcomes.clone();
+        let tell = move |outcome| drop(outcomes.send(outcome));
+        match errand {
+            Errand::Plan(order) => {
+                let plan =
+                    move || catch_unwind(AssertUnwindSafe(|| order.fulfil())).unwrap_or(None);
+                let planner = thread::Builder::new().name("planner".into());
+                if planner.spawn(move || tell(Outcome::Planned(plan()))).is_err() {
+                    let _ = self.outcomes.send(Outcome::Planned(None));
+                }
+            }
+            Errand::Store(info, job) => {
+                let finish = move || {
+                    let period_s = Habit::of(&job.phases).map(|habit| habit.rhythm.main.period.0);
+                    (info, PastJob { period_s, ..job })
+                };
+                self.keeper.give(Chore::Add(Box::new(finish)));
+            }
+            Errand::Recall(client, uid, job) => {
+                let answer = move |phases: Vec<_>| {
+                    tell(Outcome::Recalled(client, Profile::of(&phases).into()))
+                };
+                self.keeper.give(Chore::Recall(uid, job, Box::new(answer)));
+            }
+            Errand::List(client, query, uid) => {
+                let answer = move |page| tell(Outcome::Listed(client, page));
+                self.keeper.give(Chore::List(query, uid, Box::new(answer)));
+            }
+        }
+    }
+}

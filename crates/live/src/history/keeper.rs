@@ -1,0 +1,152 @@
+//! The thread that keeps a daemon's history, so that no disk can hold up a grant.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+use std::{fs, io, thread};
+
+use super::store::{Store, StoreError};
+use super::{Page, PastJob, Query, Retention};
+use crate::wall_clock;
+use crate::wire::{JobInfo, LoggedPhase};
+
+/// Of chores, and of jobs that wait for room on the disk.
+const BACKLOG: usize = 20_000;
+const UNSAVED: usize = 1000;
+const RETRY: Duration = Duration::from_secs(30);
+/// A daemon that is stopping waits this long for the disk.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+pub enum Chore {
+    Add(Box<dyn FnOnce() -> (JobInfo, PastJob) + Send>),
+    /// The phases of a user's job when it last ran.
+    Recall(u32, JobInfo, Box<dyn FnOnce(Vec<LoggedPhase>) + Send>),
+    /// With a user, only that one's jobs.
+    List(Query, Option<u32>, Box<dyn FnOnce(Page) + Send>),
+}
+
+/// Dropping it saves what is left.
+pub struct Keeper {
+    chores: Option<mpsc::SyncSender<Chore>>,
+    /// Closes when the thread ends.
+    done: mpsc::Receiver<()>,
+}
+
+struct Book {
+    path: PathBuf,
+    retention: Retention,
+    unsaved: Vec<(JobInfo, PastJob)>,
+    /// The last one logged.
+    complaint: Option<String>,
+}
+
+impl Keeper {
+    pub fn start(path: PathBuf, retention: Retention) -> io::Result<Self> {
+        let ((chores, inbox), (alive, done)) = (mpsc::sync_channel(BACKLOG), mpsc::channel());
+        let mut book = Book { path, retention, unsaved: Vec::new(), complaint: None };
+        thread::Builder::new().name("history".into()).spawn(move || {
+            book.keep(&inbox);
+            drop(alive);
+        })?;
+        Ok(Self { chores: Some(chores), done })
+    }
+
+    pub fn give(&self, chore: Chore) {
+        if self.chores.as_ref().is_some_and(|chores| chores.try_send(chore).is_err()) {
+            tracing::debug!("the history is too far behind, and has passed over a job");
+        }
+    }
+}
+
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        self.chores = None;
+        let _ = self.done.recv_timeout(PATIENCE);
+    }
+}
+
+impl Book {
+    fn keep(&mut self, inbox: &mpsc::Receiver<Chore>) {
+        let _ = self.read(Store::check);
+        loop {
+            let first = match inbox.recv_timeout(RETRY) {
+                Err(RecvTimeoutError::Disconnected) => return self.save(),
+                chore => chore.ok(),
+            };
+            // Jobs that end together share one commit.
+            for chore in first.into_iter().chain(inbox.try_iter().take(UNSAVED / 2)) {
+                match chore {
+                    Chore::Add(..) if self.retention.jobs == 0 => {}
+                    Chore::Add(job) => self.unsaved.push(job()),
+                    Chore::Recall(uid, job, answer) => {
+                        answer(self.read(|store| store.recall(uid, &job)).unwrap_or_default());
+                    }
+                    Chore::List(query, uid, answer) => {
+                        let jobs = self.read(|store| store.page(&query, uid));
+                        let error = jobs.as_ref().err().map(|error| self.describe(error));
+                        answer(Page { jobs: jobs.unwrap_or_default(), error });
+                    }
+                }
+            }
+            self.save();
+        }
+    }
+
+    fn read<T: Default>(
+        &mut self,
+        read: impl Fn(&Store) -> Result<T, StoreError>,
+    ) -> Result<T, StoreError> {
+        self.save();
+        self.attempt(|book| Store::open(&book.path)?.as_ref().map_or(Ok(T::default()), &read))
+    }
+
+    fn save(&mut self) {
+        let add = |book: &Self| {
+            Store::create(&book.path)?.add(&book.unsaved, book.retention, wall_clock())
+        };
+        if !self.unsaved.is_empty() && self.attempt(add).is_ok() {
+            self.unsaved.clear();
+            self.complaint = None;
+        }
+        self.unsaved.drain(..self.unsaved.len().saturating_sub(UNSAVED));
+    }
+
+    /// The file is opened for each use, so one that has been moved or mended is taken as it is.
+    fn attempt<T>(
+        &mut self,
+        work: impl Fn(&Self) -> Result<T, StoreError>,
+    ) -> Result<T, StoreError> {
+        let mut result = work(self);
+        if let Err(damage @ StoreError::Damaged(_)) = &result
+            && let Ok(place) = self.set_aside()
+        {
+            tracing::warn!(
+                "{}; it is now {place:?}, and a new one is begun",
+                self.describe(damage)
+            );
+            result = work(self);
+        }
+        if let Err(error) = &result {
+            let complaint = self.describe(error);
+            if self.complaint.as_ref() != Some(&complaint) {
+                tracing::warn!("{complaint}; scheduling goes on");
+                self.complaint = Some(complaint);
+            }
+        }
+        result
+    }
+
+    fn describe(&self, error: &StoreError) -> String {
+        format!("cannot use the history {:?}: {error}", self.path)
+    }
+
+    fn set_aside(&self) -> io::Result<OsString> {
+        let named = |suffix: &str| OsString::from_iter([self.path.as_os_str(), suffix.as_ref()]);
+        let mut suffixes = (1..).map(|number| format!(".damaged-{number}"));
+        let suffix =
+            suffixes.find(|it| fs::symlink_metadata(named(it)).is_err()).expect("one is free");
+        let _ = fs::rename(named("-journal"), named(&format!("{suffix}-journal")));
+        fs::rename(&self.path, named(&suffix)).map(|()| named(&suffix))
+    }
+}

@@ -1,0 +1,70 @@
+//! A scenario's jobs as a planner sees them.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use ebbtide_core::plan::{Periodic, Plan, Problem};
+use ebbtide_core::{Bytes, Rate, Seconds};
+
+use crate::Refusal;
+use crate::scenario::{Job, Scenario};
+
+/// A listed phase is planned if it has this share of the job's largest.
+const PLANNED_SHARE: f64 = 0.25;
+
+impl Scenario {
+    /// What a plan may count on from each target: what background load leaves while it is on.
+    pub fn plannable_bandwidth(&self) -> Rate {
+        let taken: Rate = self.background.iter().map(|load| load.rate).sum();
+        (self.storage.bandwidth - taken / self.storage.targets as f64).min(self.storage.intake())
+    }
+
+    /// The mean of the job's large phases. The time of its small ones counts as computing. None if
+    /// the job moves nothing, or runs outside Ebbtide.
+    pub fn periodic(&self, job: &Job) -> Option<Periodic> {
+        let rate = job.demand.min(self.plannable_bandwidth() * job.targets.len() as f64);
+        let largest = job.steps.iter().map(|step| step.volume).fold(Bytes::ZERO, Bytes::max);
+        let (mut compute, mut volume, mut count) = (Seconds::ZERO, Bytes::ZERO, 0.0);
+        for step in job.steps.iter() {
+            compute += step.compute;
+            if step.volume >= largest * PLANNED_SHARE {
+                (volume, count) = (volume + step.volume, count + 1.0);
+            } else {
+                compute += step.volume / rate;
+            }
+        }
+        (job.scheduled && largest > Bytes::ZERO).then(|| Periodic {
+            name: job.name.clone(),
+            nodes: job.nodes,
+            compute: compute / count,
+            slack: Seconds::ZERO,
+            volume: volume / count,
+            rate,
+            targets: job.targets.clone(),
+        })
+    }
+
+    /// These jobs, side by side on the scenario's platform.
+    pub fn problem_of(&self, jobs: Vec<Periodic>) -> Problem {
+        Problem {
+            bandwidths: vec![self.plannable_bandwidth(); self.storage.targets],
+            nodes: self.nodes.max(jobs.iter().map(|job| u64::from(job.nodes)).sum()) as f64,
+            jobs,
+        }
+    }
+
+    /// Has `periodic` follow this plan in the place of its own. Its jobs are matched by name.
+    pub fn follow(&mut self, problem: Problem, plan: Plan) -> Result<(), Refusal> {
+        let names: HashSet<&str> = self.jobs().iter().map(|job| job.name.as_str()).collect();
+        if let Some(stranger) = problem.jobs.iter().find(|job| !names.contains(job.name.as_str())) {
+            return Err(Refusal(format!("the scenario lacks the plan's job {:?}", stranger.name)));
+        }
+        self.plan = Some(Arc::new((problem, plan)));
+        Ok(())
+    }
+
+    /// All the jobs that can be planned, whenever they start and end.
+    pub fn problem(&self) -> Problem {
+        self.problem_of(self.jobs().iter().filter_map(|job| self.periodic(job)).collect())
+    }
+}

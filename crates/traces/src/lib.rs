@@ -1,0 +1,20 @@
+//! Reads records of what jobs have done, as other programs write them and as people save them.
+//!
+//! Nothing here guesses in silence: what cannot be read is refused, with its place and the cause.
+#![forbid(unsafe_code)]
+
+pub mod activity;
+mod table;
+
+use ebbtide_core::text::printable;
+
+/// In words for the user, starting with the file and the place.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ReadError(String);
+
+impl ReadError {
+    fn new(place: impl std::fmt::Display, cause: impl std::fmt::Display) -> Self {
+        Self(printable(&format!("{place}: {cause}")))
+    }
+}
