@@ -11,7 +11,8 @@ lint: packages
 
 bench:
 	cargo bench --bench live
-	cargo bench -p ebbtide-sim --bench auto --bench speed
+	cargo bench -p ebbtide-sim --bench auto --bench plans --bench speed
+	cargo bench -p ebbtide-core --bench forecasts
 
 packages:
 	scripts/install-packages

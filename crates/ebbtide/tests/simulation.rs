@@ -167,3 +167,49 @@ fn bad_input_exits_with_2_and_says_where_and_why() {
     }
     assert_eq!(desk.text("cat two.toml"), TWO_JOBS);
 }
+
+#[test]
+fn a_saved_plan_is_checked_and_followed() {
+    let desk = Desk::new();
+    let plan = desk.json("ebbtide plan jupiter-7 --method persched --list-periods -o p");
+    assert!(plan["periods"].as_array().unwrap().len() > 200);
+    let instance = &plan["jobs"][0]["instances"][0];
+    let [compute, transfer] = [&instance["compute_start_s"], &instance["transfers"][0]["start_s"]];
+    assert!(transfer.as_f64().unwrap() - compute.as_f64().unwrap() >= 4479.999);
+    assert_eq!(desk.json("ebbtide plan --check p")["jobs"], plan["jobs"]);
+    let outcome = desk.json("ebbtide simulate jupiter-7 --plan p --horizon 100d");
+    let [planned, got] = [plan, outcome].map(|it| it["system_efficiency"].as_f64().unwrap());
+    assert!((got / planned - 1.0).abs() < 1e-3, "{got} {planned}");
+    assert!(desk.text("ebbtide plan two.toml --span 2").contains("=big,\\u{1b}[2J"));
+}
+
+#[test]
+fn plans_that_cannot_be_had_are_refused_with_the_cause() {
+    let desk = Desk::new();
+    desk.text("ebbtide plan two.toml --method persched -o p");
+    let edited = |edit: &str| format!("sed '{edit}' p | ebbtide plan --check -");
+    for (script, code, cause) in [
+        ("ebbtide plan jupiter-1 --max-dilation 1.2 -o q".into(), 1, "the lowest found is 1.76"),
+        ("ebbtide plan two.toml -o two.toml".into(), 2, "it is the file being read"),
+        ("ebbtide plan two.toml --max-dilation nan".into(), 2, "a number from 1"),
+        ("ebbtide plan two.toml --step 0.1".into(), 2, "for --method persched"),
+        ("ebbtide simulate jupiter-1 --plan p".into(), 2, "lacks the plan's job"),
+        ("ebbtide plan --check two.toml".into(), 2, "two.toml: this is not a plan"),
+        (edited(r#"s/"version":1/"version":2/"#), 2, "of version 2"),
+        (edited(r#"s/"compute_s":2.0/"compute_s":9/"#), 2, "job \"small\" has a transfer"),
+    ] {
+        let output = desk.shell(&script);
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(code) && stderr.contains(cause), "{script}: {stderr}");
+    }
+    assert_eq!(desk.text("ls"), "p\ntwo.toml\n");
+}
+
+#[test]
+fn forecast_reads_what_simulate_writes() {
+    let desk = Desk::new();
+    desk.text("ebbtide simulate jupiter-10 --policy none --horizon 2d --events phases.csv");
+    let jobs = desk.json("ebbtide forecast phases.csv")["jobs"].clone();
+    assert!((jobs[1]["period_s"].as_f64().unwrap() / 4522.7 - 1.0).abs() < 0.01, "{jobs}");
+    assert_eq!(jobs[1]["next_phases"][2]["bytes"], 128.2e9);
+}

@@ -76,11 +76,13 @@ pub struct Actor {
     pub options: String,
     /// The size of its phases, if `run` is to be told it.
     pub told: Option<Bytes>,
+    /// For `run` to follow.
+    pub plan: Option<PathBuf>,
 }
 
 impl Actor {
     pub fn new(name: &str, options: impl Into<String>) -> Self {
-        Self { name: name.into(), options: options.into(), told: None }
+        Self { name: name.into(), options: options.into(), told: None, plan: None }
     }
 }
 
@@ -197,6 +199,7 @@ impl Stage {
         if coordinated {
             command.args(["run", "--quiet", "--name", &actor.name]);
             command.args(actor.told.map(|size| format!("--phase-size={}B", size.0)));
+            command.args(actor.plan.iter().flat_map(|plan| [Path::new("--plan"), plan]));
             command.arg("--").arg(&self.program);
         }
         command.arg("workload").arg(self.data()).args([

@@ -8,8 +8,10 @@ use crate::units::{Bytes, Seconds};
 const LATE: (f64, f64) = (0.1, 0.5);
 /// And this early, as shares of the job's cycle and of the phase's time alone.
 const EARLY: (f64, f64) = (0.02, 0.2);
-/// After this many slots missed in a row, the timetable is given up.
-const MOST_MISSES: u32 = 3;
+/// Each miss counts for this much of the one after it.
+const FADING: f64 = 0.85;
+/// The timetable is given up at three misses in a row, or at about two in five for long.
+const MOST_MISSES: f64 = 2.5;
 /// Without a conductor, what a phase may move outside any slot, and in one slot, as shares of the
 /// planned volume. The first lets small outputs pass between checkpoints.
 const ALLOWANCE: (f64, f64) = (0.1, 1.25);
@@ -50,12 +52,11 @@ pub struct Follower {
     slot: i64,
     /// A phase that begins sooner is not the one that the slot is for.
     opens_at: Seconds,
-    misses: u32,
+    misses: f64,
     notice: Option<Notice>,
 }
 
 impl Follower {
-    /// A phase in progress should be announced with [`Follower::begin`], as if it were new.
     pub fn new(timetable: Timetable, manners: Manners) -> Self {
         let (slot, opens_at) = (timetable.first, Seconds(f64::NEG_INFINITY));
         Self {
@@ -64,7 +65,7 @@ impl Follower {
             state: State::Computing,
             slot,
             opens_at,
-            misses: 0,
+            misses: 0.0,
             notice: None,
         }
     }
@@ -73,12 +74,14 @@ impl Follower {
         &self.timetable
     }
 
-    /// `is_under_way` is for a phase that began before the timetable came.
-    pub fn begin(&mut self, now: Seconds, is_under_way: bool) {
-        if !is_under_way {
-            self.advance(now, Bytes::ZERO, false);
-        }
-        let fits = now >= self.opens_at && self.held(now) <= self.manners.max_wait;
+    pub fn begin(&mut self, now: Seconds) {
+        self.advance(now, Bytes::ZERO, false);
+        self.take_over(now, Seconds::ZERO);
+    }
+
+    /// For a phase that began before the timetable came, and has waited this long.
+    pub fn take_over(&mut self, now: Seconds, waited: Seconds) {
+        let fits = now >= self.opens_at && waited + self.held(now) <= self.manners.max_wait;
         self.state = if fits { State::InSlot(Bytes::ZERO) } else { State::Astray };
     }
 
@@ -88,7 +91,7 @@ impl Follower {
             if now + self.late() < self.timetable.end(self.slot) {
                 self.notice = Some(Notice::Vacated(self.slot));
             }
-            self.misses = 0;
+            self.misses *= FADING;
             self.pass(self.slot, at);
         }
     }
@@ -114,7 +117,7 @@ impl Follower {
                 let slot = self.slot.max(table.starting_from(now - self.late()) - 1);
                 self.state = if state == State::Computing { state } else { State::Astray };
                 self.pass(slot, Seconds::UNLIMITED);
-                self.misses += u32::from(!is_alone);
+                self.misses = self.misses * FADING + f64::from(!is_alone);
                 let notice =
                     if self.has_given_up() { Notice::GaveUp } else { Notice::Vacated(slot) };
                 self.notice = Some(notice);

@@ -6,7 +6,7 @@ use crate::plan::{Figures, Instance, Periodic, Plan, Problem, Transfer, search};
 use crate::units::{Bytes, Rate, Seconds};
 
 /// Starting points that [`best_origin`] tries, times the jobs.
-const ORIGIN_WORK: usize = 200_000;
+const ORIGIN_WORK: usize = 50_000;
 
 /// Slots are numbered on through the periods, both ways, from the first of the one at `origin`.
 #[derive(Clone, Debug, PartialEq)]

@@ -19,6 +19,8 @@ use crate::units::{Bytes, Rate, Seconds};
 pub const MOST_JOBS: usize = 1000;
 /// In one period, over all jobs.
 pub const MOST_INSTANCES: f64 = 500_000.0;
+const MOST_JITTER: f64 = 0.02;
+const SLACK_DEVIATIONS: f64 = 2.0;
 
 /// A job that computes and then moves a volume, for ever.
 #[derive(Clone, Debug, PartialEq)]
@@ -92,6 +94,13 @@ impl Periodic {
     /// The least time that an instance takes in a plan.
     pub fn period(&self) -> Seconds {
         self.pause() + self.io_time()
+    }
+
+    /// With slack for this standard deviation of its period, as a share. None for a job that would
+    /// miss too many slots to gain from a plan.
+    pub fn with_jitter(self, jitter: f64) -> Option<Self> {
+        (jitter <= MOST_JITTER)
+            .then(|| Self { slack: self.period() * jitter * SLACK_DEVIATIONS, ..self })
     }
 
     pub fn dilation(&self, period: Seconds, instances: usize) -> f64 {

@@ -51,6 +51,8 @@ pub enum Event {
     Began { job: JobId, request: Request },
     /// Corrects the Scheduler's own reckoning of the bytes moved in this phase.
     Progressed { job: JobId, moved: Bytes },
+    /// The phase was held for this long before it began here, which counts toward `max_wait`.
+    Waited { job: JobId, time: Seconds },
     /// The job has changed its word on the phase's size, or taken it back.
     Sized { job: JobId, bytes: Option<Bytes> },
     /// While pinned, a phase that has bandwidth keeps its turn.
@@ -243,6 +245,10 @@ impl Scheduler {
                     turn.phase.size = first;
                 }
                 still_holds
+            }),
+            Event::Waited { job, time } => self.update(job, |turn| {
+                turn.phase.held += time;
+                false
             }),
             Event::Sized { job, bytes } => {
                 let forecast = self.jobs.get(job.index()).and_then(|job| job.forecast.next());

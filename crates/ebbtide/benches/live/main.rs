@@ -7,6 +7,7 @@ mod contention;
 mod costs;
 mod failures;
 mod mpi;
+mod plans;
 
 use std::path::Path;
 
@@ -64,5 +65,6 @@ fn main() -> anyhow::Result<()> {
     contention::measure(&options, program)?;
     failures::measure(&options, program)?;
     mpi::measure(&options, program)?;
+    plans::measure(&options, program)?;
     costs::measure(&options, program)
 }

@@ -212,6 +212,7 @@ impl Phases {
                 writes: channel.writes(),
                 more_targets: targets,
                 bytes: self.hints.phase_bytes.filter(|_| channel.writes()),
+                wait_ns: track.watch.waited().nanos(),
             }));
         }
         if let Some(terms) = track.terms

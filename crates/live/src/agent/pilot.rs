@@ -75,7 +75,10 @@ impl Pilot {
         }
         // A phase that is only waiting out its quiet is over.
         if self.phase.is_none() && watch.is_busy() {
-            self.follower.begin(now, self.is_new);
+            match self.is_new {
+                true => self.follower.take_over(now, watch.waited()),
+                false => self.follower.begin(now),
+            }
             self.phase = Some((channel, false));
         }
         let free = Terms { flush: self.flush, ..Terms::default() };

@@ -159,6 +159,10 @@ impl Watch {
         self.last.threads > 0 || self.presence.in_step
     }
 
+    pub fn waited(&self) -> Seconds {
+        self.burst.as_ref().map_or(Seconds::ZERO, |burst| burst.wait)
+    }
+
     pub fn bytes_moved(&self) -> u64 {
         self.burst.as_ref().map_or(0, |burst| burst.bytes)
     }

@@ -23,6 +23,7 @@ pub enum Role {
 pub struct OpenPhase {
     pub number: u64,
     pub began_at: Seconds,
+    pub waited_before: Seconds,
     pub claims: Claims,
     pub role: Role,
     pub report: Report,

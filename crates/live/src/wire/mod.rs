@@ -94,6 +94,9 @@ pub struct Began {
     /// The phase's size, if the job has stated it.
     #[prost(uint64, optional, tag = "5")]
     pub bytes: Option<u64>,
+    /// Already, under a timetable or an earlier daemon.
+    #[prost(uint64, tag = "6")]
+    pub wait_ns: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]

@@ -218,7 +218,11 @@ impl<'a> Run<'a> {
                     runner.obey(self.now, grant, &mut self.storage.targets);
                 }
                 None if online.contains(&job) => {}
-                None => self.announce(job),
+                None => {
+                    let time = runner.waited(self.now);
+                    self.announce(job);
+                    self.events.push(Event::Waited { job, time });
+                }
             }
         }
     }

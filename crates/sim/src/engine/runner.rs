@@ -141,6 +141,11 @@ impl<'a> Runner<'a> {
     }
 
     /// Of the phase in progress.
+    pub fn waited(&self, now: Seconds) -> Seconds {
+        self.wait + self.held_since.map_or(Seconds::ZERO, |at| now - at)
+    }
+
+    /// Of the phase in progress.
     pub fn moved(&self, now: Seconds, targets: &[Target]) -> Bytes {
         let left = self.stripes.iter().map(|stripe| {
             let pool = &targets[stripe.target.index()].pool;
@@ -166,7 +171,7 @@ impl<'a> Runner<'a> {
                 let moved = self.moved(now, targets);
                 tally.io_time += now - self.since;
                 tally.io_alone += self.leg.time_alone(moved);
-                tally.wait += self.wait + self.held_since.map_or(Seconds::ZERO, |at| now - at);
+                tally.wait += self.waited(now);
                 tally.bytes += moved;
             }
             State::Done => {}

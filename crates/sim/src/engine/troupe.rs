@@ -14,7 +14,7 @@ use ebbtide_core::{Bytes, Event, Grant, JobId, Seconds};
 
 use super::runner::{Runner, State};
 use super::storage::Target;
-use crate::scenario::Scenario;
+use crate::scenario::{Job, Scenario};
 
 /// A job with fewer iterations is served online.
 const FEWEST_ITERATIONS: u64 = 4;
@@ -41,15 +41,26 @@ pub struct Troupe<'a> {
     pub changed: Vec<JobId>,
 }
 
+/// The standard deviation of the job's period, as a share.
+fn jitter(job: &Job, profile: &Periodic) -> f64 {
+    let deviation =
+        |time: Seconds, variation: f64| time.0 * variation / (2.0 - variation) / 3f64.sqrt();
+    let of_io = deviation(profile.io_time(), job.volume_variation);
+    deviation(profile.compute, job.compute_variation).hypot(of_io) / profile.period().0
+}
+
 impl<'a> Troupe<'a> {
     pub fn new(scenario: &'a Scenario) -> Self {
         let (mut parts, mut alarms) = (Vec::new(), BTreeSet::new());
         for (job, id) in scenario.jobs().iter().zip(0..) {
-            let is_planned = match &scenario.plan {
-                Some(given) => given.0.jobs.iter().any(|it| it.name == job.name),
-                None => job.iterations.is_none_or(|count| count >= FEWEST_ITERATIONS),
-            };
-            let profile = scenario.periodic(job).filter(|_| is_planned);
+            let profile = scenario.periodic(job).and_then(|profile| match &scenario.plan {
+                Some(given) => given.0.jobs.iter().any(|it| it.name == job.name).then_some(profile),
+                None if job.iterations.is_some_and(|count| count < FEWEST_ITERATIONS) => None,
+                None => {
+                    let jitter = jitter(job, &profile);
+                    profile.with_jitter(jitter)
+                }
+            });
             let alarm = profile.is_some().then_some(job.start);
             alarms.extend(alarm.map(|at| (Ordered(at.0), JobId(id))));
             parts.push(Part { profile, follower: None, alarm });
@@ -76,7 +87,7 @@ impl<'a> Troupe<'a> {
     }
 
     pub fn began(&mut self, now: Seconds, job: JobId) {
-        self.act(now, job, |follower| follower.begin(now, false));
+        self.act(now, job, |follower| follower.begin(now));
     }
 
     pub fn ended(&mut self, now: Seconds, job: JobId) {
@@ -116,10 +127,10 @@ impl<'a> Troupe<'a> {
                 let timetable = self.conductor.seat(job).map(|(table, _)| table.clone());
                 self.parts[job.index()].follower = timetable.map(|it| Follower::new(it, manners));
                 self.set_alarm(job, None);
-                let is_moving = runners[job.index()].state == State::Moving;
+                let runner = &runners[job.index()];
                 self.act(now, job, |follower| {
-                    if is_moving {
-                        follower.begin(now, true);
+                    if runner.state == State::Moving {
+                        follower.take_over(now, runner.waited(now));
                     }
                 });
             }

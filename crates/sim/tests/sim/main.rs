@@ -1,5 +1,7 @@
 mod auto;
 mod papers;
+mod periodic;
+mod plans;
 mod policies;
 mod properties;
 mod scenarios;

@@ -125,6 +125,7 @@ impl Coordinator {
         self.streams[id].phase = Some(OpenPhase {
             number: began.phase,
             began_at: now,
+            waited_before: Seconds::from_nanos(began.wait_ns),
             claims: Claims::new(began.bytes.map(Bytes::from), self.streams[id].was_piecemeal),
             role: Role::Cached,
             report: Report::default(),
@@ -257,6 +258,7 @@ impl Coordinator {
                 demand: Rate::UNLIMITED,
             };
             self.events.push(Event::Began { job: id, request });
+            self.events.push(Event::Waited { job: id, time: phase.waited_before });
         }
         if phase.role == Role::InLine {
             self.events.push(Event::Progressed { job: id, moved: Bytes::from(report.moved) });

@@ -12,10 +12,10 @@ use crate::wire::{Excuse, LEASE, Reply, Slots};
 
 /// Plans are at most this far apart while there is reason to plan again.
 const LONGEST_PAUSE: Seconds = Seconds(2.0);
-/// A job's slack is twice its jitter, but within these shares of its period.
-const SLACK: (f64, f64) = (0.01, 0.03);
-/// A job with more jitter would miss most of its slots.
-const MOST_JITTER: f64 = 0.05;
+/// No real job is steadier than this share of its period, whatever a few phases show.
+const LEAST_JITTER: f64 = 0.005;
+/// Jitter of this much may be the measuring, and a follower allows for it anyway.
+const NOISE: Seconds = Seconds(0.02);
 
 pub struct Plans {
     pub conductor: Conductor,
@@ -127,18 +127,20 @@ impl Coordinator {
     fn profile(&self, id: JobId, record: &Record) -> Option<Periodic> {
         let stream = &self.streams[id];
         let habit = record.habit().filter(|habit| habit.writes && stream.has_felt_storage)?;
-        let pulse =
-            Some(habit.rhythm.main).filter(|it| it.jitter <= MOST_JITTER && it.pause.0 > 0.0)?;
+        let pulse = habit.rhythm.main;
         let mut governors = stream.targets.iter().map(|on| &self.targets[on.index()].governor);
-        governors.all(|it| it.learned().or(it.configured()).is_some()).then(|| Periodic {
+        let is_known = governors.all(|it| it.learned().or(it.configured()).is_some());
+        let job = Periodic {
             name: String::new(),
             nodes: 1,
             compute: pulse.pause,
-            slack: pulse.period * (2.0 * pulse.jitter).clamp(SLACK.0, SLACK.1),
+            slack: Seconds::ZERO,
             volume: pulse.volume,
             rate: habit.rate.min(Rate(1e15)),
             targets: stream.targets.clone(),
-        })
+        };
+        job.with_jitter((pulse.jitter - NOISE / pulse.period).max(LEAST_JITTER))
+            .filter(|_| is_known && pulse.pause.0 > 0.0)
     }
 
     fn plan_order(&self, now: Seconds, Draft { ids, mut jobs }: Draft) -> PlanOrder {

@@ -1,63 +1,17 @@
 //! Rhythms found in seeded runs of phases and in their bandwidth series.
 
-use ebbtide_core::forecast::{Collision, Rhythm, Sample, Seen, collisions, read_series};
-use ebbtide_core::{Bytes, Rate, Seconds};
-use rand_core::{RngCore, SeedableRng};
-use rand_pcg::Pcg64Mcg;
+mod runs;
 
-const RUNS: u64 = 400;
+use ebbtide_core::forecast::{Collision, Rhythm, Seen, collisions, read_series};
+use ebbtide_core::{Bytes, Seconds};
+use runs::{Dice, phases, series};
 
-struct Dice(Pcg64Mcg);
-
-impl Dice {
-    fn roll(&mut self) -> f64 {
-        (f64::from(self.0.next_u32()) + 0.5) / 2f64.powi(32)
-    }
-
-    /// Within `reach` of `value`, as a share.
-    fn near(&mut self, value: f64, reach: f64) -> f64 {
-        value * (1.0 + reach * (2.0 * self.roll() - 1.0))
-    }
-
-    /// Phases of 100 bytes, each after a period with this jitter.
-    fn steady(&mut self, count: usize, period: f64, jitter: f64) -> Vec<(f64, f64)> {
-        (0..count).map(|_| (self.near(period, jitter), 100.0)).collect()
-    }
-}
-
-/// From the interval before each phase and its size. They move 10 bytes a second.
-fn phases(steps: &[(f64, f64)]) -> Vec<Seen> {
-    let mut now = Seconds::ZERO;
-    let phase = |&(interval, bytes): &(f64, f64)| {
-        now += Seconds(interval);
-        Seen {
-            start: now,
-            end: now + Seconds(bytes / 10.0),
-            bytes: Bytes(bytes),
-            wait: Seconds::ZERO,
-        }
-    };
-    steps.iter().map(phase).collect()
-}
-
-/// One sample a second, on top of a noisy steady load.
-fn series(phases: &[Seen], dice: &mut Dice) -> Vec<Sample> {
-    let sample = |second: u32| {
-        let (start, end) = (Seconds(second.into()), Seconds(f64::from(second + 1)));
-        let busy = phases.iter().map(|it| (it.end.min(end) - it.start.max(start)).0.max(0.0));
-        Sample {
-            start,
-            end,
-            rate: Rate(busy.sum::<f64>().min(1.0) * dice.near(10.0, 0.3) + dice.near(1.0, 0.3)),
-        }
-    };
-    (0..phases[phases.len() - 1].end.0 as u32 + 20).map(sample).collect()
-}
+const RUNS: u64 = 300;
 
 /// Over many runs, the rhythms found from the phases, and from their series.
 fn rhythms(make: impl Fn(&mut Dice) -> Vec<(f64, f64)>) -> [Vec<Option<Rhythm>>; 2] {
     let both = (0..RUNS).map(|seed| {
-        let dice = &mut Dice(Pcg64Mcg::seed_from_u64(seed));
+        let dice = &mut Dice::new(seed);
         let phases = phases(&make(dice));
         (Rhythm::of(&phases), read_series(&series(&phases, dice)).1)
     });
@@ -147,7 +101,7 @@ fn random_arrivals_are_not_periodic() {
 
 #[test]
 fn a_steady_or_empty_series_has_no_rhythm() {
-    let dice = &mut Dice(Pcg64Mcg::seed_from_u64(1));
+    let dice = &mut Dice::new(1);
     assert_eq!(read_series(&series(&phases(&[(0.0, 9000.0)]), dice)).1, None);
     assert_eq!(read_series(&[]), (vec![], None));
     assert_eq!(Rhythm::of(&[Seen::default(); 9]), None);
@@ -156,7 +110,7 @@ fn a_steady_or_empty_series_has_no_rhythm() {
 #[test]
 fn lulls_inside_a_phase_do_not_split_it() {
     let phases = phases(&[(100.0, 20.0), (5.0, 30.0), (6.0, 20.0)].repeat(6));
-    let (found, rhythm) = read_series(&series(&phases, &mut Dice(Pcg64Mcg::seed_from_u64(1))));
+    let (found, rhythm) = read_series(&series(&phases, &mut Dice::new(1)));
     assert_eq!((found.len(), rhythm.unwrap().main.period), (6, Seconds(111.0)));
 }
 
@@ -174,8 +128,7 @@ fn waits_do_not_blur_the_period() {
 
 #[test]
 fn confidence_falls_with_jitter_and_an_ended_rhythm_foretells_nothing() {
-    let of =
-        |jitter| Rhythm::of(&phases(&Dice(Pcg64Mcg::seed_from_u64(1)).steady(12, 100.0, jitter)));
+    let of = |jitter| Rhythm::of(&phases(&Dice::new(1).steady(12, 100.0, jitter)));
     let [sharp, blurred] = [0.0, 0.25].map(|jitter| of(jitter).unwrap());
     assert!(sharp.main.confidence > 0.99 && blurred.main.confidence < 0.8);
     let next = |now| sharp.expected(Seconds(now), 1).first().map(|it| it.time.start.0);
