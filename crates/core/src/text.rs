@@ -60,6 +60,14 @@ macro_rules! named_choices {
             }
         }
 
+        $crate::serde_as_text!($type);
+    };
+}
+
+/// Serialises a type as it prints, and deserialises it as it parses.
+#[macro_export]
+macro_rules! serde_as_text {
+    ($type:ty) => {
         impl ::serde::Serialize for $type {
             fn serialize<S: ::serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
                 out.collect_str(self)

@@ -8,8 +8,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use commands::{
-    agent, calibrate, compare, delta, demo, doctor, forecast, history, plan, run, scenario, sdk,
-    serve, simulate, status, testbed, workload,
+    agent, calibrate, compare, delta, demo, doctor, forecast, history, mpicc, plan, policy,
+    profile, resize, run, scenario, sdk, serve, simulate, status, testbed, workload,
 };
 
 /// An I/O scheduler for HPC clusters: jobs take turns at shared storage instead of slowing each
@@ -35,6 +35,14 @@ enum Command {
     History(history::Options),
     /// Run the daemon in the foreground
     Serve(serve::Options),
+    /// Show or switch the policy of a running daemon
+    Policy(policy::Options),
+    /// Grow or shrink a malleable job
+    Resize(resize::Options),
+    /// Time a malleable program at several sizes
+    Profile(profile::Options),
+    /// Compile an MPI program with the malleability library
+    Mpicc(mpicc::Options),
     /// Check the set-up, and say what to mend
     Doctor(doctor::Options),
     /// Watch real processes collide, without Ebbtide and with it
@@ -55,7 +63,7 @@ enum Command {
     Delta(delta::Options),
     /// Measure the storage under a directory, for configs and scenarios
     Calibrate(calibrate::Options),
-    /// Write out ebbtide.h, its library and its Fortran module
+    /// Write out the headers, libraries and examples for programs that use Ebbtide
     Sdk(sdk::Options),
     /// Mount a file system with a fixed total bandwidth, for experiments
     Testbed(testbed::Options),
@@ -72,6 +80,10 @@ fn main() -> ExitCode {
         Command::History(options) => history::main(&options),
         Command::Plan(options) => plan::main(&options),
         Command::Forecast(options) => forecast::main(&options),
+        Command::Policy(options) => policy::main(&options),
+        Command::Resize(options) => resize::main(&options),
+        Command::Profile(options) => profile::main(options),
+        Command::Mpicc(options) => mpicc::main(&options),
         Command::Serve(options) => serve::main(&options),
         Command::Doctor(options) => doctor::main(&options),
         Command::Demo(options) => demo::main(&options),

@@ -50,6 +50,9 @@ pub struct Scheduling {
     /// The most that a phase is held back in all [default: no limit]
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     max_wait: Option<String>,
+    /// Resize malleable jobs: phase-shift, period-couple, fair, speedup, io, or two as in phase-shift+io
+    #[arg(long, value_name = "STRATEGY")]
+    elastic: Vec<String>,
     /// Tell policies no sizes, so that they guess as they do for plain programs
     #[arg(long)]
     no_hints: bool,
@@ -93,6 +96,7 @@ impl Scheduling {
             ("--sharing", "sharing", self.sharing.clone()),
             ("--keep-started", "keep_started", switch(self.keep_started, "true")),
             ("--max-wait", "max_wait", self.max_wait.clone()),
+            ("--elastic", "elastic", Some(self.elastic.join("+")).filter(|all| !all.is_empty())),
             ("--no-hints", "hints", switch(self.no_hints, "false")),
             ("--threshold", "threshold", self.threshold.clone()),
             ("--objective", "objective", self.objective.clone()),

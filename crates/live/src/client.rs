@@ -68,7 +68,7 @@ impl Connection {
 
     pub fn status(&mut self) -> Result<Status, ConnectError> {
         match ask(&mut self.stream, Request::Status(()))? {
-            Reply::Status(status) => Ok(status),
+            Reply::Status(status) => Ok(*status),
             _ => Err(out_of_turn()),
         }
     }
@@ -81,6 +81,17 @@ impl Connection {
         }
     }
 
+    /// Returns why the daemon would not do it, if it would not.
+    pub fn command(&mut self, request: Request) -> Result<Option<String>, ConnectError> {
+        refusal(ask(&mut self.stream, request)?)
+    }
+
+    /// For a command that is answered again once it has been carried out.
+    pub fn next_answer(&mut self, patience: Duration) -> Result<Option<String>, ConnectError> {
+        self.stream.set_read_timeout(Some(patience.max(Duration::from_millis(1))))?;
+        refusal(Reply::read_from(&mut self.stream)?)
+    }
+
     /// Succeeds once the daemon has hung up, which only a private one agrees to do.
     pub fn retire(&mut self) -> Result<(), ConnectError> {
         match ask(&mut self.stream, Request::Retire(())) {
@@ -89,6 +100,10 @@ impl Connection {
             Ok(_) => Err(out_of_turn()),
         }
     }
+}
+
+fn refusal(reply: Reply) -> Result<Option<String>, ConnectError> {
+    if let Reply::Answer(answer) = reply { Ok(answer.refusal) } else { Err(out_of_turn()) }
 }
 
 fn out_of_turn() -> ConnectError {

@@ -1,10 +1,12 @@
 //! The daemon's settings, and the file that gives them.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use ebbtide_core::elastic::{Settings, Strategy};
 use ebbtide_core::policy::{Objective, Parameters, PolicyMaker, PolicyName, Threshold};
 use ebbtide_core::toml_file::{FileError, TomlFile};
 use ebbtide_core::written::{Count, Positive};
@@ -49,6 +51,16 @@ pub struct Config {
     /// With none, every disk-backed or network file system is scheduled.
     pub filesystems: Vec<Filesystem>,
     pub retention: Retention,
+    pub elastic: Elastic,
+}
+
+#[derive(Clone, Debug)]
+pub struct Elastic {
+    pub settings: Settings,
+    /// Of each node that is not listed. With none, what the node has.
+    pub cores: Option<u64>,
+    /// The cores of nodes on which any job may spawn ranks.
+    pub nodes: BTreeMap<String, u64>,
 }
 
 impl Default for Config {
@@ -61,6 +73,7 @@ impl Default for Config {
             flush: true,
             filesystems: Vec::new(),
             retention: Retention::default(),
+            elastic: ElasticTable::default().resolve(),
         }
     }
 }
@@ -80,6 +93,41 @@ struct ConfigFile {
     filesystem: Vec<FilesystemTable>,
     #[serde(default)]
     history: HistoryTable,
+    #[serde(default)]
+    elastic: ElasticTable,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an [elastic] section, with a `strategy`")]
+struct ElasticTable {
+    strategy: Option<Strategy>,
+    uncertainty: Option<Seconds>,
+    trials: Option<bool>,
+    cores: Option<Count<1_000_000>>,
+    #[serde(default)]
+    node: Vec<NodeTable>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an [[elastic.node]] section")]
+struct NodeTable {
+    name: String,
+    cores: Count<1_000_000, 0>,
+}
+
+impl ElasticTable {
+    fn resolve(self) -> Elastic {
+        let (strategy, trials) = (self.strategy.unwrap_or_default(), self.trials.unwrap_or(true));
+        Elastic {
+            settings: Settings { strategy, uncertainty: self.uncertainty, trials },
+            cores: self.cores.map(|cores| cores.0),
+            nodes: self
+                .node
+                .into_iter()
+                .map(|node| (node.name.trim().into(), node.cores.0))
+                .collect(),
+        }
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -127,6 +175,10 @@ impl Config {
             jobs: given.history.jobs.map_or(config.retention.jobs, |jobs| jobs.0),
             age: given.history.age.map_or(config.retention.age, |age| age.0),
         };
+        config.elastic = given.elastic.resolve();
+        if config.mode == Mode::Observe {
+            config.elastic.settings.strategy = Strategy::OFF;
+        }
         for table in given.filesystem {
             let refuse = |cause: &str| file.error(table.path.span(), cause);
             if config.filesystems.len() == TARGETS {

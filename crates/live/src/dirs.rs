@@ -50,6 +50,10 @@ impl ServerDir {
         &self.path
     }
 
+    pub fn host(&self) -> &str {
+        &self.host
+    }
+
     pub fn socket(&self) -> PathBuf {
         self.path.join(format!("{}.sock", self.host))
     }

@@ -16,6 +16,14 @@ pub struct Hints {
     targets: Vec<String>,
     /// Of each phase of writing.
     pub phase_bytes: Option<u64>,
+    pub survey: Option<Survey>,
+}
+
+/// A malleable program is to be timed at these sizes, or else at the usual ones, and then stopped.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Survey {
+    pub sizes: Option<Vec<u32>>,
+    pub each_s: f64,
 }
 
 impl Hints {
@@ -36,13 +44,13 @@ impl Hints {
         let targets: Vec<String> = targets.iter().map(resolve).collect::<Result<_, _>>()?;
         let (length, most) = (targets.iter().map(String::len).sum::<usize>(), LARGEST_REQUEST / 2);
         ensure!(length <= most, "the names may come to {most} bytes at most");
-        Ok(Self { targets, phase_bytes })
+        Ok(Self { targets, phase_bytes, survey: None })
     }
 
     /// From a list that `ebbtide.h` has already resolved.
     pub fn of_list(list: &str) -> Self {
         let targets = list.split(',').filter(|name| !name.is_empty()).take(MOST_TARGETS);
-        Self { targets: targets.map(String::from).collect(), phase_bytes: None }
+        Self { targets: targets.map(String::from).collect(), ..Self::default() }
     }
 
     /// The declared targets by the daemon's names, given the directories that it schedules. Those

@@ -34,6 +34,40 @@ pub struct Status {
     pub collisions: Vec<Collision>,
     #[prost(message, optional, tag = "12")]
     pub plan: Option<PlanStatus>,
+    #[prost(string, tag = "13")]
+    pub elastic: String,
+    #[prost(message, repeated, tag = "14")]
+    pub nodes: Vec<NodeStatus>,
+}
+
+#[derive(Clone, PartialEq, Message, Serialize)]
+pub struct NodeStatus {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(uint64, tag = "2")]
+    pub cores: u64,
+    /// By jobs, as their own or on loan.
+    #[prost(uint64, tag = "3")]
+    pub held: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Message, Serialize)]
+pub struct Malleable {
+    #[prost(uint32, tag = "1")]
+    pub size: u32,
+    #[prost(uint32, tag = "2")]
+    pub own_size: u32,
+    #[prost(uint32, tag = "3")]
+    pub max_size: u32,
+    #[prost(uint32, tag = "4")]
+    pub resizes: u32,
+    #[prost(double, tag = "5")]
+    pub lent_core_s: f64,
+    #[prost(uint64, tag = "6")]
+    pub shifts: u64,
+    /// For how long the phases that were shifted apart were foretold to overlap.
+    #[prost(double, tag = "7")]
+    pub avoided_s: f64,
 }
 
 /// Times count from now.
@@ -169,6 +203,8 @@ pub struct JobStatus {
     /// It follows a timetable.
     #[prost(bool, tag = "14")]
     pub planned: bool,
+    #[prost(message, optional, tag = "15")]
+    pub malleable: Option<Malleable>,
 }
 
 /// How a job has spent its time. Waiting for a turn is part of I/O.

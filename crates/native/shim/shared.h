@@ -3,6 +3,8 @@
 #ifndef EBBTIDE_SHARED_H
 #define EBBTIDE_SHARED_H
 
+#include "../malleable/desk.h"
+
 #include <stdatomic.h>
 #include <stdint.h>
 
@@ -128,6 +130,7 @@ struct job {
     struct intent intents[CHANNELS];
     struct target targets[TARGETS];
     _Atomic char hinted_targets[PATH_BYTES];
+    struct desk desk;
 };
 
 #endif

@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use rustix::thread::futex;
 
+use crate::desk::Desk;
+
 pub const MAGIC: u64 = 0x4562_6274_6964_6501;
 pub const TARGETS: usize = 32;
 pub const CHANNELS: usize = 2 * (TARGETS + 1);
@@ -154,6 +156,7 @@ pub struct Job {
     pub intents: [Intent; CHANNELS],
     pub targets: [Target; TARGETS],
     pub hinted_targets: [AtomicU8; PATH_BYTES],
+    pub desk: Desk,
 }
 
 fn wake_all(word: &AtomicU32) {

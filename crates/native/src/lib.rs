@@ -2,6 +2,7 @@
 //!
 //! This crate holds no policy and no protocol: it lays out counters and gates, and maps them.
 
+pub mod desk;
 pub mod layout;
 mod memory;
 pub mod sdk;

@@ -1,4 +1,4 @@
-//! The files that a program needs in order to call `ebbtide.h`.
+//! The files that a program needs in order to call `ebbtide.h`, or to be malleable.
 
 /// The library's name at run time. Its number changes only if the API breaks.
 pub const SONAME: &str = "libebbtide.so.1";
@@ -11,6 +11,17 @@ pub const FILES: [(&str, &[u8]); 5] = [
     ("lib/pkgconfig/ebbtide.pc", PKG_CONFIG.as_bytes()),
     ("share/ebbtide/example.c", include_bytes!("../sdk/example.c")),
 ];
+
+macro_rules! sources {
+    ($dir:literal: $($name:literal)*) => { &[$(($name, include_str!(concat!($dir, $name))),)*] };
+}
+
+/// The malleability library, which each site's MPI compiles. Its public header comes first.
+pub const MALLEABLE: &[(&str, &str)] = sources!("../malleable/": "ebbtide_malleable.h" "malleable.c"
+    "job.h" "desk.h" "balance.c" "control.c" "data.c" "members.c" "orders.c" "setup.c");
+
+pub const SOLVERS: &[(&str, &str)] =
+    sources!("../malleable/examples/": "jacobi.c" "gradient.c" "solver.h");
 
 /// It finds the prefix from its own place, so the files can be moved together.
 const PKG_CONFIG: &str = concat!(

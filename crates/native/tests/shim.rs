@@ -5,6 +5,7 @@ use std::fs;
 use std::mem::offset_of;
 use std::process::Command;
 
+use ebbtide_native::desk::*;
 use ebbtide_native::layout::*;
 
 macro_rules! offsets {
@@ -25,7 +26,10 @@ fn rust_and_c_agree_on_the_layout() {
     let facts = [
         offsets!(Job, "job": magic epoch by_directory command_pid lease_until unhindered_until
             striped agent_until held_ns asleep bell lanes_used ranks_used unknown_mpi members lost_agent gates faults
-            lanes ranks intents targets hinted_targets),
+            lanes ranks intents targets hinted_targets desk),
+        offsets!(Desk, "desk": owner size own_size max_size resizes verdict answered order order_kind order_size
+            order_at order_span order_back_by iteration iteration_ns compute_ns resize_ns seats places),
+        constants!(ORDER_LOAN ORDER_OWN ORDER_STOP BAD_SIZE NO_MEMORY NO_SPAWN OTHER_DATA OVERRULED),
         offsets!(Intent, "intent": announced deferred stated asked answered),
         offsets!(Rank, "rank": tid pid state channel parties step step_channel step_at bytes entered_at
             talking_ns file_ns),

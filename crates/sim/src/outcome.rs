@@ -21,6 +21,9 @@ pub(crate) struct Tally {
     /// Those that have ended, and the sum of their slowdowns.
     pub phases: u64,
     pub slowdowns: f64,
+    /// In node-seconds.
+    pub lent: Seconds,
+    pub resizes: u64,
 }
 
 impl Sub for Tally {
@@ -36,6 +39,8 @@ impl Sub for Tally {
             bytes: self.bytes - earlier.bytes,
             phases: self.phases - earlier.phases,
             slowdowns: self.slowdowns - earlier.slowdowns,
+            lent: self.lent - earlier.lent,
+            resizes: self.resizes - earlier.resizes,
         }
     }
 }
@@ -49,6 +54,10 @@ pub struct Outcome {
     pub total_wait_s: f64,
     pub mean_phase_slowdown: f64,
     pub node_hours_lost: f64,
+    /// The computing done each second, in seconds of one node at its job's own size.
+    pub work_per_s: f64,
+    pub extra_node_hours: f64,
+    pub resizes: u64,
     pub phases: u64,
     /// When the last job ended, or the horizon.
     pub end_s: f64,
@@ -64,6 +73,8 @@ pub struct JobOutcome {
     /// Null if none of its phases ended.
     pub mean_phase_slowdown: Option<f64>,
     pub node_hours_lost: f64,
+    pub extra_node_hours: f64,
+    pub resizes: u64,
     pub phases: u64,
     pub bytes: f64,
     pub nodes: u32,
@@ -98,12 +109,19 @@ impl Outcome {
         tallies: impl Iterator<Item = (Tally, Option<Seconds>)>,
     ) -> Self {
         let mean = |sum: f64, count: u64| (count > 0).then(|| tidy(sum / count as f64));
-        let (mut computing, mut slowdowns, mut jobs) = (0.0, 0.0, Vec::new());
+        let (mut computing, mut work, mut slowdowns, mut jobs) = (0.0, 0.0, 0.0, Vec::new());
         for (((tally, end), job), profile) in tallies.zip(scenario.jobs()).zip(scenario.profiles())
         {
             let mut dilation = 1.0;
             if tally.elapsed > Seconds::ZERO {
-                dilation = (tally.computed + tally.io_time) / (tally.computed + tally.io_alone);
+                // The sum is exact for a job that keeps its size, where the clock has rounded.
+                let took = if tally.resizes > 0 || tally.lent.0 > 0.0 {
+                    tally.elapsed
+                } else {
+                    tally.computed + tally.io_time
+                };
+                dilation = took / (tally.computed + tally.io_alone);
+                work += f64::from(job.nodes) * (tally.computed / tally.elapsed);
                 computing += f64::from(job.nodes) * profile.compute_share / dilation;
             }
             slowdowns += tally.slowdowns;
@@ -116,6 +134,8 @@ impl Outcome {
                 wait_s: tidy(tally.wait.0),
                 mean_phase_slowdown: mean(tally.slowdowns, tally.phases),
                 node_hours_lost: tidy(f64::from(job.nodes) * lost.0 / 3600.0),
+                extra_node_hours: tidy(tally.lent.0 / 3600.0),
+                resizes: tally.resizes,
                 phases: tally.phases,
                 bytes: tidy(tally.bytes.0).round(),
                 nodes: job.nodes,
@@ -128,11 +148,14 @@ impl Outcome {
         let phases = jobs.iter().map(|job| job.phases).sum();
         Self {
             system_efficiency: tidy(computing / scenario.counted_nodes()),
-            max_dilation: jobs.iter().map(|job| job.dilation).fold(1.0, f64::max),
+            max_dilation: jobs.iter().map(|job| job.dilation).reduce(f64::max).unwrap_or(1.0),
             total_io_time_s: total(|job| job.io_time_s),
             total_wait_s: total(|job| job.wait_s),
             mean_phase_slowdown: mean(slowdowns, phases).unwrap_or(1.0),
             node_hours_lost: total(|job| job.node_hours_lost),
+            work_per_s: tidy(work),
+            extra_node_hours: total(|job| job.extra_node_hours),
+            resizes: jobs.iter().map(|job| job.resizes).sum(),
             phases,
             end_s: tidy(end.0),
             jobs,

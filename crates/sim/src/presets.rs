@@ -71,20 +71,35 @@ job = [
 ]
 "#;
 
+/// Name, nodes, compute and I/O time in seconds, and the share of computing that does not spread
+/// over more nodes. The shares, and C's and D's resize cost, are assumed: Singh and Carretero (2019)
+/// give no speed-up curves.
+type MalleableJob = (&'static str, u32, f64, f64, f64);
+const CASE_C: [MalleableJob; 2] = [("App1", 64, 67.4, 4.7, 0.1), ("App2", 64, 67.4, 4.7, 0.1)];
+const CASE_D: [MalleableJob; 2] = [("App1", 64, 67.4, 4.7, 0.1), ("App2", 50, 76.0, 4.7, 0.08)];
+const TABLE_2: [MalleableJob; 4] = [
+    ("A1", 6, 77.7, 2.9, 0.02),
+    ("A2", 8, 42.6, 5.2, 0.035),
+    ("A3", 8, 24.7, 1.6, 0.12),
+    ("A4", 6, 63.3, 7.8, 0.025),
+];
+
 /// Each preset or run of presets, and what it is.
-pub const CATALOGUE: [(&str, &str); 6] = [
+pub const CATALOGUE: [(&str, &str); 8] = [
     ("mixed", "30 random jobs of 8 to 512 nodes, with periods from 30 s to an hour"),
     ("jupiter-1 to jupiter-10", "The ten sets of periodic jobs of the PerSched paper"),
     ("intrepid", "Random large jobs that fill Intrepid, by that paper's recipe"),
     ("mira", "Random large jobs that fill Mira, by that paper's recipe"),
     ("w1 to w12", "Jobs that burst at once onto 128 burst buffer nodes"),
     ("pair", "Two jobs of one size, one of which writes four times as much, as in CALCioM"),
+    ("malleable-c, malleable-d", "Two malleable jobs, of equal periods and of different ones"),
+    ("malleable-four", "The four jobs of the malleability paper's Table 2, on 82 nodes"),
 ];
 
 pub fn names() -> Vec<String> {
     let jupiter = (1..=JUPITER_SETS.len()).map(|set| format!("jupiter-{set}"));
     let buffer = (1..=BUFFER_WORKLOADS.len()).map(|number| format!("w{number}"));
-    ["mixed", "intrepid", "mira", "pair"]
+    ["mixed", "intrepid", "mira", "pair", "malleable-c", "malleable-d", "malleable-four"]
         .map(String::from)
         .into_iter()
         .chain(jupiter)
@@ -101,6 +116,9 @@ pub fn text(name: &str) -> Option<String> {
         "intrepid" => Some(INTREPID.into()),
         "mira" => Some(MIRA.into()),
         "pair" => Some(PAIR.into()),
+        "malleable-c" => Some(malleable(&CASE_C, 256)),
+        "malleable-d" => Some(malleable(&CASE_D, 256)),
+        "malleable-four" => Some(format!("compute_variation = 0.1\n{}", malleable(&TABLE_2, 82))),
         _ if name.starts_with('w') => BUFFER_WORKLOADS.get(index("w")?).map(buffer_workload),
         _ => JUPITER_SETS.get(index("jupiter-")?).map(jupiter),
     }
@@ -119,6 +137,25 @@ fn jupiter(counts: &[u32; 4]) -> String {
         text += &format!(
             "[[job]]\nname = '{name}'\ncount = {count}\nnodes = {nodes}\n\
              compute = '{compute} s'\nvolume = '{volume} GB'\n"
+        );
+    }
+    text
+}
+
+/// One job at a time has the storage, as in the paper.
+fn malleable(jobs: &[MalleableJob], platform: u32) -> String {
+    let mut text = format!(
+        "horizon = '4 h'\npolicy = 'fcfs'\nuncertainty = '2 s'\nplatform.nodes = {platform}\n\
+         storage.bandwidth = '2.5 GB/s'\n"
+    );
+    for &(name, nodes, compute, io, serial) in jobs {
+        let doubled = compute * (serial + (1.0 - serial) / 2.0);
+        text += &format!(
+            "[[job]]\nname = '{name}'\nnodes = {nodes}\ncompute = '{compute} s'\n\
+             volume = '{:.2} GB'\nmalleable = {{ max_nodes = 256, resize_cost = '1 s', \
+             compute = [[{nodes}, '{compute} s'], [{}, '{doubled:.2} s']] }}\n",
+            io * 2.5,
+            nodes * 2
         );
     }
     text

@@ -6,6 +6,7 @@
 mod contention;
 mod costs;
 mod failures;
+mod malleable;
 mod mpi;
 mod plans;
 
@@ -65,6 +66,7 @@ fn main() -> anyhow::Result<()> {
     contention::measure(&options, program)?;
     failures::measure(&options, program)?;
     mpi::measure(&options, program)?;
+    malleable::measure(&options, program)?;
     plans::measure(&options, program)?;
     costs::measure(&options, program)
 }

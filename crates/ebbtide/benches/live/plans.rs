@@ -80,7 +80,7 @@ fn follow(
         BANDWIDTH.0
     );
     let _daemon = has_daemon.then(|| stage.serve(&config)).transpose()?;
-    let (mut followers, mut looks) = (0.0, 0.0);
+    let (mut followers, mut looks, mut own) = (0.0, 0.0, Value::Null);
     let actors = Vec::from_iter(jobs.iter().zip(0..).map(actor));
     let timings = stage.play(&actors, true, Duration::from_millis(500), |now| {
         if has_daemon && (SETTLED..LENGTH * 0.9).contains(&now.0) {
@@ -88,6 +88,7 @@ fn follow(
                 &stage.command().args(["status", "--json"]).output()?.stdout,
             )?;
             followers += status["plan"]["jobs"].as_f64().unwrap_or(0.0);
+            own = status["plan"].clone();
             looks += jobs.len() as f64;
         }
         Ok(())
@@ -102,11 +103,18 @@ fn follow(
         ("planned efficiency / achieved", Some(1.05), promised("system_efficiency") / efficiency),
         ("dilation / planned", Some(1.05), dilation / promised("max_dilation")),
     ];
-    figures.extend(has_daemon.then_some((
-        "share of jobs with a timetable",
-        None,
-        followers / looks,
-    )));
+    if has_daemon {
+        let own = |key: &str| own[key].as_f64().unwrap_or(f64::NAN);
+        figures.extend([
+            (
+                "the daemon's efficiency / achieved",
+                Some(1.05),
+                own("system_efficiency") / efficiency,
+            ),
+            ("dilation / the daemon's", Some(1.05), dilation / own("max_dilation")),
+            ("share of jobs with a timetable", None, followers / looks),
+        ]);
+    }
     Ok(figures)
 }
 

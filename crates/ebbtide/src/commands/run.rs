@@ -16,12 +16,55 @@ use ebbtide_live::wire::LONGEST_NAME;
 use crate::output::{check_writable, fail};
 use crate::source::read_plan;
 
+/// What `run` and `profile` are both told of a job.
+#[derive(clap::Args)]
+pub struct Naming {
+    /// The job's name in `status` and in the history [default: the command's name]
+    #[arg(long)]
+    name: Option<String>,
+    /// Start a malleable program with this many ranks, and park the rest [default: all]
+    #[arg(long, value_name = "RANKS", value_parser = clap::value_parser!(u32).range(1..))]
+    size: Option<u32>,
+    /// Let a malleable program spawn ranks beyond those launched, up to this many in all
+    #[arg(long, value_name = "RANKS", value_parser = clap::value_parser!(u32).range(1..))]
+    spawn: Option<u32>,
+}
+
+impl Naming {
+    pub fn spec(&self, command: &[OsString]) -> anyhow::Result<JobSpec> {
+        let name = self.name.clone().unwrap_or_else(|| {
+            let name = Path::new(&command[0]).file_name().unwrap_or(&command[0]).to_string_lossy();
+            name.chars().take(LONGEST_NAME / 4).collect()
+        });
+        ensure!(name.len() <= LONGEST_NAME, "--name may be {LONGEST_NAME} bytes at most");
+        // Without a name of its own, a job is the same one again only if its whole command is.
+        let words = command.iter().flat_map(|word| word.as_encoded_bytes().iter().chain(&[0]));
+        let is_named = self.name.is_some();
+        let command_hash = if is_named { 0 } else { stable_hash(words.copied()) };
+        let mut variables =
+            Vec::from_iter(self.size.map(|size| ("EBBTIDE_SIZE", size.to_string())));
+        if let Some(most) = self.spawn {
+            variables.extend([
+                ("EBBTIDE_RESIZE", "spawn".into()),
+                ("EBBTIDE_MAX_SIZE", most.to_string()),
+            ]);
+        }
+        Ok(JobSpec {
+            name,
+            is_named,
+            command_hash,
+            variables,
+            hints: Hints::default(),
+            timetable: None,
+        })
+    }
+}
+
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ebbtide run --name climate -- ./simulate --steps 1000")]
 pub struct Options {
-    /// The job's name in `status` and in its summary [default: the command's name]
-    #[arg(long)]
-    name: Option<String>,
+    #[command(flatten)]
+    naming: Naming,
     /// Write what the job moved and waited to this file, as JSON
     #[arg(long, value_name = "FILE")]
     summary: Option<PathBuf>,
@@ -45,23 +88,14 @@ pub struct Options {
 
 pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     let (program, arguments) = options.command.split_first().expect("clap requires a command");
-    let is_named = options.name.is_some();
-    let name = options.name.unwrap_or_else(|| {
-        let name = Path::new(program).file_name().unwrap_or(program).to_string_lossy();
-        name.chars().take(LONGEST_NAME / 4).collect()
-    });
-    ensure!(name.len() <= LONGEST_NAME, "--name may be {LONGEST_NAME} bytes at most");
+    let mut spec = options.naming.spec(&options.command)?;
     if let Some(path) = &options.summary {
         check_writable(path, options.plan.as_deref())
             .with_context(|| format!("cannot write the summary to {path:?}"))?;
     }
     let phase_bytes = options.phase_size.map(|size| size.0 as u64);
-    let hints = Hints::new(&options.targets, phase_bytes).context("--targets")?;
-    let timetable = options.plan.as_deref().map(|path| timetable(path, &name)).transpose()?;
-    // Without a name of its own, a job is the same one again only if its whole command is.
-    let words = options.command.iter().flat_map(|word| word.as_encoded_bytes().iter().chain(&[0]));
-    let command_hash = if is_named { 0 } else { stable_hash(words.copied()) };
-    let spec = JobSpec { name, is_named, command_hash, hints, timetable };
+    spec.hints = Hints::new(&options.targets, phase_bytes).context("--targets")?;
+    spec.timetable = options.plan.as_deref().map(|path| timetable(path, &spec.name)).transpose()?;
     let (status, summary) = match supervise(&spec, program, arguments) {
         Ok(ended) => ended,
         // The shell's codes, so that scripts see what they would without `run`.

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use ebbtide_core::text::printable;
-use ebbtide_native::sdk::{FILES, SONAME};
+use ebbtide_native::sdk::{FILES, MALLEABLE, SOLVERS, SONAME};
 
 use crate::output::{print, shell_word};
 
@@ -25,6 +25,17 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
         replace(&path, contents).with_context(|| format!("cannot write {path:?}"))?;
         print(printable(&path.to_string_lossy()))?;
     }
+    for (dir, files) in [
+        ("include", &MALLEABLE[..1]),
+        ("share/ebbtide", SOLVERS),
+        ("share/ebbtide/malleable", MALLEABLE),
+    ] {
+        for (name, text) in files {
+            let path = prefix.join(dir).join(name);
+            replace(&path, text.as_bytes()).with_context(|| format!("cannot write {path:?}"))?;
+            print(printable(&path.to_string_lossy()))?;
+        }
+    }
     let link = prefix.join("lib/libebbtide.so");
     match std::os::unix::fs::symlink(SONAME, &link) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
@@ -33,9 +44,11 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
     let word = |name: &str| shell_word(&prefix.join(name).to_string_lossy());
     print(format!(
         "\nTry it:\n  export PKG_CONFIG_PATH={}:$PKG_CONFIG_PATH\n  \
-         cc {} $(pkg-config --cflags --libs ebbtide) -o example\n  ebbtide run -- ./example",
+         cc {} $(pkg-config --cflags --libs ebbtide) -o example\n  ebbtide run -- ./example\n\n\
+         Or a malleable solver:\n  ebbtide mpicc -O2 {} -o jacobi",
         word("lib/pkgconfig"),
         word("share/ebbtide/example.c"),
+        word("share/ebbtide/jacobi.c"),
     ))?;
     Ok(ExitCode::SUCCESS)
 }

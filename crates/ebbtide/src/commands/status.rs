@@ -8,7 +8,7 @@ use ebbtide_live::client::Connection;
 use ebbtide_live::dirs::ServerDir;
 use ebbtide_live::status::{Collision, FilesystemStatus, JobStatus, Status, Times};
 
-use crate::output::{fail, print, print_json, table};
+use crate::output::{fail, figure, print, print_json, table};
 
 #[derive(clap::Args)]
 #[command(after_help = "Exits with 0 only when a daemon answers, and never starts one.")]
@@ -31,8 +31,13 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
 fn describe(status: &Status) -> String {
     let kind = if status.private { "Private daemon" } else { "Daemon" };
     let observing = if status.mode == "enforce" { "" } else { ", observing only" };
+    let elastic = if status.elastic == "none" {
+        String::new()
+    } else {
+        format!(", elastic {}", status.elastic)
+    };
     let mut parts = vec![printable(&format!(
-        "{kind} {}: policy {}, sharing {}, max_wait {}{observing}",
+        "{kind} {}: policy {}, sharing {}, max_wait {}{elastic}{observing}",
         status.pid,
         status.policy,
         status.sharing,
@@ -64,6 +69,20 @@ fn describe(status: &Status) -> String {
             &rows,
         )
     });
+    let rows = Vec::from_iter(status.jobs.iter().filter_map(malleable_row));
+    if !rows.is_empty() {
+        let headings = [
+            "MALLEABLE JOB",
+            "SIZE",
+            "OWN",
+            "MOST",
+            "RESIZES",
+            "CORE-HOURS LENT",
+            "SHIFTS",
+            "OVERLAP AVOIDED",
+        ];
+        parts.push(table(&headings, 1, &rows));
+    }
     parts.extend(status.plan.map(|plan| {
         format!(
             "{} jobs follow a plan of {}, with efficiency {:.3} and dilation {:.3}.",
@@ -109,6 +128,18 @@ fn job_row(job: &JobStatus) -> Vec<String> {
         (job.forecast.next_phases.iter().find(|phase| phase.start_s > 0.0))
             .map_or("-".into(), |phase| Seconds(phase.start_s).to_string()),
     ]
+}
+
+fn malleable_row(job: &JobStatus) -> Option<Vec<String>> {
+    let it = job.malleable?;
+    let mut row = vec![printable(&job.name)];
+    row.extend([it.size, it.own_size, it.max_size, it.resizes].map(|count| count.to_string()));
+    row.extend([
+        figure(it.lent_core_s / 3600.0),
+        it.shifts.to_string(),
+        Seconds(it.avoided_s).to_string(),
+    ]);
+    Some(row)
 }
 
 fn collision_row(collision: &Collision) -> Vec<String> {

@@ -79,7 +79,7 @@ fn a_workload_writes_what_it_is_asked_to_and_cleans_up() {
 fn the_demo_draws_both_scenes_on_the_testbed_and_leaves_nothing_behind() {
     need!(has_fuse(), FUSE);
     let site = Site::bare();
-    let output = site.sh("TMPDIR=$AWAY $EBBTIDE demo");
+    let output = site.sh("TMPDIR=$AWAY $EBBTIDE demo --scenes 1,2");
     assert!(output.contains("the testbed") && output.contains('▁'), "{output}");
     assert_eq!(
         (output.matches("Under Ebbtide").count(), output.matches("UNCOORDINATED").count()),

@@ -10,6 +10,7 @@ mod daemon;
 mod failures;
 mod hints;
 mod history;
+mod malleable;
 mod measuring;
 mod mpi;
 mod plans;

@@ -9,7 +9,7 @@ use crate::support::*;
 const WHEELS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/wheels");
 
 #[derive(Clone, Copy, PartialEq)]
-enum Mpi {
+pub enum Mpi {
     Mpich,
     Open,
     Mpich5,
@@ -17,7 +17,7 @@ enum Mpi {
 }
 
 impl Mpi {
-    fn tool(self, name: &str) -> String {
+    pub fn tool(self, name: &str) -> String {
         match self {
             Self::Mpich => format!("{name}.mpich"),
             Self::Open => format!("{name}.openmpi"),
@@ -26,11 +26,11 @@ impl Mpi {
         }
     }
 
-    fn is_there(self) -> bool {
+    pub fn is_there(self) -> bool {
         has(&self.tool("mpicc")) && has("ip") && has_namespaces()
     }
 
-    fn launch(self, ranks: u32) -> String {
+    pub fn launch(self, ranks: u32) -> String {
         format!("$FIXTURES/mpi/launch {} -n {ranks}", self.tool("mpiexec"))
     }
 

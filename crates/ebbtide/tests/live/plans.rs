@@ -1,7 +1,7 @@
 //! Forecasts and timetables. One side of each exchange is a stand-in, so nothing rests on timing.
 
 use std::fs;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::os::unix::net::UnixListener;
 use std::sync::mpsc;
 use std::time::Duration;
@@ -106,11 +106,8 @@ fn conductor(site: &Site, start: f64) -> mpsc::Receiver<Request> {
         let mut reader = stream.try_clone().unwrap();
         let alive = heard.clone();
         std::thread::spawn(move || {
-            let mut prefix = [0; 4];
-            while reader.read_exact(&mut prefix).is_ok() {
-                let mut body = vec![0; u32::from_be_bytes(prefix) as usize];
-                reader.read_exact(&mut body).unwrap();
-                let _ = heard.send(Request::from_body(&body).unwrap());
+            while let Some(request) = read_request(&mut reader) {
+                let _ = heard.send(request);
             }
         });
         while alive.send(Request::Status(())).is_ok()

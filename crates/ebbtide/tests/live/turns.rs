@@ -214,3 +214,21 @@ fn an_error_that_our_flush_consumed_still_reaches_the_programs_fsync() {
         outcome.stderr
     );
 }
+
+#[test]
+fn switching_the_policy_reorders_the_phases_in_progress() {
+    let site = Site::new(ONE_AT_A_TIME);
+    let _hog = site.hog();
+    let job = site.start("late", "head -c 50M /dev/zero > out");
+    site.until_state("late", "waiting");
+    assert!(
+        site.sh("$EBBTIDE policy sjf; $EBBTIDE policy periodic; $EBBTIDE policy fcfs")
+            .contains("sjf")
+    );
+    site.sh("$EBBTIDE policy interrupt");
+    job.succeed();
+    assert_eq!(
+        (site.status().unwrap()["policy"].as_str(), site.size("out")),
+        (Some("interrupt"), 50 * MIB)
+    );
+}

@@ -17,7 +17,7 @@ use super::{Evidence, Period};
 use crate::procfs::IoCounters;
 use crate::run::{MOST_PHASES, PhaseSummary, gang};
 use crate::status::Times;
-use crate::wire::Slots;
+use crate::wire::{SizeSample, Slots};
 
 /// What a `run` tells its agent. Times here are on the host's monotonic clock.
 #[derive(Debug, Serialize, Deserialize)]
@@ -60,6 +60,8 @@ pub struct Closing {
     pub evidence: Evidence,
     pub times: Times,
     pub ranks: u32,
+    pub sizes: Vec<SizeSample>,
+    pub iterations_per_phase: Option<u64>,
 }
 
 pub enum Change {

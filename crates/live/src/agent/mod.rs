@@ -12,6 +12,7 @@ mod meter;
 mod phases;
 mod pilot;
 mod ranks;
+mod resizer;
 mod targets;
 mod timesheet;
 mod valve;
@@ -33,12 +34,13 @@ use members::{Change, Members};
 pub(crate) use members::{Closing, Note, Word};
 pub use phases::totals;
 use phases::{Output, Phases};
+use resizer::Resizer;
 pub use timesheet::Period;
 
 use crate::dirs::ServerDir;
 use crate::hints::Hints;
 use crate::run::{PhaseSummary, unscheduled};
-use crate::wire::{JobInfo, direction};
+use crate::wire::{JobInfo, Reply, Request, direction};
 use crate::{now, procfs};
 
 /// How often lanes are read during a burst, and between bursts unless the shim rings.
@@ -55,6 +57,7 @@ enum Input {
 #[derive(Default)]
 struct Agent {
     phases: Phases,
+    resizer: Resizer,
     escapes: Escapes,
     members: Members,
     daemon: Option<UnixStream>,
@@ -92,6 +95,7 @@ pub fn attend(
 
     let mut agent =
         Agent { members: Members::new(memory_path.into(), is_shared), ..Agent::default() };
+    agent.resizer = Resizer::new(hints.survey.clone());
     agent.phases.hints = hints;
     while !agent.members.have_all_left() {
         let bell = memory.bell.load(SeqCst);
@@ -129,8 +133,10 @@ impl Agent {
         match news {
             News::Connected(connection) => {
                 self.phases.connected(now, memory, &connection.welcome.directories);
+                self.resizer.start_over();
                 (self.daemon, self.loss) = (Some(connection.stream), None);
             }
+            News::Reply(Reply::Order(order)) => self.resizer.obey(&memory.desk, &order),
             News::Reply(reply) => self.phases.heard(now, reply),
             News::Lost(cause) => {
                 self.phases.disconnected();
@@ -160,7 +166,11 @@ impl Agent {
         if let Some(at) = self.members.closing.started_s {
             self.phases.started(Seconds(at));
         }
-        let output = self.phases.step(now, memory);
+        let mut output = self.phases.step(now, memory);
+        let written =
+            output.finished.iter().find(|(channel, _)| channel.writes()).map(|(_, phase)| *phase);
+        let size = self.resizer.step(now, &memory.desk, self.phases.is_writing(), written);
+        output.requests.extend(size.map(Request::Size));
         if output.lease_ran_out {
             self.loss = Some(("the daemon does not answer".into(), now));
         }
@@ -191,6 +201,8 @@ impl Agent {
         let (closing, timesheet) = (&mut self.members.closing, &self.phases.timesheet);
         (closing.evidence, closing.times) = (self.escapes.evidence, timesheet.total);
         closing.ranks = timesheet.ranks;
+        (closing.sizes, closing.iterations_per_phase) =
+            (self.resizer.samples(), self.resizer.iterations_per_phase());
         self.members.finish();
     }
 

@@ -101,6 +101,10 @@ impl Phases {
         }
     }
 
+    pub fn is_writing(&self) -> bool {
+        self.tracks.iter().any(|(channel, track)| channel.writes() && track.watch.in_phase())
+    }
+
     pub fn in_burst(&self) -> bool {
         self.tracks.values().any(|track| track.watch.in_burst())
     }

@@ -12,7 +12,7 @@ use super::clients::ClientId;
 use super::record::{Habit, Profile};
 use crate::dirs::ServerDir;
 use crate::history::{Chore, Keeper, Page, PastJob, Query, Retention};
-use crate::wire::JobInfo;
+use crate::wire::{JobInfo, SizeSample};
 
 /// Jobs to plan, and how far through an instance each was at a moment.
 pub struct PlanOrder {
@@ -34,7 +34,7 @@ pub enum Errand {
 
 pub enum Outcome {
     Planned(Planned),
-    Recalled(ClientId, Box<Profile>),
+    Recalled(ClientId, Box<Profile>, Vec<SizeSample>),
     Listed(ClientId, Page),
 }
 
@@ -79,8 +79,8 @@ impl Errands {
                 self.keeper.give(Chore::Add(Box::new(finish)));
             }
             Errand::Recall(client, uid, job) => {
-                let answer = move |phases: Vec<_>| {
-                    tell(Outcome::Recalled(client, Profile::of(&phases).into()))
+                let answer = move |(phases, sizes): (Vec<_>, _)| {
+                    tell(Outcome::Recalled(client, Profile::of(&phases).into(), sizes))
                 };
                 self.keeper.give(Chore::Recall(uid, job, Box::new(answer)));
             }

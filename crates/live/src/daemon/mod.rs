@@ -13,6 +13,7 @@ mod instance;
 mod member;
 mod outlook;
 mod record;
+mod resizing;
 mod streams;
 mod survey;
 #[cfg(test)]
@@ -28,6 +29,7 @@ use ebbtide_core::Seconds;
 use errands::{Errands, Outcome};
 use instance::Instance;
 pub use instance::is_locked;
+use resizing::Resizing;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::net::UnixListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -58,7 +60,9 @@ pub fn serve(dir: &ServerDir, config: Config, private: bool) -> anyhow::Result<(
     listener.set_nonblocking(true)?;
     tracing::info!("serving {:?} with policy {}", dir.socket(), config.policy.name());
     let errands = Errands::start(dir, config.retention)?;
-    let clients = Clients::new(config, private, rustix::process::geteuid().as_raw());
+    let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
+    let resizing = Resizing::new(config.elastic.clone(), dir.host(), cores);
+    let clients = Clients::new(config, resizing, private, rustix::process::geteuid().as_raw());
     runtime
         .block_on(async {
             carry_messages(UnixListener::from_std(listener)?, clients, errands, private).await

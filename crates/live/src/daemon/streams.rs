@@ -50,6 +50,7 @@ pub struct Stream {
     /// It has waited for a backlog of buffered writes before, so it will feel the storage again.
     pub syncs: bool,
     pub has_felt_storage: bool,
+    pub last_size: Option<Bytes>,
     /// When its last logged phase ended.
     pub ended_at: Seconds,
     /// Its last phase was made of many MPI-IO calls.
@@ -70,6 +71,10 @@ pub struct Streams {
 impl Streams {
     pub fn of(&self, client: ClientId) -> impl Iterator<Item = (JobId, &Stream)> {
         self.by_client.get(&client).into_iter().flatten().map(|id| (*id, &self[*id]))
+    }
+
+    pub fn ids(&self) -> Vec<JobId> {
+        self.by_client.values().flatten().copied().collect()
     }
 
     pub fn find(&self, client: ClientId, targets: &[TargetId], writes: bool) -> Option<JobId> {
@@ -95,6 +100,7 @@ impl Streams {
             writes,
             syncs: false,
             has_felt_storage: false,
+            last_size: None,
             ended_at: Seconds::ZERO,
             was_piecemeal: false,
             phase: None,

@@ -6,10 +6,10 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 use std::{fs, io, thread};
 
-use super::store::{Store, StoreError};
+use super::store::{Memories, Store, StoreError};
 use super::{Page, PastJob, Query, Retention};
 use crate::wall_clock;
-use crate::wire::{JobInfo, LoggedPhase};
+use crate::wire::JobInfo;
 
 /// Of chores, and of jobs that wait for room on the disk.
 const BACKLOG: usize = 20_000;
@@ -20,8 +20,8 @@ const PATIENCE: Duration = Duration::from_secs(3);
 
 pub enum Chore {
     Add(Box<dyn FnOnce() -> (JobInfo, PastJob) + Send>),
-    /// The phases of a user's job when it last ran.
-    Recall(u32, JobInfo, Box<dyn FnOnce(Vec<LoggedPhase>) + Send>),
+    /// What a user's job did when it last ran.
+    Recall(u32, JobInfo, Box<dyn FnOnce(Memories) + Send>),
     /// With a user, only that one's jobs.
     List(Query, Option<u32>, Box<dyn FnOnce(Page) + Send>),
 }

@@ -15,7 +15,7 @@ use store::Store;
 
 use crate::client::{ConnectError, Connection};
 use crate::dirs::ServerDir;
-use crate::wire::LoggedPhase;
+use crate::wire::{LoggedPhase, SizeSample};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Retention {
@@ -64,6 +64,10 @@ pub struct PastJob {
     #[prost(message, repeated, tag = "13")]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub phases: Vec<LoggedPhase>,
+    /// Of a malleable job.
+    #[prost(message, repeated, tag = "14")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sizes: Vec<SizeSample>,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -10,7 +10,7 @@ use ebbtide_core::Seconds;
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, Row, params};
 
 use super::{PastJob, Query, Retention};
-use crate::wire::{JobInfo, LoggedPhase};
+use crate::wire::{JobInfo, LoggedPhase, SizeSample};
 
 /// "EBTD", which marks the file as ours.
 const APPLICATION: i64 = 0x4542_5444;
@@ -44,6 +44,14 @@ const MIGRATIONS: &[&str] = &["
         wait_s REAL NOT NULL,
         writes INTEGER NOT NULL,
         PRIMARY KEY (job, number)
+    ) WITHOUT ROWID;
+    CREATE TABLE sizes (
+        job INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
+        size INTEGER NOT NULL,
+        compute_s REAL NOT NULL,
+        communication_s REAL NOT NULL,
+        io_s REAL,
+        PRIMARY KEY (job, size)
     ) WITHOUT ROWID;"];
 const COLUMNS: &str = "name, uid, exit_code, started_at_s, wall_s, bytes_written, bytes_read, \
     wait_s, processes, phase_count, period_s";
@@ -74,6 +82,8 @@ impl From<rusqlite::Error> for StoreError {
 }
 
 type Result<T> = std::result::Result<T, StoreError>;
+
+pub type Memories = (Vec<LoggedPhase>, Vec<SizeSample>);
 
 pub struct Store(Connection);
 
@@ -167,6 +177,10 @@ impl Store {
                 ],
             )?;
             let id = batch.last_insert_rowid();
+            for it in &job.sizes {
+                let values = (id, it.size, it.compute_s, it.communication_s, it.io_s);
+                batch.execute("INSERT INTO sizes VALUES (?, ?, ?, ?, ?)", values)?;
+            }
             let mut insert = batch.prepare("INSERT INTO phases VALUES (?, ?, ?, ?, ?, ?, ?)")?;
             for (it, number) in job.phases.iter().zip(1..) {
                 let bytes = it.bytes as i64;
@@ -193,19 +207,38 @@ impl Store {
         let values = (query.before.unwrap_or(i64::MAX), uid, &query.name, query.since_s, most);
         let mut jobs: Vec<PastJob> =
             select.query_map(values, job)?.collect::<rusqlite::Result<_>>()?;
-        for job in jobs.iter_mut().filter(|_| query.with_phases) {
-            job.phases = self.phases(job.id)?;
+        for job in &mut jobs {
+            job.sizes = self.sizes(job.id)?;
+            if query.with_phases {
+                job.phases = self.phases(job.id)?;
+            }
         }
         Ok(jobs)
     }
 
-    /// The phases of the job's latest run that had any.
-    pub fn recall(&self, uid: u32, job: &JobInfo) -> Result<Vec<LoggedPhase>> {
-        let ask = "SELECT id FROM jobs WHERE uid = ? AND name = ? AND command_hash = ?
-            AND phase_count > 0 AND token IS NOT ? ORDER BY id DESC LIMIT 1";
-        let values = (uid, &job.name, job.command_hash as i64, job.token as i64);
-        let id = self.0.query_row(ask, values, |row| row.get(0)).optional()?;
-        id.map_or(Ok(Vec::new()), |id| self.phases(id))
+    /// The phases of the job's latest run that had any, and the same for its sizes.
+    pub fn recall(&self, uid: u32, job: &JobInfo) -> Result<Memories> {
+        let latest = |table: &str| {
+            let ask = format!(
+                "SELECT id FROM jobs WHERE uid = ? AND name = ? AND command_hash = ? AND token IS NOT ?
+                 AND EXISTS (SELECT 1 FROM {table} WHERE job = id) ORDER BY id DESC LIMIT 1"
+            );
+            let values = (uid, &job.name, job.command_hash as i64, job.token as i64);
+            self.0.query_row(&ask, values, |row| row.get(0)).optional().map(|id| id.unwrap_or(0))
+        };
+        Ok((self.phases(latest("phases")?)?, self.sizes(latest("sizes")?)?))
+    }
+
+    fn sizes(&self, job: i64) -> Result<Vec<SizeSample>> {
+        let ask =
+            "SELECT size, compute_s, communication_s, io_s FROM sizes WHERE job = ? ORDER BY size";
+        let mut select = self.0.prepare_cached(ask)?;
+        let sizes = select.query_map([job], |row| {
+            let (size, compute_s, communication_s, io_s) = row.try_into()?;
+            Ok(SizeSample { size, compute_s, communication_s, io_s })
+        })?;
+        let sizes: Vec<SizeSample> = sizes.collect::<rusqlite::Result<_>>()?;
+        Ok(sizes.into_iter().filter(SizeSample::is_sound).collect())
     }
 
     fn phases(&self, job: i64) -> Result<Vec<LoggedPhase>> {
@@ -237,6 +270,6 @@ fn job(row: &Row) -> rusqlite::Result<PastJob> {
         processes: row.get("processes")?,
         phase_count: count("phase_count")?,
         period_s: row.get("period_s")?,
-        phases: Vec::new(),
+        ..PastJob::default()
     })
 }

@@ -49,6 +49,8 @@ pub struct JobSpec {
     /// The name was given, and is not just the command's.
     pub is_named: bool,
     pub command_hash: u64,
+    /// For the command's environment.
+    pub variables: Vec<(&'static str, String)>,
     pub hints: Hints,
     /// To follow by the wall clock, with no daemon.
     pub timetable: Option<Timetable>,
@@ -65,7 +67,10 @@ pub fn supervise(
 ) -> io::Result<(ExitStatus, Option<Summary>)> {
     let relay = Relay::new();
     let mut command = Command::new(program);
-    command.args(arguments);
+    command.args(arguments).envs(spec.variables.iter().cloned());
+    if spec.hints.survey.is_some() {
+        command.stdout(io::stderr());
+    }
     let escort =
         Escort::start(spec).inspect_err(|error| warn_unscheduled(&format!("{error:#}"))).ok();
     let preload = escort.as_ref().map(|escort| escort.preload.clone());

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::escort::Account;
 use crate::agent::{self, Closing, Evidence, Period};
 use crate::status::Times;
+use crate::wire::SizeSample;
 
 pub const MOST_PHASES: usize = 100_000;
 /// The loader and libc do some I/O of their own in every process. Less than this goes unreported.
@@ -30,6 +31,11 @@ pub struct Summary {
     pub times: Times,
     pub phases: Vec<PhaseSummary>,
     pub periods: Vec<Period>,
+    /// Of a malleable program.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sizes: Vec<SizeSample>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub iterations_per_phase: Option<u64>,
 }
 
 /// Times count from the start of the command.
@@ -110,6 +116,8 @@ impl Summary {
             times: rounded_times(closing.times),
             phases,
             periods,
+            sizes: closing.sizes.clone(),
+            iterations_per_phase: closing.iterations_per_phase,
         }
     }
 

@@ -3,12 +3,17 @@
 //! a refusal. Fields may be added within a version, since readers skip those that they don't know.
 
 mod plans;
+mod sizes;
 
 use std::io::{self, Read};
 
 use ebbtide_core::Seconds;
 pub use plans::{Excuse, KEPT_PHASES, Log, LoggedPhase, Slot, Slots, direction};
 use prost::{Enumeration, Message, Oneof};
+pub use sizes::{
+    Answer, MOST_RANKS, MOST_SAMPLES, Pace, Resize, Seat, Size, SizeOrder, SizeSample, Switch,
+    Tenure,
+};
 
 use crate::history::{Page, Query};
 use crate::status::{Status, Times};
@@ -25,7 +30,7 @@ pub const SLOWEST_REPORT: Seconds = Seconds(0.25);
 
 #[derive(Clone, PartialEq, Message)]
 struct RequestFrame {
-    #[prost(oneof = "Request", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10")]
+    #[prost(oneof = "Request", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13")]
     request: Option<Request>,
 }
 
@@ -52,6 +57,12 @@ pub enum Request {
     Excuse(Excuse),
     #[prost(message, tag = "10")]
     History(Query),
+    #[prost(message, tag = "11")]
+    Size(Size),
+    #[prost(message, tag = "12")]
+    Resize(Resize),
+    #[prost(message, tag = "13")]
+    Switch(Switch),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -183,7 +194,7 @@ pub struct Totals {
 
 #[derive(Clone, PartialEq, Message)]
 struct ReplyFrame {
-    #[prost(oneof = "Reply", tags = "1, 2, 3, 4, 5, 6, 7")]
+    #[prost(oneof = "Reply", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9")]
     reply: Option<Reply>,
 }
 
@@ -200,11 +211,15 @@ pub enum Reply {
     #[prost(message, tag = "4")]
     Renew(()),
     #[prost(message, tag = "5")]
-    Status(Status),
+    Status(Box<Status>),
     #[prost(message, tag = "6")]
     Slots(Slots),
     #[prost(message, tag = "7")]
     History(Page),
+    #[prost(message, tag = "8")]
+    Order(SizeOrder),
+    #[prost(message, tag = "9")]
+    Answer(Answer),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -267,6 +282,7 @@ impl Request {
                 Err(garbled("a rate is negative, absurd or not a number"))
             }
             Self::Log(log) if !log.is_sound() => Err(garbled("a phase's times make no sense")),
+            Self::Size(size) if !size.is_sound() => Err(garbled("a job's sizes make no sense")),
             request => Ok(request),
         }
     }

@@ -3,6 +3,7 @@
 //! Memory depends on the jobs and targets alone, never on the length of the run.
 
 mod alarms;
+mod landlord;
 mod runner;
 mod storage;
 mod troupe;
@@ -12,6 +13,7 @@ use std::collections::BTreeSet;
 use alarms::Alarms;
 use ebbtide_core::policy::Policy;
 use ebbtide_core::{Bytes, Event, Grant, JobId, Rate, Request, Scheduler, Seconds, TargetId};
+use landlord::Landlord;
 use runner::{Runner, State};
 use storage::Storage;
 use troupe::Troupe;
@@ -63,6 +65,8 @@ pub struct Run<'a> {
     coordinates: bool,
     /// Under a policy that follows plans.
     troupe: Option<Troupe<'a>>,
+    /// Under an elastic strategy.
+    landlord: Option<Landlord<'a>>,
     storage: Storage,
     runners: Vec<Runner<'a>>,
     computing: Alarms,
@@ -99,7 +103,9 @@ impl<'a> Run<'a> {
         let troupe = policy.follows_plans().then(|| Troupe::new(scenario));
         let mut rules = scenario.rules;
         troupe.iter().for_each(|troupe| rules.max_wait = rules.max_wait.min(troupe.longest_wait()));
-        let can_stray = rules.max_wait < Seconds::UNLIMITED
+        let is_elastic = scenario.is_elastic();
+        let can_stray = is_elastic
+            || rules.max_wait < Seconds::UNLIMITED
             || scenario.storage.buffer.is_some()
             || jobs.iter().any(|job| !job.scheduled || job.targets.len() > 1);
         let mut run = Self {
@@ -108,6 +114,7 @@ impl<'a> Run<'a> {
             scenario,
             scheduler: Scheduler::new(policy, rules),
             troupe,
+            landlord: is_elastic.then(|| Landlord::new(scenario)),
             storage: Storage::new(scenario),
             runners: jobs
                 .iter()
@@ -133,6 +140,12 @@ impl<'a> Run<'a> {
         })
     }
 
+    pub fn nodes_in_use(&self) -> u32 {
+        let running =
+            self.runners.iter().filter(|it| it.state != State::Done && it.job.start <= self.now);
+        running.map(|runner| runner.size).sum()
+    }
+
     fn tallies(&self) -> impl Iterator<Item = Tally> {
         self.runners.iter().map(|runner| runner.tally(self.now, &self.storage.targets))
     }
@@ -143,6 +156,8 @@ impl<'a> Run<'a> {
             let computed = self.computing.next();
             let deadline = self.scheduler.deadline().unwrap_or(Seconds::UNLIMITED);
             let deadline = self.troupe.as_ref().map_or(deadline, |it| it.deadline().min(deadline));
+            let deadline =
+                self.landlord.as_ref().map_or(deadline, |it| it.deadline().min(deadline));
             let next = computed.min(deadline).min(self.storage.next_change()).max(self.now);
             assert!(next.min(end) < Seconds::UNLIMITED, "the jobs are stuck at {}", self.now);
             observer.interval(self.now, next.min(end), self);
@@ -167,13 +182,21 @@ impl<'a> Run<'a> {
                 let target = &mut self.storage.targets[id.index()];
                 if let Some(record) = self.runners[job.index()].finish_on(now, id, target) {
                     observer.phase(&record);
+                    self.landlord.iter_mut().for_each(|landlord| landlord.phase_ended(&record));
                     self.end_phase(job, record.bytes);
                 }
             }
         }
+        if let Some(landlord) = &mut self.landlord {
+            landlord.advance(now, soon, &mut self.runners, &mut self.computing);
+        }
         let mut began = false;
         while let Some(job) = self.computing.take_due(soon) {
-            if self.runners[job.index()].ask(now) {
+            let runner = &mut self.runners[job.index()];
+            if runner.state != State::Computing || runner.due() > soon {
+                // A resize has set another alarm.
+                continue;
+            } else if runner.ask(now) {
                 self.begin_phase(job);
                 began = true;
             } else {
@@ -233,6 +256,7 @@ impl<'a> Run<'a> {
         } else {
             self.unfinished -= 1;
             self.troupe.iter_mut().for_each(|troupe| troupe.left(from, job));
+            self.landlord.iter_mut().for_each(|landlord| landlord.left(job));
             self.events.extend(self.coordinates.then_some(Event::Left { job }));
         }
     }
@@ -260,9 +284,9 @@ impl<'a> Run<'a> {
             targets: job.targets.clone(),
             bytes: self.scenario.hints.then_some(runner.leg.bytes),
             round: job.rounds.map(|rounds| runner.leg.bytes / f64::from(rounds)),
-            nodes: job.nodes,
-            processes: job.processes,
-            demand: job.demand,
+            nodes: runner.size,
+            processes: runner.processes(),
+            demand: runner.demand(),
         };
         self.events.push(Event::Began { job: id, request });
         if let Some(reported) = &mut self.reported {

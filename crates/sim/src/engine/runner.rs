@@ -30,6 +30,14 @@ pub struct Runner<'a> {
     /// When the state began.
     pub since: Seconds,
     pub leg: Leg,
+    /// Its nodes, and how many times as fast they compute as its own.
+    pub size: u32,
+    pub speed: f64,
+    /// By this time, which resizing can put in the future, it had done this much of its computing.
+    paced: (Seconds, Seconds),
+    /// The cost of resizes that came during a phase.
+    stall: Seconds,
+    resized_at: Seconds,
     id: JobId,
     course: Course<'a>,
     stripes: Vec<Stripe>,
@@ -47,6 +55,11 @@ impl<'a> Runner<'a> {
             state: State::Computing,
             since: job.start,
             leg: Leg::default(),
+            size: job.nodes,
+            speed: 1.0,
+            paced: (job.start, Seconds::ZERO),
+            stall: Seconds::ZERO,
+            resized_at: job.start,
             id,
             course: Course::new(scenario, job),
             stripes: Vec::new(),
@@ -67,7 +80,53 @@ impl<'a> Runner<'a> {
         self.state = if leg.is_some() { State::Computing } else { State::Done };
         self.since = now;
         self.leg = leg?;
-        Some(now + self.leg.compute)
+        self.paced = (now + std::mem::take(&mut self.stall), Seconds::ZERO);
+        Some(self.due())
+    }
+
+    /// When its computing ends.
+    pub fn due(&self) -> Seconds {
+        self.done_with(Seconds::UNLIMITED)
+    }
+
+    /// When it will have done this much more computing since it was last resized, or all of it.
+    pub fn done_with(&self, work: Seconds) -> Seconds {
+        self.paced.0 + work.min(self.leg.compute - self.paced.1) / self.speed
+    }
+
+    fn computed(&self, now: Seconds) -> Seconds {
+        self.paced.1 + (now - self.paced.0).max(Seconds::ZERO) * self.speed
+    }
+
+    /// A phase in progress keeps the bandwidth that it was granted.
+    pub fn resize(&mut self, now: Seconds, size: u32) {
+        let malleable = self.job.malleable.as_ref().expect("only malleable jobs are resized");
+        let cost = if size == self.size { Seconds::ZERO } else { malleable.resize_cost };
+        match self.state {
+            State::Computing => self.paced = (self.paced.0.max(now) + cost, self.computed(now)),
+            _ => self.stall += cost,
+        }
+        self.tally.lent += self.lent(now);
+        self.tally.resizes += u64::from(size != self.size);
+        (self.size, self.resized_at) = (size, now);
+        self.speed = malleable.curve.speedup(self.job.nodes, size);
+    }
+
+    /// In node-seconds, since it was last resized.
+    fn lent(&self, now: Seconds) -> Seconds {
+        (now - self.resized_at).max(Seconds::ZERO) * f64::from(self.size - self.job.nodes)
+    }
+
+    fn growth(&self) -> f64 {
+        f64::from(self.size) / f64::from(self.job.nodes)
+    }
+
+    pub fn demand(&self) -> Rate {
+        self.job.demand * self.growth()
+    }
+
+    pub fn processes(&self) -> u32 {
+        (f64::from(self.job.processes) * self.growth()).round() as u32
     }
 
     /// Ends the computing, and returns whether a phase follows. It is held until its first grant.
@@ -86,8 +145,8 @@ impl<'a> Runner<'a> {
 
     pub fn obey(&mut self, now: Seconds, grant: Grant, targets: &mut [Target]) {
         let cap = match grant {
-            Grant::Open => Some(self.job.demand),
-            Grant::Limit(rate) => Some(rate.min(self.job.demand)),
+            Grant::Open => Some(self.demand()),
+            Grant::Limit(rate) => Some(rate.min(self.demand())),
             Grant::Hold => None,
         };
         if cap.is_none() {
@@ -97,7 +156,7 @@ impl<'a> Runner<'a> {
             self.started_at.get_or_insert(now);
         }
         let width = self.job.targets.len() as f64;
-        let weight = f64::from(self.job.processes) / width;
+        let weight = f64::from(self.processes()) / width;
         for stripe in &mut self.stripes {
             let pool = &mut targets[stripe.target.index()].pool;
             if let Some(flow) = stripe.flow {
@@ -165,8 +224,9 @@ impl<'a> Runner<'a> {
         let mut tally = self.tally;
         let until = if self.state == State::Done { self.since } else { now };
         tally.elapsed = (until - self.job.start).max(Seconds::ZERO);
+        tally.lent += self.lent(until);
         match self.state {
-            State::Computing => tally.computed += (now - self.since).max(Seconds::ZERO),
+            State::Computing => tally.computed += self.computed(now),
             State::Moving => {
                 let moved = self.moved(now, targets);
                 tally.io_time += now - self.since;

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 
+use ebbtide_core::elastic::Strategy;
 use ebbtide_core::periodic::{
     Conductor, Draft, Follower, Manners, Timetable, best_origin, timetables_from,
 };
@@ -56,6 +57,10 @@ impl<'a> Troupe<'a> {
             let profile = scenario.periodic(job).and_then(|profile| match &scenario.plan {
                 Some(given) => given.0.jobs.iter().any(|it| it.name == job.name).then_some(profile),
                 None if job.iterations.is_some_and(|count| count < FEWEST_ITERATIONS) => None,
+                // Resizing changes its pace.
+                None if job.malleable.is_some() && scenario.elastic.strategy != Strategy::OFF => {
+                    None
+                }
                 None => {
                     let jitter = jitter(job, &profile);
                     profile.with_jitter(jitter)

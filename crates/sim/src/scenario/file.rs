@@ -1,5 +1,6 @@
 //! A scenario as it is written. Each value is checked on its own as it is read.
 
+use ebbtide_core::elastic::Strategy;
 use ebbtide_core::policy::{Objective, PolicyName, Threshold};
 use ebbtide_core::written::{Count, Number, Positive, Written};
 use ebbtide_core::{Bytes, Rate, Seconds, Sharing};
@@ -27,6 +28,8 @@ pub struct ScenarioFile {
     pub max_wait: Option<Written<Seconds>>,
     pub threshold: Option<Threshold>,
     pub objective: Option<Objective>,
+    pub elastic: Option<Strategy>,
+    pub uncertainty: Option<Written<Seconds>>,
     pub hints: Option<bool>,
     pub horizon: Option<Spanned<Positive<Seconds>>>,
     pub warmup: Option<Spanned<Written<Seconds>>>,

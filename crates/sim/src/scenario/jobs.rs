@@ -9,7 +9,7 @@ use toml::Spanned;
 
 use super::file::{JobTable, MOST_JOBS, ScenarioFile, StorageTable};
 use super::placement::Placer;
-use super::{Job, Step, Storage};
+use super::{Job, Malleable, Step, Storage};
 use crate::random::Random;
 
 const LONGEST_NAME: usize = 256;
@@ -110,12 +110,11 @@ fn model(
     if let Some(latest) = given.latest_start.as_ref().filter(|latest| latest.get_ref().0 < start) {
         return Err(source.error(latest.span(), "this is earlier than the job's `start`"));
     }
-    if let Some(malleable) = &given.malleable
-        && malleable.get_ref().max_nodes.0 < u64::from(nodes)
-    {
-        let cause = format!("`max_nodes` must be at least the job's {nodes} nodes");
-        return Err(source.error(malleable.span(), &cause));
-    }
+    let steps = steps(source, table)?;
+    let malleable = given.malleable.as_ref().map(|table| {
+        Malleable::new(table.get_ref(), nodes, steps.iter().map(|step| step.compute).sum())
+            .map_err(|cause| source.error(table.span(), &cause))
+    });
     let once = (!given.repeat.unwrap_or(given.phases.is_none())).then_some(1);
     let node_bandwidth = file.platform.and_then(|platform| platform.node_bandwidth);
     Ok(Job {
@@ -126,7 +125,8 @@ fn model(
         demand: node_bandwidth.map_or(Rate::UNLIMITED, |rate| rate.0 * f64::from(nodes)),
         targets: Arc::new([]),
         width: 0,
-        steps: steps(source, table)?,
+        steps,
+        malleable: malleable.transpose()?.map(Arc::new),
         iterations: given.iterations.as_ref().map(|count| count.get_ref().0).or(once),
         compute_variation: given.compute_variation.or(file.compute_variation).map_or(0.0, |v| v.0),
         volume_variation: given.volume_variation.or(file.volume_variation).map_or(0.0, |v| v.0),

@@ -6,15 +6,19 @@
 pub mod file;
 mod generate;
 mod jobs;
+mod malleable;
 mod placement;
 mod resolve;
 
+use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 
+use ebbtide_core::elastic::{Settings, Strategy};
 use ebbtide_core::plan::{Plan, Problem};
 use ebbtide_core::policy::{Parameters, PolicyName};
 use ebbtide_core::{Bytes, Rate, Rules, Seconds, TargetId};
 pub use generate::Family;
+pub use malleable::Malleable;
 pub use placement::Allocation;
 pub use resolve::Draft;
 
@@ -25,6 +29,7 @@ pub struct Scenario {
     pub policy: PolicyName,
     pub parameters: Parameters,
     pub rules: Rules,
+    pub elastic: Settings,
     /// Whether policies are told each phase's size.
     pub hints: bool,
     pub horizon: Seconds,
@@ -94,6 +99,7 @@ pub struct Job {
     pub volume_variation: f64,
     /// If not, it runs outside Ebbtide, and no policy hears of it.
     pub scheduled: bool,
+    pub malleable: Option<Arc<Malleable>>,
 }
 
 impl Scenario {
@@ -106,6 +112,20 @@ impl Scenario {
     pub fn with_jobs(&self, jobs: Vec<Job>) -> Self {
         let (background, plan) = (self.background.clone(), self.plan.clone());
         Self { jobs, profiles: OnceLock::new(), background, plan, ..*self }
+    }
+
+    /// Whether any job may be resized.
+    pub fn is_elastic(&self) -> bool {
+        self.elastic.strategy != Strategy::OFF
+            && self.jobs.iter().any(|job| job.malleable.is_some())
+    }
+
+    /// The same with no resizing.
+    pub fn rigid(&self) -> Cow<'_, Self> {
+        match self.is_elastic() {
+            true => Cow::Owned(Self { elastic: Settings::default(), ..self.clone() }),
+            false => Cow::Borrowed(self),
+        }
     }
 
     pub(crate) fn profiles(&self) -> &[Profile] {

@@ -1,5 +1,6 @@
 //! From a file to a scenario, with the checks that need more than one value.
 
+use ebbtide_core::elastic::Settings;
 use ebbtide_core::policy::Parameters;
 use ebbtide_core::toml_file::{FileError, TomlFile};
 use ebbtide_core::written::Count;
@@ -110,6 +111,11 @@ impl Draft {
                 sharing: file.sharing.unwrap_or_default(),
                 keep_started: file.keep_started.unwrap_or(false),
                 max_wait: file.max_wait.map_or(Seconds::UNLIMITED, |time| time.0),
+            },
+            elastic: Settings {
+                strategy: file.elastic.unwrap_or_default(),
+                uncertainty: file.uncertainty.map(|time| time.0),
+                trials: false,
             },
             hints: file.hints.unwrap_or(true),
             horizon,

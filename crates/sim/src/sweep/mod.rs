@@ -166,10 +166,11 @@ impl Sweep {
         let scenario = draft.scenario(self.inputs.seed_of(number))?;
         let parameters = &scenario.parameters;
         let bounds = Bounds::of(&scenario);
-        let baseline = simulate(&scenario, PolicyName::None.build(parameters), &mut ());
+        let baseline = simulate(&scenario.rigid(), PolicyName::None.build(parameters), &mut ());
         let figures = self.policies.par_iter().with_max_len(1).map(|maker| {
             let policy = maker.build(parameters);
-            let outcome = policy.coordinates().then(|| simulate(&scenario, policy, &mut ()));
+            let outcome = (policy.coordinates() || scenario.is_elastic())
+                .then(|| simulate(&scenario, policy, &mut ()));
             ran();
             Figures::new(outcome.as_ref().unwrap_or(&baseline), &baseline, bounds)
         });

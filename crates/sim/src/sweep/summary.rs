@@ -10,7 +10,7 @@ use crate::bounds::Bounds;
 use crate::outcome::{Outcome, tidy};
 
 /// The names of a run's figures. New ones go at the end, since stored parts list them by position.
-pub const FIGURES: [&str; 11] = [
+pub const FIGURES: [&str; 13] = [
     "system_efficiency",
     "efficiency_bound",
     "efficiency_vs_none",
@@ -22,6 +22,8 @@ pub const FIGURES: [&str; 11] = [
     "mean_phase_slowdown",
     "node_hours_lost",
     "phases",
+    "work_per_s",
+    "extra_node_hours",
 ];
 
 /// Named by [`FIGURES`]. JSON has no infinity, so that is `None`.
@@ -44,6 +46,8 @@ impl Figures {
             outcome.mean_phase_slowdown,
             outcome.node_hours_lost,
             outcome.phases as f64,
+            outcome.work_per_s,
+            outcome.extra_node_hours,
         ];
         Self(figures.map(|figure| figure.is_finite().then_some(figure)))
     }

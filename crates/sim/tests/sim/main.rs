@@ -1,4 +1,5 @@
 mod auto;
+mod elastic;
 mod papers;
 mod periodic;
 mod plans;

@@ -106,7 +106,7 @@ pub fn plan(problem: &Problem, settings: &Settings) -> Result<Found, TooLarge> {
 /// running can take it up without waiting for their place. It takes a small part of the work.
 pub fn plan_from(problem: &Problem, done: Vec<Seconds>) -> Option<Plan> {
     const SPAN: f64 = 30.0;
-    const DILATION: f64 = 1.25;
+    const DILATION: f64 = 1.06;
     problem.admit(problem.shortest_period() * 10.0).ok()?;
     let (limit, shortest) = (problem.dilation_floor() * DILATION, problem.shortest_period());
     let span = affordable_span(problem, shortest, SPAN);

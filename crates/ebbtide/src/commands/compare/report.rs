@@ -118,7 +118,17 @@ fn describe(inputs: &Inputs, rows: &[Row]) -> String {
         if group[0].figures["efficiency_bound"].most == 0.0 {
             lines.iter_mut().for_each(|line| line[1..3].fill("-".into()));
         }
-        text += &format!("{}\n\n", table(&HEADINGS, 1, &lines));
+        let mut headings = HEADINGS.to_vec();
+        if group.iter().any(|row| row.figures["extra_node_hours"].most > 0.0) {
+            // The bounds are for jobs that keep their size.
+            lines.pop();
+            headings.extend(["WAIT", "EXTRA NODE-H"]);
+            for (line, Row { figures, .. }) in lines.iter_mut().zip(group) {
+                line.push(Seconds(figures["total_wait_s"].mean).to_string());
+                line.push(figure(figures["extra_node_hours"].mean));
+            }
+        }
+        text += &format!("{}\n\n", table(&headings, 1, &lines));
     }
     let (first, last) = (inputs.first_seed, inputs.seed_of(inputs.seeds - 1));
     let (seeds, means) = if first == last {

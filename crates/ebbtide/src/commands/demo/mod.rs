@@ -1,5 +1,6 @@
 //! `ebbtide demo`: the same real processes, run alone, together, and together under Ebbtide.
 
+mod malleable;
 mod recording;
 mod report;
 mod scenes;
@@ -27,6 +28,9 @@ pub struct Options {
     /// Use the real storage under this directory, with O_DIRECT, instead of the testbed
     #[arg(long)]
     dir: Option<PathBuf>,
+    /// Play only these of the scenes: 1, 2, and 3, which needs MPI and the testbed
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = clap::value_parser!(u8).range(1..=3))]
+    scenes: Vec<u8>,
     /// Print one JSON object, in seconds and bytes
     #[arg(long)]
     json: bool,
@@ -61,16 +65,36 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
         ensure!(per_second >= Bytes(4.0 * MIB), "the storage is too slow or too full for the demo");
 
         let mut reports = Vec::new();
-        for scene in scenes::all(per_second, bandwidth) {
+        let is_wanted = |number: u8| options.scenes.is_empty() || options.scenes.contains(&number);
+        let scenes = scenes::all(per_second, bandwidth).into_iter().zip(1..);
+        for (scene, _) in scenes.filter(|(_, number)| is_wanted(*number)) {
             tell(format!("\n{}", style(scene.title).bold()))?;
             let report = perform(&recorder, &scene)?;
             tell(report.describe())?;
             reports.push(report);
         }
+        let mut malleable = None;
+        let can_resize = real_dir.is_none() && malleable::has_mpi();
+        ensure!(
+            can_resize || !options.scenes.contains(&3),
+            "scene 3 needs mpicc, mpiexec and the testbed"
+        );
+        if can_resize && is_wanted(3) {
+            tell(format!("\n{}", style(malleable::TITLE).bold()))?;
+            match malleable::perform(&recorder) {
+                Ok(report) => tell(malleable.insert(report).describe())?,
+                Err(error) if recorder.was_stopped() || !options.scenes.is_empty() => {
+                    return Err(error);
+                }
+                Err(error) => {
+                    ebbtide_live::run::say(&format!("warning: this scene is left out: {error:#}"))
+                }
+            }
+        }
         if options.json {
             let storage = if real_dir.is_some() { "real" } else { "testbed" };
             return print_json(
-                &serde_json::json!({ "storage": storage, "bytes_per_s": bandwidth, "scenes": reports }),
+                &serde_json::json!({ "storage": storage, "bytes_per_s": bandwidth, "scenes": reports, "malleable": malleable }),
             );
         }
         print("\nFor your own programs, in as many terminals as you like: ebbtide run -- ./app")

@@ -1,13 +1,14 @@
 //! One simulation's result, as a table, JSON or CSV.
 
 use console::style;
+use ebbtide_core::elastic::Strategy;
 use ebbtide_core::policy::PolicyName;
 use ebbtide_core::text::printable;
 use ebbtide_core::{Seconds, Sharing};
 use ebbtide_live::run::say;
 use ebbtide_sim::bounds::Bounds;
 use ebbtide_sim::outcome::JobOutcome;
-use ebbtide_sim::{Draft, Outcome, Scenario, VERSION};
+use ebbtide_sim::{Draft, Outcome, Scenario, VERSION, simulate};
 use serde::Serialize;
 
 use crate::output::{command_line, csv, figure, fingerprint, table};
@@ -23,10 +24,22 @@ struct Inputs {
     scenario: String,
 }
 
+/// Against the same run with no resizing.
+#[derive(Serialize)]
+struct Savings {
+    wait_saved_s: f64,
+    io_time_saved_s: f64,
+    #[serde(skip)]
+    rigid: Outcome,
+}
+
 #[derive(Serialize)]
 pub struct Report<'a> {
     policy: PolicyName,
     sharing: Sharing,
+    elastic: Strategy,
+    #[serde(flatten)]
+    savings: Option<Savings>,
     #[serde(flatten)]
     bounds: Bounds,
     #[serde(flatten)]
@@ -38,7 +51,18 @@ pub struct Report<'a> {
 
 impl<'a> Report<'a> {
     pub fn new(draft: &Draft, scenario: &'a Scenario, outcome: Outcome) -> Self {
+        let savings = (scenario.elastic.strategy != Strategy::OFF).then(|| {
+            let rigid = scenario.rigid();
+            let rigid = simulate(&rigid, rigid.policy.build(&rigid.parameters), &mut ());
+            Savings {
+                wait_saved_s: rigid.total_wait_s - outcome.total_wait_s,
+                io_time_saved_s: rigid.total_io_time_s - outcome.total_io_time_s,
+                rigid,
+            }
+        });
         Self {
+            elastic: scenario.elastic.strategy,
+            savings,
             policy: scenario.policy,
             sharing: scenario.rules.sharing,
             bounds: Bounds::of(scenario),
@@ -50,6 +74,12 @@ impl<'a> Report<'a> {
 
     pub fn warn(&self) {
         let Scenario { horizon, warmup, .. } = *self.scenario;
+        let jobs = self.scenario.jobs();
+        if self.savings.is_some() && jobs.iter().all(|job| job.malleable.is_none()) {
+            say("warning: no job is malleable; give one a [job.malleable] section");
+        } else if self.savings.is_some() && self.scenario.nodes == 0 {
+            say("warning: there are no idle nodes to lend; give the [platform] its `nodes`");
+        }
         let is_missed = |job: &&JobOutcome| {
             job.start_s >= horizon.0 || job.end_s.is_some_and(|end| end <= warmup.0)
         };
@@ -78,7 +108,7 @@ impl<'a> Report<'a> {
             ["JOB", "NODES", "PHASES", "DILATION", "I/O TIME", "WAIT", "SLOWDOWN", "NODE-H LOST"];
         let rows: Vec<Vec<String>> = jobs.into_iter().map(row).collect();
         let (io_time, wait) = (Seconds(outcome.total_io_time_s), Seconds(outcome.total_wait_s));
-        let totals = [
+        let mut totals = vec![
             (
                 "System efficiency",
                 format!("{:.4}", outcome.system_efficiency),
@@ -97,7 +127,32 @@ impl<'a> Report<'a> {
             ),
             ("Node-hours lost", figure(outcome.node_hours_lost), "against each job alone".into()),
         ];
-        let totals = totals.map(|(name, value, note)| format!("{name:20}{value:>10}  ({note})"));
+        if let Some(Savings { wait_saved_s, rigid, .. }) = &self.savings {
+            totals[0].2 = format!("{:.4} with no resizing", rigid.system_efficiency);
+            totals[1].2 = format!("{} with no resizing", figure(rigid.max_dilation));
+            totals[2].2 += &format!("; {} with no resizing", Seconds(rigid.total_io_time_s));
+            let saved = format!(
+                "{}{}",
+                if *wait_saved_s < 0.0 { "-" } else { "" },
+                Seconds(wait_saved_s.abs())
+            );
+            totals.extend([
+                (
+                    "Work per second",
+                    figure(outcome.work_per_s),
+                    format!("{} with no resizing", figure(rigid.work_per_s)),
+                ),
+                ("Waiting saved", saved, format!("of {}", Seconds(rigid.total_wait_s))),
+                (
+                    "Extra node-hours",
+                    figure(outcome.extra_node_hours),
+                    format!("in {} resizes under {}", outcome.resizes, self.elastic),
+                ),
+            ]);
+        }
+        let totals =
+            totals.iter().map(|(name, value, note)| format!("{name:20}{value:>10}  ({note})"));
+        let totals = Vec::from_iter(totals);
         let record = format!(
             "Simulated {} under {} by Ebbtide {VERSION}, seed {}, scenario {}:\n  {}",
             Seconds(outcome.end_s),
@@ -113,7 +168,8 @@ impl<'a> Report<'a> {
     /// One row for each job, with the whole run's figures repeated.
     pub fn print_csv(&self) -> anyhow::Result<()> {
         let headings = "name,nodes,phases,bytes,dilation,io_time_s,wait_s,mean_phase_slowdown,\
-            node_hours_lost,system_efficiency,efficiency_bound,max_dilation,dilation_floor,policy,seed";
+            node_hours_lost,system_efficiency,efficiency_bound,max_dilation,dilation_floor,extra_node_hours,\
+            resizes,policy,seed";
         let Self { outcome, bounds, inputs, .. } = self;
         let rows = outcome.jobs.iter().map(|job| {
             let figures = [
@@ -129,6 +185,8 @@ impl<'a> Report<'a> {
                 bounds.efficiency_bound,
                 outcome.max_dilation,
                 bounds.dilation_floor,
+                job.extra_node_hours,
+                job.resizes as f64,
             ];
             let mut row = vec![csv::text(&job.name)];
             row.extend(figures.map(|it| if it.is_nan() { String::new() } else { it.to_string() }));

@@ -2,6 +2,7 @@
 
 mod plans;
 mod status;
+mod switch;
 mod terms;
 
 use std::collections::{BTreeSet, VecDeque};
@@ -153,6 +154,7 @@ impl Coordinator {
     pub fn ended(&mut self, now: Seconds, client: ClientId, ended: Ended) {
         let Some(id) = self.streams.in_phase(client, ended.phase) else { return };
         if ended.bytes >= SMALL_BURST {
+            self.streams[id].last_size = Some(ended.bytes.into());
             self.streams[id].was_piecemeal = self.streams.phase(id).claims.is_piecemeal;
             self.events.push(Event::Ended { job: id, bytes: ended.bytes.into() });
         }

@@ -92,6 +92,16 @@ impl Coordinator {
         self.conduct(now);
     }
 
+    /// Withdraws every timetable, and carries on with these plans, if any.
+    pub(super) fn drop_plans(&mut self, mut new: Option<Plans>) {
+        if let Some(old) = &self.plans {
+            let clients = old.conductor.seated().map(|id| self.streams[id].client);
+            self.replies.extend(clients.map(|client| (client, Reply::Slots(Slots::default()))));
+            new.iter_mut().for_each(|new| new.serial = old.serial + 1);
+        }
+        self.plans = new;
+    }
+
     /// Moves the reservations on, renews leases, and orders a plan if one is due.
     pub(super) fn conduct(&mut self, now: Seconds) {
         let Some(plans) = &mut self.plans else { return };

@@ -1,9 +1,11 @@
 //! What the coordinator has to say in `status`.
 
-use ebbtide_core::Seconds;
+use std::sync::Arc;
+
 use ebbtide_core::forecast::Expected;
 use ebbtide_core::periodic::Timetable;
 use ebbtide_core::plan::Figures;
+use ebbtide_core::{Seconds, TargetId};
 
 use super::{ClientId, Coordinator, Target};
 use crate::status::{FilesystemStatus, JobStatus, PlanStatus};
@@ -45,15 +47,16 @@ impl Coordinator {
         Some((first..).take(count).map(slot).collect())
     }
 
-    /// Where the job has read, or written.
-    pub fn targets_of(&self, client: ClientId, writes: bool) -> Vec<&str> {
+    /// Where the job has read or written or, if it has not yet and there is only one place, there.
+    pub fn targets_of(&self, client: ClientId, writes: bool) -> Arc<[TargetId]> {
         let streams = self.streams.of(client).filter(|(_, stream)| stream.writes == writes);
-        let targets = streams.flat_map(|(_, stream)| stream.targets.iter());
-        let mut names = Vec::from_iter(targets.map(|on| self.targets[on.index()].name.as_str()));
-        if let (true, [only]) = (names.is_empty(), &self.targets[..]) {
-            names.push(&only.name);
-        }
-        names
+        let targets: Arc<[_]> =
+            streams.flat_map(|(_, stream)| stream.targets.iter().copied()).collect();
+        if targets.is_empty() && self.targets.len() == 1 { [TargetId(0)].into() } else { targets }
+    }
+
+    pub fn names(&self, targets: &[TargetId]) -> Vec<&str> {
+        targets.iter().map(|target| self.targets[target.index()].name.as_str()).collect()
     }
 
     pub fn plan_status(&self) -> Option<PlanStatus> {

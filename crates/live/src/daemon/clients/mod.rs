@@ -1,18 +1,20 @@
 //! Who is connected, and what each may ask.
 
+mod commands;
+mod status;
+
 use std::collections::{BTreeMap, VecDeque};
 
 use ebbtide_core::Seconds;
 
 use super::coordinator::Coordinator;
 use super::errands::{Errand, Outcome};
-use super::outlook::{LOOKAHEAD, Prospect, SHOWN, foresee};
-use super::record::Record;
+use super::record::{Habit, Record};
+use super::resizing::Resizing;
 use crate::config::Config;
 use crate::history::PastJob;
-use crate::status::{Forecast, JobStatus, Status};
 use crate::wall_clock;
-use crate::wire::{Hello, JobInfo, LONGEST_NAME, Reply, Request, Totals, VERSION, Welcome};
+use crate::wire::{Answer, Hello, JobInfo, LONGEST_NAME, Reply, Request, Totals, VERSION, Welcome};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ClientId(pub u64);
@@ -48,6 +50,7 @@ impl Client {
             phase_count: record.count,
             period_s: None,
             phases: record.phases.iter().copied().collect(),
+            sizes: Vec::new(),
         }
     }
 }
@@ -60,15 +63,17 @@ pub struct Clients {
     connections: u64,
     jobs: usize,
     coordinator: Coordinator,
+    resizing: Resizing,
     replies: VecDeque<(ClientId, Reply)>,
     errands: VecDeque<Errand>,
     retired: bool,
 }
 
 impl Clients {
-    pub fn new(config: Config, private: bool, owner: u32) -> Self {
+    pub fn new(config: Config, resizing: Resizing, private: bool, owner: u32) -> Self {
         Self {
             coordinator: Coordinator::new(&config),
+            resizing,
             config,
             private,
             owner,
@@ -100,7 +105,7 @@ impl Clients {
             tracing::debug!("job {:?} left", job.name);
             self.jobs -= 1;
             self.coordinator.left(now, id);
-            let past = client.past(now, &job);
+            let past = PastJob { sizes: self.resizing.leave(now, id), ..client.past(now, &job) };
             self.errands.push_back(Errand::Store(job, past));
         }
     }
@@ -136,7 +141,7 @@ impl Clients {
                 client.record.take(now, log);
                 match client.record.exit_code {
                     Some(_) => self.end_job(now, id),
-                    None => self.coordinator.review_habit(now, id, &client.record),
+                    None => self.review_habit(now, id),
                 }
             }
             Request::Excuse(excuse) if is_job => self.coordinator.excuse(now, id, excuse),
@@ -146,9 +151,23 @@ impl Clients {
                 self.errands.push_back(Errand::List(id, query, only));
             }
             Request::Ended(ended) if is_job => self.coordinator.ended(now, id, ended),
-            Request::Totals(totals) if is_job => client.totals = totals,
+            Request::Totals(totals) if is_job => {
+                client.totals = totals;
+                self.resizing.count(now, id, totals.ranks);
+            }
+            Request::Size(size) if is_job => {
+                self.resizing.report(now, id, size, self.coordinator.targets_of(id, true));
+            }
+            Request::Resize(resize) => {
+                let refusal = self.resize(now, id, &resize).err();
+                self.replies.push_back((id, Reply::Answer(Answer { refusal })));
+            }
+            Request::Switch(switch) => {
+                let refusal = self.switch(now, id, &switch).err();
+                self.replies.push_back((id, Reply::Answer(Answer { refusal })));
+            }
             Request::Status(()) => {
-                self.replies.push_back((id, Reply::Status(self.status(now, uid))))
+                self.replies.push_back((id, Reply::Status(self.status(now, uid).into())))
             }
             Request::Retire(()) if self.private => self.retired = true,
             Request::Retire(()) => {
@@ -160,6 +179,18 @@ impl Clients {
             _ => return Err("garbled message: it came out of turn".into()),
         }
         Ok(())
+    }
+
+    fn review_habit(&mut self, now: Seconds, id: ClientId) {
+        let record = &self.clients[&id].record;
+        self.coordinator.review_habit(now, id, record);
+        if self.resizing.wants_habit(id) {
+            let habit = record
+                .habit()
+                .map(|it| Habit { rhythm: it.rhythm.delayed(record.started_at), ..it });
+            let targets = self.coordinator.targets_of(id, habit.is_none_or(|habit| habit.writes));
+            self.resizing.foretell(now, id, habit, targets);
+        }
     }
 
     fn is_admin(&self, uid: u32) -> bool {
@@ -184,6 +215,7 @@ impl Clients {
             tracing::debug!("job {:?} of user {uid} joined", job.name);
             self.jobs += 1;
             self.coordinator.joined(now, id);
+            self.resizing.count(now, id, 0);
             self.errands.push_back(Errand::Recall(id, uid, job.clone()));
         }
         let (job, record) = (hello.job, Record::new(now));
@@ -194,53 +226,6 @@ impl Clients {
         Ok(())
     }
 
-    /// Users see their own jobs; the daemon's owner and root see all.
-    fn status(&self, now: Seconds, viewer: u32) -> Status {
-        let (mut jobs, mut prospects) = (Vec::new(), Vec::new());
-        for (&id, client) in &self.clients {
-            let Some(job) = &client.job else { continue };
-            let habit = client.record.habit();
-            let rhythm = habit.map(|habit| habit.rhythm.delayed(client.record.started_at));
-            let slots = self.coordinator.slots(id, LOOKAHEAD);
-            let is_planned = slots.is_some();
-            let phases = slots.or(rhythm.map(|it| it.expected(now, LOOKAHEAD))).unwrap_or_default();
-            let is_visible = client.uid == viewer || self.is_admin(viewer);
-            jobs.extend(is_visible.then(|| JobStatus {
-                name: job.name.clone(),
-                uid: client.uid,
-                pid: job.pid,
-                bytes_written: client.totals.bytes_written,
-                bytes_read: client.totals.bytes_read,
-                wait_s: Seconds::from_nanos(client.totals.wait_ns).0,
-                ranks: client.totals.ranks,
-                times: client.totals.times.unwrap_or_default(),
-                last_period: client.totals.last_period,
-                forecast: Forecast::new(rhythm, &phases[..phases.len().min(SHOWN)], now),
-                ..self.coordinator.job_status(now, id)
-            }));
-            // Slots may overlap, but never get in each other's way.
-            prospects.extend(habit.filter(|_| !is_planned).map(|habit| Prospect {
-                name: is_visible.then_some(&job.name),
-                targets: self.coordinator.targets_of(id, habit.writes),
-                phases,
-            }));
-        }
-        Status {
-            policy: self.config.policy.name().into(),
-            mode: self.config.mode.to_string(),
-            sharing: self.config.rules.sharing.to_string(),
-            max_wait_s: self.config.rules.max_wait.0,
-            private: self.private,
-            pid: std::process::id(),
-            version: env!("CARGO_PKG_VERSION").into(),
-            filesystems: self.coordinator.filesystems(),
-            jobs,
-            listed_only: !self.config.filesystems.is_empty(),
-            collisions: foresee(now, &prospects),
-            plan: self.coordinator.plan_status(),
-        }
-    }
-
     pub fn next_errand(&mut self) -> Option<Errand> {
         self.errands.pop_front().or_else(|| self.coordinator.take_plan_order().map(Errand::Plan))
     }
@@ -248,10 +233,11 @@ impl Clients {
     pub fn errand_done(&mut self, now: Seconds, outcome: Outcome) {
         match outcome {
             Outcome::Planned(planned) => self.coordinator.adopt(now, planned),
-            Outcome::Recalled(id, profile) => {
+            Outcome::Recalled(id, profile, sizes) => {
                 if let Some(client) = self.clients.get_mut(&id).filter(|it| it.job.is_some()) {
                     self.coordinator.expect(id, profile.first_sizes);
                     client.record.inherit(*profile);
+                    self.resizing.inherit(id, sizes);
                 }
             }
             Outcome::Listed(id, page) => {
@@ -271,7 +257,8 @@ impl Clients {
 
     /// After a refusal, the connection is to be closed.
     pub fn next_reply(&mut self) -> Option<(ClientId, Reply)> {
-        self.replies.pop_front().or_else(|| self.coordinator.next_reply())
+        let reply = self.replies.pop_front().or_else(|| self.resizing.replies.pop_front());
+        reply.or_else(|| self.coordinator.next_reply())
     }
 
     pub fn has_jobs(&self) -> bool {

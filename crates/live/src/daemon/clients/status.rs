@@ -1,0 +1,59 @@
+//! What a client is told when it asks for the status.
+
+use ebbtide_core::Seconds;
+
+use super::Clients;
+use crate::daemon::outlook::{LOOKAHEAD, Prospect, SHOWN, foresee};
+use crate::status::{Forecast, JobStatus, Status};
+
+impl Clients {
+    /// Users see their own jobs; the daemon's owner and root see all.
+    pub(super) fn status(&self, now: Seconds, viewer: u32) -> Status {
+        let (mut jobs, mut prospects) = (Vec::new(), Vec::new());
+        for (&id, client) in &self.clients {
+            let Some(job) = &client.job else { continue };
+            let habit = client.record.habit();
+            let rhythm = habit.map(|habit| habit.rhythm.delayed(client.record.started_at));
+            let slots = self.coordinator.slots(id, LOOKAHEAD);
+            let is_planned = slots.is_some();
+            let phases = slots.or(rhythm.map(|it| it.expected(now, LOOKAHEAD))).unwrap_or_default();
+            let is_visible = client.uid == viewer || self.is_admin(viewer);
+            jobs.extend(is_visible.then(|| JobStatus {
+                name: job.name.clone(),
+                uid: client.uid,
+                pid: job.pid,
+                bytes_written: client.totals.bytes_written,
+                bytes_read: client.totals.bytes_read,
+                wait_s: Seconds::from_nanos(client.totals.wait_ns).0,
+                ranks: client.totals.ranks,
+                times: client.totals.times.unwrap_or_default(),
+                last_period: client.totals.last_period,
+                forecast: Forecast::new(rhythm, &phases[..phases.len().min(SHOWN)], now),
+                malleable: self.resizing.status(now, id),
+                ..self.coordinator.job_status(now, id)
+            }));
+            // Slots may overlap, but never get in each other's way.
+            prospects.extend(habit.filter(|_| !is_planned).map(|habit| Prospect {
+                name: is_visible.then_some(&job.name),
+                targets: self.coordinator.names(&self.coordinator.targets_of(id, habit.writes)),
+                phases,
+            }));
+        }
+        Status {
+            policy: self.config.policy.name().into(),
+            mode: self.config.mode.to_string(),
+            sharing: self.config.rules.sharing.to_string(),
+            max_wait_s: self.config.rules.max_wait.0,
+            private: self.private,
+            pid: std::process::id(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            filesystems: self.coordinator.filesystems(),
+            jobs,
+            listed_only: !self.config.filesystems.is_empty(),
+            collisions: foresee(now, &prospects),
+            elastic: self.resizing.settings().strategy.to_string(),
+            nodes: self.resizing.nodes(),
+            plan: self.coordinator.plan_status(),
+        }
+    }
+}

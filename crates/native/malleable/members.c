@@ -1,0 +1,123 @@
+/* Who is at work. Launched ranks that are spare sleep, and any beyond them are spawned: one by one,
+ * since processes that were spawned together can only leave together. */
+
+#define NAP_NS 1000000
+
+static void gather_launched(struct job *job, int size) {
+    MPI_Group all, some;
+    MPI_Comm_group(job->pool, &all);
+    MPI_Group_range_incl(all, 1, (int[1][3]){{0, size - 1, 1}}, &some);
+    if (job->base != MPI_COMM_NULL)
+        MPI_Comm_free(&job->base);
+    if (rank_in(job->pool) < size)
+        MPI_Comm_create_group(job->pool, some, TAG_GROUP, &job->base);
+    MPI_Group_free(&some);
+    MPI_Group_free(&all);
+}
+
+static void summon(const struct job *job, MPI_Comm comm, int from, int to) {
+    for (int rank = from; rank < to; rank++)
+        MPI_Send(&job->course, sizeof job->course, MPI_BYTE, rank, TAG_SUMMONS, comm);
+}
+
+/* Sleeps until this rank is called to a resize, which it then joins. False if the job has ended. */
+static bool await_summons(struct job *job) {
+    const bool is_launched = job->pool != MPI_COMM_NULL;
+    void (*rest)(void);
+    *(void **)&rest = dlsym(RTLD_DEFAULT, "ebbtide_shim_rest_1");
+    if (rest)
+        rest();
+    MPI_Request request;
+    MPI_Irecv(&job->course, sizeof job->course, MPI_BYTE, 0, TAG_SUMMONS,
+              is_launched ? job->pool : inner(job), &request);
+    for (int has_come = 0; MPI_Test(&request, &has_come, MPI_STATUS_IGNORE), !has_come;)
+        nanosleep(&(struct timespec){0, NAP_NS}, NULL);
+    if (job->course.to && is_launched)
+        gather_launched(job, (int)least(job->course.to, job->course.launched));
+    return job->course.to != 0;
+}
+
+static void add_level(struct job *job, MPI_Comm bridge, bool is_newcomer) {
+    struct level *level = &job->levels[job->level_count++];
+    level->bridge = bridge;
+    MPI_Intercomm_merge(bridge, is_newcomer, &level->all);
+    MPI_Comm_set_errhandler(level->all, MPI_ERRORS_ARE_FATAL);
+}
+
+/* A launcher that cannot start a program may end the whole job, and a rebuilt one is another program. */
+static bool is_unchanged(const struct chair *chair) {
+    struct stat now;
+    return stat(chair->program, &now) == 0 && access(chair->program, X_OK) == 0 &&
+           access(chair->directory, X_OK) == 0 && now.st_ino == chair->built.st_ino &&
+           now.st_mtime == chair->built.st_mtime;
+}
+
+static void place(const struct chair *chair, int rank, MPI_Info info) {
+    char host[HOST_BYTES], places[DESK_TEXT] = "";
+    if (chair->desk && chair->order.stage == DECIDED)
+        memcpy(places, chair->desk->places, DESK_TEXT - 1);
+    int ranks, length;
+    for (const char *rest = places; sscanf(rest, "%64s %*d %d%n", host, &ranks, &length) == 2; rest += length)
+        if (ranks > 0 && (rank -= ranks) < 0) {
+            MPI_Info_set(info, "host", host);
+            break;
+        }
+    MPI_Info_set(info, "wdir", chair->directory);
+}
+
+static bool spawn(struct job *job) {
+    const MPI_Comm comm = inner(job);
+    const struct chair *chair = job->chair;
+    int can = chair && is_unchanged(chair), code = MPI_SUCCESS;
+    MPI_Bcast(&can, 1, MPI_INT, 0, comm);
+    if (!can)
+        return false;
+    MPI_Info info;
+    MPI_Info_create(&info);
+    if (chair)
+        place(chair, size_of(comm), info);
+    MPI_Comm bridge = MPI_COMM_NULL;
+    MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+    const int result = MPI_Comm_spawn(chair ? chair->program : "", chair ? chair->arguments : MPI_ARGV_NULL,
+                                      1, info, 0, comm, &bridge, &code);
+    MPI_Comm_set_errhandler(comm, MPI_ERRORS_ARE_FATAL);
+    MPI_Info_free(&info);
+    can = result == MPI_SUCCESS && code == MPI_SUCCESS && bridge != MPI_COMM_NULL;
+    MPI_Allreduce(MPI_IN_PLACE, &can, 1, MPI_INT, MPI_MIN, comm);
+    if (can) {
+        add_level(job, bridge, false);
+        /* So that it can make its tables before it is summoned. */
+        if (chair)
+            MPI_Send(&job->course.max_size, 1, MPI_INT, size_of(comm), TAG_GROUP, inner(job));
+    }
+    return can;
+}
+
+/* Collective, with newcomers joining in. Calls in ranks until there are enough for the resize. */
+static bool widen(struct job *job) {
+    const struct course *course = &job->course;
+    for (int size; (size = size_of(inner(job))) < course->to;) {
+        if (size < course->launched) {
+            const int wanted = (int)least(course->to, course->launched);
+            if (job->chair)
+                summon(job, job->pool, size, wanted);
+            gather_launched(job, wanted);
+        } else if (!spawn(job)) {
+            return false;
+        } else if (job->chair) {
+            summon(job, inner(job), size, size + 1);
+        }
+    }
+    return true;
+}
+
+/* Collective. Afterwards the ranks from `size` on have no communicator. */
+static void narrow(struct job *job, int size) {
+    while (job->level_count && size_of(inner(job)) > size) {
+        struct level *level = &job->levels[--job->level_count];
+        MPI_Comm_free(&level->all);
+        MPI_Comm_disconnect(&level->bridge);
+    }
+    if (job->base != MPI_COMM_NULL && size_of(job->base) > size)
+        gather_launched(job, size);
+}
