@@ -1,7 +1,26 @@
-.PHONY: build test lint bench packages
+.PHONY: build install test lint bench packages
+
+PREFIX ?= /usr/local
+BINDIR ?= $(PREFIX)/bin
+SYSCONFDIR ?= $(if $(filter /usr /usr/local,$(PREFIX)),/etc,$(PREFIX)/etc)
+BINARY ?= target/release/ebbtide
 
 build:
-	cargo build --release
+	cargo build --release --locked
+
+# Builds nothing, so that root need not have Rust. A config that is there is kept.
+install:
+	@test -x "$(BINARY)" || { echo "Run make first." >&2; exit 1; }
+	install -D -m 755 "$(BINARY)" "$(DESTDIR)$(BINDIR)/ebbtide"
+	"$(BINARY)" sdk "$(DESTDIR)$(PREFIX)" >/dev/null
+	install -d "$(DESTDIR)$(PREFIX)/lib/systemd/system" "$(DESTDIR)$(PREFIX)/share/doc/ebbtide/docs"
+	sed 's|@BINDIR@|$(BINDIR)|; s|@SYSCONFDIR@|$(SYSCONFDIR)|' packaging/ebbtide.service \
+		>"$(DESTDIR)$(PREFIX)/lib/systemd/system/ebbtide.service"
+	install -D -m 644 packaging/ebbtide.sysusers "$(DESTDIR)$(PREFIX)/lib/sysusers.d/ebbtide.conf"
+	test -e "$(DESTDIR)$(SYSCONFDIR)/ebbtide/ebbtide.toml" || \
+		install -D -m 644 packaging/ebbtide.toml "$(DESTDIR)$(SYSCONFDIR)/ebbtide/ebbtide.toml"
+	install -m 644 README.md LICENSE "$(DESTDIR)$(PREFIX)/share/doc/ebbtide"
+	install -m 644 docs/*.md "$(DESTDIR)$(PREFIX)/share/doc/ebbtide/docs"
 
 test: packages
 	scripts/test
@@ -10,7 +29,7 @@ lint: packages
 	scripts/lint
 
 bench:
-	cargo bench --bench live
+	cargo bench --bench live --bench cluster
 	cargo bench -p ebbtide-sim --bench auto --bench plans --bench speed
 	cargo bench -p ebbtide-core --bench forecasts
 

@@ -8,8 +8,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use commands::{
-    agent, calibrate, compare, delta, demo, doctor, forecast, history, mpicc, plan, policy,
-    profile, resize, run, scenario, sdk, serve, simulate, status, testbed, workload,
+    agent, calibrate, compare, delta, demo, doctor, forecast, history, mpicc, plan, profile,
+    resize, run, savings, scenario, sdk, serve, simulate, slurm, status, steer, testbed, workload,
 };
 
 /// An I/O scheduler for HPC clusters: jobs take turns at shared storage instead of slowing each
@@ -36,7 +36,17 @@ enum Command {
     /// Run the daemon in the foreground
     Serve(serve::Options),
     /// Show or switch the policy of a running daemon
-    Policy(policy::Options),
+    Policy(steer::PolicyOptions),
+    /// Stop holding jobs back, at once and until `resume`
+    Pause,
+    /// Undo `pause`
+    Resume,
+    /// Have the daemon read its config again
+    Reload,
+    /// Estimate what coordination has saved or, in observe mode, would have
+    Savings(savings::Options),
+    /// Build the plugin that gives sbatch and srun --ebbtide
+    SlurmPlugin(slurm::PluginOptions),
     /// Grow or shrink a malleable job
     Resize(resize::Options),
     /// Time a malleable program at several sizes
@@ -71,6 +81,8 @@ enum Command {
     Workload(workload::Options),
     #[command(hide = true)]
     Agent(agent::Options),
+    #[command(hide = true)]
+    Attach(slurm::AttachOptions),
 }
 
 fn main() -> ExitCode {
@@ -80,7 +92,13 @@ fn main() -> ExitCode {
         Command::History(options) => history::main(&options),
         Command::Plan(options) => plan::main(&options),
         Command::Forecast(options) => forecast::main(&options),
-        Command::Policy(options) => policy::main(&options),
+        Command::Policy(options) => steer::policy(&options),
+        Command::Pause => steer::pause(true),
+        Command::Resume => steer::pause(false),
+        Command::Reload => steer::reload(),
+        Command::Savings(options) => savings::main(&options),
+        Command::SlurmPlugin(options) => slurm::build_plugin(&options),
+        Command::Attach(options) => slurm::attach_to(&options),
         Command::Resize(options) => resize::main(&options),
         Command::Profile(options) => profile::main(options),
         Command::Mpicc(options) => mpicc::main(&options),
@@ -96,7 +114,7 @@ fn main() -> ExitCode {
         Command::Sdk(options) => sdk::main(&options),
         Command::Testbed(options) => testbed::main(&options),
         Command::Workload(options) => workload::main(&options),
-        Command::Agent(options) => agent::main(options),
+        Command::Agent(options) => agent::main(&options),
     };
     result.unwrap_or_else(|error| output::fail(2, format_args!("{error:#}")))
 }

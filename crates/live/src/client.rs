@@ -1,9 +1,10 @@
-//! Reaches a daemon, and starts a private one where that is allowed.
+//! Reaches a daemon, on this host or another, and starts a private one where that is allowed.
 
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 use std::process::{Child, Stdio};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
@@ -12,14 +13,17 @@ use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
 use crate::dirs::{DIR_VARIABLE, ServerDir};
 use crate::history::{Page, Query};
+use crate::net::{Auth, Contact, Key, Method, Munge, Proof, Side, Stream};
 use crate::status::Status;
-use crate::wire::{Hello, JobInfo, Reply, Request, VERSION, Welcome};
+use crate::wire::{Hello, JobInfo, Reply, Request, VERSION, Welcome, framed, read_message};
 
 /// How long a daemon may take to answer, and so the most that a frozen one delays a job's start.
 const PATIENCE: Duration = Duration::from_millis(1500);
 /// How long a private daemon may take to come up, on a machine that is starting many jobs.
 const START_PATIENCE: Duration = Duration::from_secs(5);
 const DISK_PATIENCE: Duration = Duration::from_secs(30);
+/// Enough for a tree of millions of nodes.
+const MOST_REDIRECTS: usize = 6;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
@@ -31,6 +35,19 @@ pub enum ConnectError {
     Refused(String),
     #[error(transparent)]
     Other(io::Error),
+    /// Of a daemon on another host, with where that is.
+    #[error("{}: {cause}", printable(place))]
+    Remote { place: String, cause: Box<ConnectError> },
+}
+
+impl ConnectError {
+    /// Whether nothing answered, as against a daemon that has objected.
+    pub fn is_unreachable(&self) -> bool {
+        match self {
+            Self::Remote { cause, .. } => cause.is_unreachable(),
+            other => matches!(other, Self::Absent | Self::Silent),
+        }
+    }
 }
 
 impl From<io::Error> for ConnectError {
@@ -46,24 +63,98 @@ impl From<io::Error> for ConnectError {
     }
 }
 
+fn other(cause: impl std::fmt::Display) -> ConnectError {
+    ConnectError::Other(io::Error::other(printable(&format!("{cause:#}"))))
+}
+
+/// Where a daemon may be.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Route {
+    Local,
+    Remote(Contact),
+}
+
+impl Route {
+    /// In the order to try.
+    pub fn all(dir: &ServerDir) -> Vec<Self> {
+        let (contacts, own) =
+            (Contact::all(dir), dir.shared().join(format!("{}.contact", dir.host())));
+        let is_named = contacts.first().is_some_and(|contact| contact.file.is_none());
+        let route = |it: Contact| {
+            if it.file.as_ref() == Some(&own) { Self::Local } else { Self::Remote(it) }
+        };
+        let mut routes = Vec::from_iter(contacts.into_iter().map(route));
+        if !is_named && !routes.contains(&Self::Local) {
+            // A private daemon from before the others began is only a last resort.
+            routes.insert(if dir.was_served() { 0 } else { routes.len() }, Self::Local);
+        }
+        routes
+    }
+}
+
 pub struct Connection {
-    pub stream: UnixStream,
+    pub stream: Stream,
     pub welcome: Welcome,
+    pub route: Route,
 }
 
 impl Connection {
+    /// To the first daemon that answers.
     pub fn open(dir: &ServerDir, job: Option<&JobInfo>) -> Result<Self, ConnectError> {
-        let socket =
-            net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None);
-        let mut stream = UnixStream::from(socket.map_err(io::Error::from)?);
-        // Set first: connecting also blocks, once a frozen daemon's backlog is full.
-        stream.set_write_timeout(Some(PATIENCE))?;
-        stream.set_read_timeout(Some(PATIENCE))?;
-        dir.with_socket(|path| Ok(net::connect(&stream, &SocketAddrUnix::new(path)?)?))?;
-        match ask(&mut stream, Request::Hello(Hello { version: VERSION, job: job.cloned() }))? {
-            Reply::Welcome(welcome) => Ok(Self { stream, welcome }),
-            _ => Err(out_of_turn()),
+        Self::open_first(dir, &Route::all(dir), job)
+    }
+
+    /// Of the errors, the first that says more than that nothing is there.
+    pub fn open_first(
+        dir: &ServerDir,
+        routes: &[Route],
+        job: Option<&JobInfo>,
+    ) -> Result<Self, ConnectError> {
+        let mut failure = ConnectError::Absent;
+        for route in routes {
+            match Self::by(dir, route, job) {
+                Ok(connection) => return Ok(connection),
+                Err(error) if matches!(failure, ConnectError::Absent) => failure = error,
+                Err(_) => {}
+            }
         }
+        Err(failure)
+    }
+
+    pub fn by(dir: &ServerDir, route: &Route, job: Option<&JobInfo>) -> Result<Self, ConnectError> {
+        let attempt = |job: Option<&JobInfo>| {
+            let mut stream = dial(dir, route)?;
+            for _ in 0..MOST_REDIRECTS {
+                match ask(
+                    &mut stream,
+                    Request::Hello(Hello { version: VERSION, job: job.cloned() }),
+                )? {
+                    Reply::Welcome(welcome) => {
+                        return Ok(Some(Self { stream, welcome, route: route.clone() }));
+                    }
+                    Reply::Redirect(to) => {
+                        match secure(&to.address, |_| Ok(Auth::Key(Key(to.key.clone())))) {
+                            Ok((relay, _)) => stream = relay,
+                            Err(_) => break,
+                        }
+                    }
+                    _ => return Err(out_of_turn()),
+                }
+            }
+            Ok(None)
+        };
+        // If the job's other nodes cannot be reached, the daemon serves this one itself.
+        let direct = || attempt(job.map(|job| JobInfo { is_direct: true, ..job.clone() }).as_ref());
+        let found =
+            attempt(job).and_then(|found| found.map_or_else(direct, |found| Ok(Some(found))));
+        found.and_then(|found| found.ok_or_else(out_of_turn)).map_err(|cause| match route {
+            Route::Local => cause,
+            Route::Remote(Contact { address, file, .. }) => {
+                let note =
+                    file.as_ref().map_or(String::new(), |file| format!(", named in {file:?}"));
+                ConnectError::Remote { place: format!("at {address}{note}"), cause: cause.into() }
+            }
+        })
     }
 
     pub fn status(&mut self) -> Result<Status, ConnectError> {
@@ -74,7 +165,7 @@ impl Connection {
     }
 
     pub fn history(&mut self, query: Query) -> Result<Page, ConnectError> {
-        self.stream.set_read_timeout(Some(DISK_PATIENCE))?;
+        self.stream.set_patience(Some(DISK_PATIENCE))?;
         match ask(&mut self.stream, Request::History(query))? {
             Reply::History(page) => Ok(page),
             _ => Err(out_of_turn()),
@@ -88,7 +179,7 @@ impl Connection {
 
     /// For a command that is answered again once it has been carried out.
     pub fn next_answer(&mut self, patience: Duration) -> Result<Option<String>, ConnectError> {
-        self.stream.set_read_timeout(Some(patience.max(Duration::from_millis(1))))?;
+        self.stream.set_patience(Some(patience.max(Duration::from_millis(1))))?;
         refusal(Reply::read_from(&mut self.stream)?)
     }
 
@@ -102,15 +193,55 @@ impl Connection {
     }
 }
 
+fn dial(dir: &ServerDir, route: &Route) -> Result<Stream, ConnectError> {
+    let Route::Remote(contact) = route else {
+        let socket =
+            net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None);
+        let stream = UnixStream::from(socket.map_err(io::Error::from)?);
+        // Set first: connecting also blocks, once a frozen daemon's backlog is full.
+        stream.set_write_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        dir.with_socket(|path| Ok(net::connect(&stream, &SocketAddrUnix::new(path)?)?))?;
+        return Ok(Stream::Local(Arc::new(stream)));
+    };
+    let (stream, uid) = secure(&contact.address, |method| match method {
+        Method::Munge => {
+            Ok(Auth::Munge(Munge { socket: contact.munge_socket.clone(), lifetime: 0 }))
+        }
+        Method::Key => Key::read(&dir.key()).map(Auth::Key).map_err(other),
+    })?;
+    // Any user of the cluster can make a credential, but not any may pose as its scheduler.
+    if ![Some(0), Some(rustix::process::geteuid().as_raw()), contact.uid].contains(&Some(uid)) {
+        return Err(other(format_args!(
+            "it is run by user {uid}; set EBBTIDE_DAEMON_USER if that is right"
+        )));
+    }
+    Ok(stream)
+}
+
+/// Also returns the other end's user.
+fn secure(
+    address: &str,
+    auth: impl FnOnce(Method) -> Result<Auth, ConnectError>,
+) -> Result<(Stream, u32), ConnectError> {
+    let (mut stream, binding) = Stream::dial(address, PATIENCE)?;
+    let auth = auth(read_message::<Proof>(&mut stream)?.method.parse().map_err(other)?)?;
+    stream.write_all(&framed(&auth.prove(Side::Client, &binding).map_err(other)?))?;
+    match read_message::<Proof>(&mut stream)? {
+        Proof { refusal: Some(cause), .. } => Err(ConnectError::Refused(cause)),
+        proof => Ok((stream, auth.check(Side::Server, &binding, &proof).map_err(other)?)),
+    }
+}
+
 fn refusal(reply: Reply) -> Result<Option<String>, ConnectError> {
     if let Reply::Answer(answer) = reply { Ok(answer.refusal) } else { Err(out_of_turn()) }
 }
 
 fn out_of_turn() -> ConnectError {
-    ConnectError::Other(io::Error::other("garbled message: the daemon answered out of turn"))
+    other("garbled message: the daemon answered out of turn")
 }
 
-fn ask(stream: &mut UnixStream, request: Request) -> Result<Reply, ConnectError> {
+fn ask(stream: &mut Stream, request: Request) -> Result<Reply, ConnectError> {
     // A daemon that refuses may hang up before this is sent. Its reason is still there to read.
     let sent = stream.write_all(&request.into_frame());
     match Reply::read_from(stream) {
@@ -127,6 +258,7 @@ pub fn connect_or_start(dir: &ServerDir, job: &JobInfo) -> anyhow::Result<Connec
         match Connection::open(dir, Some(job)) {
             Err(ConnectError::Absent) if Instant::now() < deadline => {}
             Err(ConnectError::Absent) => break,
+            Err(error @ ConnectError::Remote { .. }) => return Err(error.into()),
             Err(ConnectError::Other(error)) if error.kind() != io::ErrorKind::InvalidData => {
                 return Err(error).with_context(|| dir.unusable());
             }

@@ -67,24 +67,34 @@ impl ServerDir {
         self.path.join(format!("{}.log", self.host))
     }
 
-    /// It must outlast a login, which a runtime directory does not.
-    fn history_dir(&self) -> PathBuf {
+    /// For what must outlast a login or be seen from other hosts, as a runtime directory is not.
+    pub fn shared(&self) -> PathBuf {
         let home = || variable("HOME").map(|home| home.join(".local/state"));
         let state = variable("XDG_STATE_HOME").filter(|path| path.is_absolute()).or_else(home);
         state.filter(|_| !self.chosen).map_or(self.path.clone(), |state| state.join("ebbtide"))
     }
 
     pub fn history(&self) -> PathBuf {
-        self.history_dir().join(format!("{}{HISTORY_SUFFIX}", self.host))
+        self.history_of(&self.host)
     }
 
-    /// Those of other hosts that share the directory.
-    pub fn other_histories(&self) -> Vec<PathBuf> {
-        let paths =
-            fs::read_dir(self.history_dir()).into_iter().flatten().flatten().map(|it| it.path());
-        paths
-            .filter(|it| it.to_string_lossy().ends_with(HISTORY_SUFFIX) && *it != self.history())
-            .collect()
+    pub fn history_of(&self, host: &str) -> PathBuf {
+        self.shared().join(format!("{host}{HISTORY_SUFFIX}"))
+    }
+
+    /// Of all the hosts that share the directory.
+    pub fn histories(&self) -> Vec<PathBuf> {
+        let paths = fs::read_dir(self.shared()).into_iter().flatten().flatten().map(|it| it.path());
+        paths.filter(|path| path.to_string_lossy().ends_with(HISTORY_SUFFIX)).collect()
+    }
+
+    pub fn key(&self) -> PathBuf {
+        self.shared().join("key")
+    }
+
+    /// While it is there, a daemon starts paused.
+    pub fn paused_marker(&self) -> PathBuf {
+        self.path.join("paused")
     }
 
     /// Left by `serve`. Where it is, no private daemon starts.

@@ -17,6 +17,8 @@ pub struct Hints {
     /// Of each phase of writing.
     pub phase_bytes: Option<u64>,
     pub survey: Option<Survey>,
+    /// How many the job has.
+    pub nodes: Option<u64>,
 }
 
 /// A malleable program is to be timed at these sizes, or else at the usual ones, and then stopped.
@@ -44,7 +46,7 @@ impl Hints {
         let targets: Vec<String> = targets.iter().map(resolve).collect::<Result<_, _>>()?;
         let (length, most) = (targets.iter().map(String::len).sum::<usize>(), LARGEST_REQUEST / 2);
         ensure!(length <= most, "the names may come to {most} bytes at most");
-        Ok(Self { targets, phase_bytes, survey: None })
+        Ok(Self { targets, phase_bytes, ..Self::default() })
     }
 
     /// From a list that `ebbtide.h` has already resolved.

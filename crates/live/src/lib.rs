@@ -9,12 +9,17 @@ pub mod client;
 pub mod config;
 pub mod daemon;
 pub mod dirs;
+mod gather;
 pub mod hints;
 pub mod history;
 pub mod mounts;
+pub mod net;
 mod procfs;
 pub mod run;
+pub mod savings;
+pub mod slurm;
 pub mod status;
+pub mod users;
 pub mod wire;
 
 use ebbtide_core::Seconds;

@@ -38,6 +38,10 @@ pub struct Status {
     pub elastic: String,
     #[prost(message, repeated, tag = "14")]
     pub nodes: Vec<NodeStatus>,
+    #[prost(bool, tag = "15")]
+    pub paused: bool,
+    #[prost(string, tag = "16")]
+    pub host: String,
 }
 
 #[derive(Clone, PartialEq, Message, Serialize)]
@@ -205,6 +209,15 @@ pub struct JobStatus {
     pub planned: bool,
     #[prost(message, optional, tag = "15")]
     pub malleable: Option<Malleable>,
+    #[prost(uint32, tag = "16")]
+    pub nodes: u32,
+    #[prost(uint64, optional, tag = "17")]
+    pub slurm_job_id: Option<u64>,
+    /// By a rule, or because it is near its time limit.
+    #[prost(bool, tag = "18")]
+    pub exempt: bool,
+    #[prost(double, tag = "19")]
+    pub weight: f64,
 }
 
 /// How a job has spent its time. Waiting for a turn is part of I/O.

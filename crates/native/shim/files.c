@@ -82,6 +82,28 @@ static unsigned target_by_path(int fd) {
     return best;
 }
 
+/* A container may show a scheduled directory under another name. If a directory is not where it
+ * should be, any file of its device counts as its own. */
+static unsigned target_by_other_name(uint64_t device) {
+    for (unsigned i = 0; i < TARGETS; i++) {
+        const struct target *target = &job->targets[i];
+        if (LOAD(target->key) != KEY_DIRECTORY || LOAD(target->device) != device || !target->path[0])
+            continue;
+        static _Atomic uint32_t seen[TARGETS]; /* the epoch, and whether it was missing */
+        const uint32_t epoch = LOAD(job->epoch);
+        if (LOAD(seen[i]) >> 1 != epoch) {
+            const int fd = (int)syscall(SYS_openat, AT_FDCWD, target->path, O_PATH | O_CLOEXEC, 0);
+            const bool is_missing = fd < 0 ? errno == ENOENT : file_facts(fd).inode != LOAD(target->inode);
+            if (fd >= 0)
+                syscall(SYS_close, fd);
+            STORE(seen[i], epoch << 1 | is_missing);
+        }
+        if (LOAD(seen[i]) & 1)
+            return i;
+    }
+    return ELSEWHERE;
+}
+
 static void set_kind(int fd, uint32_t kind) {
     if (!file_entry(fd))
         return;
@@ -96,7 +118,9 @@ static uint32_t ownership(int fd) {
 }
 
 static unsigned target_of(int fd, uint64_t device) {
-    const unsigned target = LOAD(job->by_directory) ? target_by_path(fd) : target_by_device(fd, device);
+    unsigned target = LOAD(job->by_directory) ? target_by_path(fd) : target_by_device(fd, device);
+    if (target == ELSEWHERE && LOAD(job->by_directory))
+        target = target_by_other_name(device);
     return target != ELSEWHERE && LOAD(job->striped) ? 0 : target;
 }
 

@@ -5,6 +5,8 @@
 #include <string.h>
 #include <sys/syscall.h>
 
+#pragma weak dlvsym
+
 /* Allocators read files while they start, before our constructor runs, and dlsym may allocate.
  * Until then, what they call goes straight to the kernel. */
 
@@ -93,7 +95,7 @@ void *real_resolve(const char *name) {
         void *librt = dlopen("librt.so.1", RTLD_LAZY | RTLD_NOLOAD);
         found = librt ? dlsym(librt, name) : NULL;
     }
-    if (strcmp(name, "lio_listio") == 0) {
+    if (strcmp(name, "lio_listio") == 0 && dlvsym) {
         /* RTLD_NEXT may pick the oldest version, which does not notify for each request. */
         void *current = dlvsym(RTLD_NEXT, name, "GLIBC_2.4");
         if (current && found == dlvsym(RTLD_NEXT, name, "GLIBC_2.2.5"))

@@ -27,6 +27,7 @@ enum direction { READ, WRITE };
 
 struct target {
     _Atomic uint64_t key;
+    _Atomic uint64_t device, inode; /* of a directory, as the agent sees it */
     char path[PATH_BYTES];
 };
 
@@ -103,6 +104,9 @@ struct fault {
     _Atomic uint64_t error;
 };
 
+/* A program of the job that would have taken the shim where it cannot go. */
+enum launcher { LAUNCHER_NONE, LAUNCHER_SLURM, LAUNCHER_MPI, LAUNCHER_CONTAINER };
+
 /* Times are nanoseconds of CLOCK_MONOTONIC. */
 struct job {
     _Atomic uint64_t magic;
@@ -122,6 +126,7 @@ struct job {
     _Atomic uint32_t unknown_mpi; /* some process has used one for I/O */
     _Atomic uint32_t members;     /* the job's `run`s that have not ended */
     _Atomic uint32_t lost_agent;  /* one of them has warned of it */
+    _Atomic uint32_t launcher;
 
     struct gate gates[CHANNELS];
     struct fault faults[FAULTS];

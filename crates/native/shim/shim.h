@@ -268,4 +268,14 @@ bool is_readable(const void *start, size_t size);
 
 void stdio_start(void);
 
+/* launchers.c */
+
+void launchers_start(char **arguments);
+
+/* foreign.c */
+
+bool is_glibc(void);
+/* Under glibc alone. */
+void after_fork(void (*in_both)(void), void (*in_child)(void));
+
 #endif

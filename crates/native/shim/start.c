@@ -22,14 +22,16 @@ static struct job *map_job(const char *path) {
     return NULL;
 }
 
-__attribute__((constructor)) static void start(void) {
+__attribute__((constructor)) static void start(int count, char **arguments) {
+    (void)count;
     KEEP_ERRNO;
     real_resolve_all();
     const char *path = getenv("EBBTIDE_JOB");
-    struct job *shared = path ? map_job(path) : NULL;
+    struct job *shared = path && is_glibc() ? map_job(path) : NULL;
     if (!shared)
         return;
-    pthread_atfork(files_disown, NULL, lanes_after_fork);
+    after_fork(files_disown, lanes_after_fork);
     job = shared;
     stdio_start();
+    launchers_start(arguments);
 }

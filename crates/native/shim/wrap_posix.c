@@ -3,7 +3,8 @@
 
 #include <limits.h>
 
-void __chk_fail(void) __attribute__((noreturn));
+/* Weak, since other libcs lack it; their programs never call the checked forms. */
+void __chk_fail(void) __attribute__((noreturn, weak));
 
 /* The body of every wrapper here. A `may_split` call is one that pread and pwrite can stand for. */
 #define TRANSFER(direction, buffers, size, offset, may_split, real_call)                           \

@@ -39,6 +39,9 @@ pub const STEP_INFORMED: u32 = 2;
 pub const STEP_ASKING: u32 = 3;
 pub const STEP_WORKING: u32 = 4;
 pub const STEP_UNBROKEN: u32 = 5;
+pub const LAUNCHER_SLURM: u32 = 1;
+pub const LAUNCHER_MPI: u32 = 2;
+pub const LAUNCHER_CONTAINER: u32 = 3;
 pub const STRIPED_BY_RUN: u32 = 1;
 pub const STRIPED_BY_HINT: u32 = 2;
 
@@ -73,6 +76,8 @@ impl Channel {
 #[repr(C)]
 pub struct Target {
     pub key: AtomicU64,
+    pub device: AtomicU64,
+    pub inode: AtomicU64,
     pub path: [AtomicU8; PATH_BYTES],
 }
 
@@ -149,6 +154,7 @@ pub struct Job {
     pub unknown_mpi: AtomicU32,
     pub members: AtomicU32,
     pub lost_agent: AtomicU32,
+    pub launcher: AtomicU32,
     pub gates: [Gate; CHANNELS],
     pub faults: [Fault; FAULTS],
     pub lanes: [Lane; LANES],

@@ -34,3 +34,6 @@ const PKG_CONFIG: &str = concat!(
     "\nCflags: -I${prefix}/include\n",
     "Libs: -L${prefix}/lib -Wl,-rpath,${prefix}/lib -lebbtide\n",
 );
+
+/// Slurm's plugin, which each site compiles against its own Slurm.
+pub const SPANK: &str = include_str!("../slurm/spank.c");

@@ -25,7 +25,7 @@ macro_rules! constants {
 fn rust_and_c_agree_on_the_layout() {
     let facts = [
         offsets!(Job, "job": magic epoch by_directory command_pid lease_until unhindered_until
-            striped agent_until held_ns asleep bell lanes_used ranks_used unknown_mpi members lost_agent gates faults
+            striped agent_until held_ns asleep bell lanes_used ranks_used unknown_mpi members lost_agent launcher gates faults
             lanes ranks intents targets hinted_targets desk),
         offsets!(Desk, "desk": owner size own_size max_size resizes verdict answered order order_kind order_size
             order_at order_span order_back_by iteration iteration_ns compute_ns resize_ns seats places),
@@ -35,10 +35,10 @@ fn rust_and_c_agree_on_the_layout() {
             talking_ns file_ns),
         constants!(RANKS GATE_PAUSED RANK_TALKING RANK_AT_BARRIER RANK_IN_FILE RANK_DOING RANK_USES_MPI
             RANK_CAN_NAP RANK_KNOCKED STEP_BETWEEN STEP_INFORMED STEP_ASKING STEP_WORKING STEP_UNBROKEN
-            STRIPED_BY_RUN STRIPED_BY_HINT),
+            STRIPED_BY_RUN STRIPED_BY_HINT LAUNCHER_SLURM LAUNCHER_MPI LAUNCHER_CONTAINER),
         offsets!(Gate, "gate": flags turn budget piece),
         offsets!(Lane, "lane": tid pid channel state pending moved stored stored_at stalled_ns waited_ns),
-        offsets!(Target, "target": key path),
+        offsets!(Target, "target": key device inode path),
         constants!(TARGETS CHANNELS LANES PATH_BYTES GATE_LIMITED GATE_FLUSH LANE_MOVING LANE_WAITING LANE_SYNCING LANE_ASYNC),
         vec![("JOB_MAGIC", MAGIC), ("KEY_DEVICE", KEY_DEVICE), ("KEY_DIRECTORY", KEY_DIRECTORY)],
     ];

@@ -1,6 +1,6 @@
 """Reads series of one sample a second, a line each, and prints FTIO's periods.
 
-The arguments are FTIO's own. A period of 0 means that it found none.
+The arguments are FTIO's own. A period of 0 means that it found none or failed.
 """
 
 import contextlib
@@ -20,7 +20,10 @@ def period(rates: list[float]) -> float:
     }
     with contextlib.redirect_stdout(sys.stderr):
         options = parse_args(["-e", "no", "-f", "1", *sys.argv[1:]], "ftio")
-        frequency = core(data, options)[0].get_dominant_freq()
+        try:
+            frequency = core(data, options)[0].get_dominant_freq()
+        except (ArithmeticError, LookupError, TypeError, ValueError):
+            return 0.0
     return float(1 / frequency) if frequency > 0 else 0.0
 
 

@@ -51,6 +51,8 @@ pub struct Conductor {
     /// Unlimited while a plan is being made.
     allowed_at: Seconds,
     longest_pause: Seconds,
+    /// The shortest and the longest of the planned jobs'.
+    cycles: (Seconds, Seconds),
 }
 
 impl Conductor {
@@ -64,6 +66,7 @@ impl Conductor {
             wanted_at: Seconds::UNLIMITED,
             allowed_at: Seconds::ZERO,
             longest_pause,
+            cycles: (Seconds::UNLIMITED, Seconds::ZERO),
         }
     }
 
@@ -103,12 +106,30 @@ impl Conductor {
             return self.reseat(now, job);
         }
         let cycle = member.profile.period();
+        self.bench(now, job, cycle);
+        self.unseat(job);
+    }
+
+    /// A phase that is served online has waited this long. If the plan leaves it too little, the
+    /// plan is set aside for a while, in which its job may turn out to have a rhythm too.
+    pub fn complain(&mut self, now: Seconds, waited: Seconds) {
+        if waited > self.cycles.0 && self.allowed_at < Seconds::UNLIMITED {
+            let longest =
+                std::mem::replace(&mut self.cycles, (Seconds::UNLIMITED, Seconds::ZERO)).1;
+            Vec::from_iter(self.members.keys().copied())
+                .into_iter()
+                .for_each(|job| self.bench(now, job, longest));
+            (self.wanted_at, self.allowed_at) = (now, now);
+        }
+    }
+
+    fn bench(&mut self, now: Seconds, job: JobId, cycle: Seconds) {
+        let member = self.members.get_mut(&job).expect("it is a member");
         let kept_up = member.seated_since.take().is_some_and(|at| now - at > cycle * GOOD_CONDUCT);
         member.last_bench = if kept_up { 2.0 } else { LONGEST_BENCH.min(member.last_bench * 2.0) };
         member.benched_until = now + cycle * member.last_bench;
         member.drafted = None;
         self.wanted_at = self.wanted_at.min(member.benched_until);
-        self.unseat(job);
     }
 
     /// The jobs to plan, if a plan is due. [`Conductor::adopt`] must follow.
@@ -146,9 +167,10 @@ impl Conductor {
             changed.insert(job);
         }
         let cycles =
-            self.members.values().filter_map(|it| it.drafted.as_ref().map(Periodic::period));
-        let pause = cycles.fold(Seconds::ZERO, Seconds::max).min(self.longest_pause);
-        self.allowed_at = if changed.is_empty() { now } else { now + pause };
+            self.members.values().filter_map(|it| Some(it.seat.as_ref()?.timetable.cycle()));
+        self.cycles = cycles
+            .fold((Seconds::UNLIMITED, Seconds::ZERO), |all, it| (all.0.min(it), all.1.max(it)));
+        self.allowed_at = now + self.cycles.1.min(self.longest_pause);
         changed
     }
 

@@ -51,7 +51,7 @@ impl Bench<'_> {
         ) -> anyhow::Result<Vec<Figure>>,
     ) -> anyhow::Result<()> {
         settings.iter().try_for_each(|(suffix, setting)| {
-            self.options.case(&format!("{name}{suffix}"), || {
+            self.options.cases.case(&format!("{name}{suffix}"), || {
                 let stage = Stage::on_testbed(self.program, BANDWIDTH)?;
                 figures(&stage, &|actors| {
                     let before = play(&stage, actors, false)?;

@@ -46,7 +46,7 @@ pub fn measure(options: &Options, program: &Path) -> anyhow::Result<()> {
         let summary: serde_json::Value = serde_json::from_slice(&fs::read(summary)?)?;
         Ok((bare.parse()?, shimmed.parse()?, summary["bytes_written"].as_u64().unwrap_or(0)))
     };
-    options.case("cost-of-a-call", || {
+    options.cases.case("cost-of-a-call", || {
         let (bare, shimmed, counted) = time("pwrite")?;
         ensure!(counted > 0, "the calls were not counted");
         Ok(vec![
@@ -54,14 +54,14 @@ pub fn measure(options: &Options, program: &Path) -> anyhow::Result<()> {
             ("added, %", Some(3.0), (shimmed / bare - 1.0) * 100.0),
         ])
     })?;
-    options.case("cost-of-a-start", || {
+    options.cases.case("cost-of-a-start", || {
         let (bare, shimmed, _) = time("start")?;
         Ok(vec![
             ("start and exit of `true`, ms", None, bare / 1e6),
             ("added, ms", Some(0.5), (shimmed - bare) / 1e6),
         ])
     })?;
-    options.case("memory", || {
+    options.cases.case("memory", || {
         let job = stage.launch(
             &Actor::new("job", "--processes 8 --size 200MiB --phases 100 --compute 0.5s --keep"),
             true,

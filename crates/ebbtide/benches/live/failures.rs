@@ -31,7 +31,7 @@ pub fn measure(options: &Options, program: &Path) -> anyhow::Result<()> {
         ("agent-killed", false, Signal::KILL),
         ("agent-frozen", false, Signal::STOP),
     ] {
-        options.case(name, || {
+        options.cases.case(name, || {
             let stage = Stage::on_testbed(program, BANDWIDTH)?;
             let daemon = stage.serve(&format!("policy = 'fcfs'\n{}", stage.filesystem_table()))?;
             let _first = stage.launch(&Actor::new("first", "--size 10GiB"), true, clock())?;

@@ -19,7 +19,7 @@ fn output(command: &mut Command) -> anyhow::Result<String> {
 }
 
 pub fn measure(options: &Options, program: &Path) -> anyhow::Result<()> {
-    options.case("malleable-costs", || {
+    options.cases.case("malleable-costs", || {
         let stage = Stage::in_directory(program, &std::env::temp_dir())?;
         let (built, _daemon) = (stage.home().join("costs"), stage.serve("")?);
         let [compiler, launcher] =
@@ -36,7 +36,7 @@ pub fn measure(options: &Options, program: &Path) -> anyhow::Result<()> {
             ("growing, ms", Some(10.0), times[2]),
         ])
     })?;
-    options.case("malleable-shift", || {
+    options.cases.case("malleable-shift", || {
         let text =
             output(Command::new(LAUNCH).arg(program).args(["demo", "--scenes=3", "--json"]))?;
         let scene = &serde_json::from_str::<Value>(&text)?["malleable"];

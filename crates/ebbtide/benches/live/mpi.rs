@@ -191,11 +191,11 @@ fn serve(stage: &Stage, settings: &str) -> anyhow::Result<Process> {
 
 pub fn measure(options: &Options, program: &Path) -> anyhow::Result<()> {
     let bench = || Bench::build(program, options);
-    options.case("mpi-small-in-big", || bench()?.small_in_big())?;
-    options.case("mpi-four-files/any-point", || bench()?.four_files("hinted"))?;
-    options.case("mpi-four-files/between", || bench()?.four_files("unbroken"))?;
-    options.case("mpi-three-jobs/srpt", || bench()?.three_jobs("srpt"))?;
-    options.case("mpi-three-jobs/auto", || bench()?.three_jobs("auto"))?;
-    options.case("mpi-two-mounts", || bench()?.two_mounts())?;
-    options.case("mpi-no-contention", || bench()?.no_contention())
+    options.cases.case("mpi-small-in-big", || bench()?.small_in_big())?;
+    options.cases.case("mpi-four-files/any-point", || bench()?.four_files("hinted"))?;
+    options.cases.case("mpi-four-files/between", || bench()?.four_files("unbroken"))?;
+    options.cases.case("mpi-three-jobs/srpt", || bench()?.three_jobs("srpt"))?;
+    options.cases.case("mpi-three-jobs/auto", || bench()?.three_jobs("auto"))?;
+    options.cases.case("mpi-two-mounts", || bench()?.two_mounts())?;
+    options.cases.case("mpi-no-contention", || bench()?.no_contention())
 }

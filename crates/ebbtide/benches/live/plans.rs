@@ -120,7 +120,9 @@ fn follow(
 
 pub fn measure(options: &Options, program: &Path) -> anyhow::Result<()> {
     SETS.iter().try_for_each(|(name, jobs)| {
-        options.case(&format!("plan-file/{name}"), || follow(options, program, jobs, false))?;
-        options.case(&format!("plan-daemon/{name}"), || follow(options, program, jobs, true))
+        options
+            .cases
+            .case(&format!("plan-file/{name}"), || follow(options, program, jobs, false))?;
+        options.cases.case(&format!("plan-daemon/{name}"), || follow(options, program, jobs, true))
     })
 }

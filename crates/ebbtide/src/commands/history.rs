@@ -62,7 +62,7 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
         since_s: options.since.map(|age| (ebbtide_live::wall_clock() - age).0),
         most: options.last.or(usual).unwrap_or(u32::MAX),
         with_phases: options.phases || options.scenario,
-        before: None,
+        ..Query::default()
     };
     let jobs = match &options.file {
         Some(path) => history::read_file(path, query)?,

@@ -10,15 +10,17 @@ pub mod forecast;
 pub mod history;
 pub mod mpicc;
 pub mod plan;
-pub mod policy;
 pub mod profile;
 pub mod resize;
 pub mod run;
+pub mod savings;
 pub mod scenario;
 pub mod sdk;
 pub mod serve;
 pub mod simulate;
+pub mod slurm;
 pub mod status;
+pub mod steer;
 pub mod testbed;
 pub mod workload;
 

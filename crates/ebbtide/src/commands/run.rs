@@ -11,7 +11,9 @@ use ebbtide_core::text::{printable, stable_hash};
 use ebbtide_core::{Bytes, Rate, Seconds};
 use ebbtide_live::hints::Hints;
 use ebbtide_live::run::{JobSpec, Summary, exit_like, say, supervise};
+use ebbtide_live::slurm;
 use ebbtide_live::wire::LONGEST_NAME;
+use ebbtide_native::JOB_VARIABLE;
 
 use crate::output::{check_writable, fail};
 use crate::source::read_plan;
@@ -22,6 +24,10 @@ pub struct Naming {
     /// The job's name in `status` and in the history [default: the command's name]
     #[arg(long)]
     name: Option<String>,
+    /// Be one job with your other `run`s that give this key, on any node [default: those of the
+    /// same Slurm step or Open MPI launch]
+    #[arg(long, value_name = "KEY", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    job: Option<String>,
     /// Start a malleable program with this many ranks, and park the rest [default: all]
     #[arg(long, value_name = "RANKS", value_parser = clap::value_parser!(u32).range(1..))]
     size: Option<u32>,
@@ -32,14 +38,36 @@ pub struct Naming {
 
 impl Naming {
     pub fn spec(&self, command: &[OsString]) -> anyhow::Result<JobSpec> {
-        let name = self.name.clone().unwrap_or_else(|| {
+        // Slurm names a job after its command unless it is told better.
+        let from_slurm =
+            slurm::job_name().filter(|name| slurm::step_key().is_some() && name != "ebbtide");
+        let name = self.name.clone().or(self.job.clone()).or(from_slurm).unwrap_or_else(|| {
             let name = Path::new(&command[0]).file_name().unwrap_or(&command[0]).to_string_lossy();
             name.chars().take(LONGEST_NAME / 4).collect()
         });
         ensure!(name.len() <= LONGEST_NAME, "--name may be {LONGEST_NAME} bytes at most");
+        ensure!(
+            self.job.as_ref().is_none_or(|key| key.len() <= LONGEST_NAME),
+            "--job may be {LONGEST_NAME} bytes at most"
+        );
+        // A `run` inside another is a job of its own.
+        let launch = || {
+            slurm::step_key()
+                .or(std::env::var("PMIX_NAMESPACE").ok())
+                .filter(|_| std::env::var_os(JOB_VARIABLE).is_none_or(|it| it.is_empty()))
+        };
+        let launch = || {
+            Some(format!(
+                "{}/{}",
+                launch()?.chars().take(LONGEST_NAME / 2).collect::<String>(),
+                self.name.as_deref().unwrap_or_default()
+            ))
+        };
+        let key =
+            self.job.as_ref().map(|key| format!("={key}")).or_else(launch).unwrap_or_default();
         // Without a name of its own, a job is the same one again only if its whole command is.
         let words = command.iter().flat_map(|word| word.as_encoded_bytes().iter().chain(&[0]));
-        let is_named = self.name.is_some();
+        let is_named = self.name.is_some() || self.job.is_some();
         let command_hash = if is_named { 0 } else { stable_hash(words.copied()) };
         let mut variables =
             Vec::from_iter(self.size.map(|size| ("EBBTIDE_SIZE", size.to_string())));
@@ -52,6 +80,7 @@ impl Naming {
         Ok(JobSpec {
             name,
             is_named,
+            key,
             command_hash,
             variables,
             hints: Hints::default(),
@@ -75,6 +104,9 @@ pub struct Options {
     /// How much the job writes in each phase [default: learned from its earlier phases]
     #[arg(long, value_name = "SIZE", value_parser = Bytes::positive)]
     phase_size: Option<Bytes>,
+    /// How many nodes the job has, so that above 16 they relay for each other [default: Slurm's count]
+    #[arg(long, value_name = "N")]
+    nodes: Option<u64>,
     /// Write by this job's slots in a plan from `ebbtide plan -o`, by the wall clock and with no daemon
     #[arg(long, value_name = "FILE", conflicts_with_all = ["targets", "phase_size"])]
     plan: Option<PathBuf>,
@@ -95,6 +127,7 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     }
     let phase_bytes = options.phase_size.map(|size| size.0 as u64);
     spec.hints = Hints::new(&options.targets, phase_bytes).context("--targets")?;
+    spec.hints.nodes = options.nodes;
     spec.timetable = options.plan.as_deref().map(|path| timetable(path, &spec.name)).transpose()?;
     let (status, summary) = match supervise(&spec, program, arguments) {
         Ok(ended) => ended,

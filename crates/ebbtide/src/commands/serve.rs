@@ -8,29 +8,47 @@ use ebbtide_live::dirs::ServerDir;
 use tracing_subscriber::filter::LevelFilter;
 
 #[derive(clap::Args)]
-#[command(after_help = "The socket goes in $EBBTIDE_DIR, or else in your runtime directory.")]
+#[command(
+    after_help = "The socket goes in $EBBTIDE_DIR, or else in your runtime directory. SIGHUP \
+    reloads the config.\n\nExamples:\n  ebbtide serve --config /etc/ebbtide/ebbtide.toml\n  \
+    ebbtide serve --shared"
+)]
 pub struct Options {
     /// Settings, in TOML [default: policy `auto` on every disk-backed or network file system]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Serve your own jobs on other nodes too. They find the port and its key in $EBBTIDE_DIR, or
+    /// else in your home directory
+    #[arg(long)]
+    shared: bool,
     /// Also log each job, and each decision to hold jobs back or let them go; twice, every report
     #[arg(long, short, action = clap::ArgAction::Count)]
     verbose: u8,
+    /// Log one JSON object a line
+    #[arg(long)]
+    log_json: bool,
     /// Serve only this user, and exit when idle; this is how `run` starts a daemon
     #[arg(long, hide = true)]
     private: bool,
 }
 
 pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
-    let config = options.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
+    let mut config = options.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
+    if options.shared {
+        config.share();
+    }
     let level = [LevelFilter::INFO, LevelFilter::DEBUG, LevelFilter::TRACE]
         [usize::from(options.verbose.min(2))];
-    tracing_subscriber::fmt()
+    let log = tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .with_max_level(level)
         .with_target(false)
-        .log_internal_errors(false)
-        .init();
+        .log_internal_errors(false);
+    if options.log_json {
+        log.json().flatten_event(true).init()
+    } else {
+        log.init()
+    }
     ebbtide_live::daemon::serve(&ServerDir::from_environment(), config, options.private)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -30,15 +30,20 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
 
 fn describe(status: &Status) -> String {
     let kind = if status.private { "Private daemon" } else { "Daemon" };
-    let observing = if status.mode == "enforce" { "" } else { ", observing only" };
+    let observing = match status.mode.as_str() {
+        _ if status.paused => ", paused",
+        "enforce" => "",
+        _ => ", observing only",
+    };
     let elastic = if status.elastic == "none" {
         String::new()
     } else {
         format!(", elastic {}", status.elastic)
     };
     let mut parts = vec![printable(&format!(
-        "{kind} {}: policy {}, sharing {}, max_wait {}{elastic}{observing}",
+        "{kind} {} on {}: policy {}, sharing {}, max_wait {}{elastic}{observing}",
         status.pid,
+        status.host,
         status.policy,
         status.sharing,
         Seconds(status.max_wait_s)
@@ -56,6 +61,7 @@ fn describe(status: &Status) -> String {
                 "JOB",
                 "STATE",
                 "PID",
+                "NODES",
                 "PROCS",
                 "RATE",
                 "WRITTEN",
@@ -116,8 +122,9 @@ fn filesystem_row(fs: &FilesystemStatus) -> Vec<String> {
 fn job_row(job: &JobStatus) -> Vec<String> {
     vec![
         printable(&job.name),
-        printable(&job.state),
+        printable(&job.state) + if job.exempt { " (exempt)" } else { "" },
         job.pid.to_string(),
+        job.nodes.to_string(),
         job.processes.to_string(),
         rate(Some(job.bytes_per_s)),
         Bytes::from(job.bytes_written).to_string(),

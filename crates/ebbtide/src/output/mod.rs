@@ -97,6 +97,11 @@ pub fn figure(value: f64) -> String {
     }
 }
 
+/// A time that may be negative.
+pub fn signed_time(seconds: f64) -> String {
+    format!("{}{}", if seconds <= -5e-7 { "-" } else { "" }, ebbtide_core::Seconds(seconds.abs()))
+}
+
 /// The first `text_columns` columns are aligned left, and the figures after them right.
 pub fn table(headings: &[&str], text_columns: usize, rows: &[Vec<String>]) -> String {
     let headings: Vec<String> =

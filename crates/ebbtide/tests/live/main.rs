@@ -5,17 +5,22 @@
 
 mod api;
 mod calls;
+mod cluster;
 mod commands;
 mod daemon;
 mod failures;
 mod hints;
 mod history;
+mod hosts;
 mod malleable;
 mod measuring;
 mod mpi;
+mod operations;
 mod plans;
 mod programs;
 mod run;
+mod security;
+mod slurm;
 mod stand_in;
 mod support;
 mod turns;

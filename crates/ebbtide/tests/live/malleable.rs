@@ -189,13 +189,13 @@ fn a_job_goes_back_to_its_size_though_the_daemon_has_died() {
     daemon
         .write_all(&Reply::Welcome(Welcome { version: VERSION, ..Welcome::default() }).into_frame())
         .unwrap();
-    while !matches!(read_request(&mut daemon).unwrap(), Request::Size(it) if !it.samples.is_empty())
+    while !matches!(Request::read_from(&mut daemon).unwrap(), Request::Size(it) if !it.samples.is_empty())
     {
     }
     let order =
         SizeOrder { serial: 1, size: 3, at: 600, work_s: Some(1.0), ..SizeOrder::default() };
     daemon.write_all(&Reply::Order(order).into_frame()).unwrap();
-    while !matches!(read_request(&mut daemon).unwrap(), Request::Size(it) if it.size == 3 || it.answered == 1)
+    while !matches!(Request::read_from(&mut daemon).unwrap(), Request::Size(it) if it.size == 3 || it.answered == 1)
     {
     }
     drop((daemon, listener));

@@ -101,12 +101,16 @@ fn conductor(site: &Site, start: f64) -> mpsc::Receiver<Request> {
     let (heard, requests) = mpsc::channel();
     std::thread::spawn(move || {
         let mut stream = listener.accept().unwrap().0;
-        let welcome = Reply::Welcome(Welcome { version: VERSION, directories: targets });
+        let welcome = Reply::Welcome(Welcome {
+            version: VERSION,
+            directories: targets,
+            ..Welcome::default()
+        });
         stream.write_all(&[welcome, Reply::Slots(slots)].map(Reply::into_frame).concat()).unwrap();
         let mut reader = stream.try_clone().unwrap();
         let alive = heard.clone();
         std::thread::spawn(move || {
-            while let Some(request) = read_request(&mut reader) {
+            while let Ok(request) = Request::read_from(&mut reader) {
                 let _ = heard.send(request);
             }
         });

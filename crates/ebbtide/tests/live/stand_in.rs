@@ -49,6 +49,7 @@ impl StandIn {
             bytes,
             wait_s: 0.0,
             writes: true,
+            ..LoggedPhase::default()
         };
         self.1 = count.into();
         let phases = (1..=count).map(phase).collect();
@@ -57,7 +58,12 @@ impl StandIn {
 
     /// Returns once the daemon has taken it in.
     pub fn leave(mut self) {
-        self.send(Request::Log(Log { earlier: self.1, exit_code: Some(0), ..Log::default() }));
+        self.send(Request::Log(Log {
+            earlier: self.1,
+            exit_code: Some(0),
+            is_last: true,
+            ..Log::default()
+        }));
         self.send(Request::Status(()));
         while !matches!(self.hear(), Reply::Status(_)) {}
     }

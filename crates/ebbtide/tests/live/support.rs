@@ -78,15 +78,6 @@ pub fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
 }
 
-/// As a daemon would. None once the agent has gone.
-pub fn read_request(stream: &mut UnixStream) -> Option<Request> {
-    let mut prefix = [0; 4];
-    stream.read_exact(&mut prefix).ok()?;
-    let mut body = vec![0; u32::from_be_bytes(prefix) as usize];
-    stream.read_exact(&mut body).ok()?;
-    Some(Request::from_body(&body).unwrap())
-}
-
 pub fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
 }

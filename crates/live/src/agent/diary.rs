@@ -5,38 +5,52 @@ use std::collections::VecDeque;
 use ebbtide_core::Seconds;
 
 use super::watch::FinishedPhase;
-use crate::wire::{KEPT_PHASES, Log, LoggedPhase, Request, Totals};
+use crate::wire::{KEPT_PHASES, Log, LoggedPhase, Request, Totals, logs_of};
 
 const NEWS_EVERY: Seconds = Seconds(0.2);
 /// When nothing but time has passed, or the job follows a timetable.
 const HEARTBEAT: Seconds = Seconds(2.0);
-const PHASES_IN_A_MESSAGE: usize = 250;
 
 #[derive(Default)]
 pub struct Diary {
     pub started_at: Option<Seconds>,
+    /// By its time limit.
+    pub ends_at: Option<Seconds>,
     phases: VecDeque<LoggedPhase>,
     count: u64,
     /// How many phases the daemon has, once it knows the job's age.
     sent: Option<u64>,
     totals: Totals,
     sent_at: Seconds,
+    pinged_at: Seconds,
 }
 
 impl Diary {
     /// A new daemon knows nothing.
     pub fn start_over(&mut self) {
-        (self.sent, self.totals, self.sent_at) = Default::default();
+        (self.sent, self.totals, self.sent_at, self.pinged_at) = Default::default();
     }
 
-    pub fn note(&mut self, phase: &FinishedPhase, writes: bool) {
+    pub fn note(&mut self, phase: &FinishedPhase, writes: bool, target: u32) {
         let origin = self.started_at.unwrap_or(phase.start);
         let [start_s, end_s] = [phase.start, phase.end].map(|at| (at - origin).0.max(0.0));
         if self.phases.len() == KEPT_PHASES {
             self.phases.pop_front();
         }
-        let (bytes, wait_s) = (phase.bytes, phase.wait.0);
-        self.phases.push_back(LoggedPhase { start_s, end_s, bytes, wait_s, writes });
+        let FinishedPhase { bytes, processes, cached, .. } = *phase;
+        let potential = Some(phase.potential.0 as f32).filter(|rate| rate.is_normal());
+        let wait_s = phase.wait.0;
+        self.phases.push_back(LoggedPhase {
+            start_s,
+            end_s,
+            bytes,
+            wait_s,
+            writes,
+            processes,
+            potential,
+            cached,
+            target,
+        });
         self.count += 1;
     }
 
@@ -47,41 +61,32 @@ impl Diary {
         is_following: bool,
         totals: impl FnOnce() -> Totals,
     ) -> Vec<Request> {
-        let quiet = now - self.sent_at;
-        if quiet < if is_following { HEARTBEAT } else { NEWS_EVERY } {
-            return Vec::new();
+        let (quiet, mut news) = (now - self.sent_at, Vec::new());
+        if now - self.pinged_at >= HEARTBEAT {
+            self.pinged_at = now;
+            news.push(Request::Ping(()));
+        } else if quiet < if is_following { HEARTBEAT } else { NEWS_EVERY } {
+            return news;
         }
-        let (totals, mut news) = (totals(), Vec::new());
+        let (is_due, totals) = (!news.is_empty(), totals());
         if self.sent != Some(self.count) && self.started_at.is_some() {
             let from = self.sent.replace(self.count).unwrap_or(0);
-            news.extend(self.logs(now, from).map(Request::Log));
+            news.extend(self.logs(now, from).into_iter().map(Request::Log));
         }
-        if quiet >= HEARTBEAT || (Totals { times: self.totals.times, ..totals }) != self.totals {
+        if is_due || (Totals { times: self.totals.times, ..totals }) != self.totals {
             (self.totals, self.sent_at) = (totals, now);
-            news.push(Request::Totals(totals));
+            let time_left_s = self.ends_at.map(|at| (at - now).0);
+            news.push(Request::Totals(Totals { time_left_s, ..totals }));
         }
         news
     }
 
-    pub fn farewell(&self, now: Seconds, totals: Totals, exit_code: i32) -> Vec<Request> {
-        let mut logs =
-            Vec::from_iter(self.logs(now, 0).map(|log| Log { is_farewell: true, ..log }));
-        logs.last_mut().expect("there is always one").exit_code = Some(exit_code);
+    pub fn farewell(&self, now: Seconds, totals: Totals, exit_code: Option<i32>) -> Vec<Request> {
+        let logs = Log::farewell(self.logs(now, 0), exit_code);
         [Request::Totals(totals)].into_iter().chain(logs.into_iter().map(Request::Log)).collect()
     }
 
-    /// The phases from this one on, as far as they are kept.
-    fn logs(&self, now: Seconds, from: u64) -> impl Iterator<Item = Log> {
-        let oldest = self.count - self.phases.len() as u64;
-        let from = from.max(oldest);
-        (from..self.count.max(from + 1)).step_by(PHASES_IN_A_MESSAGE).map(move |earlier| {
-            let phases = self.phases.iter().skip((earlier - oldest) as usize);
-            Log {
-                age_s: self.started_at.map_or(0.0, |at| (now - at).0.max(0.0)),
-                earlier,
-                phases: phases.take(PHASES_IN_A_MESSAGE).copied().collect(),
-                ..Log::default()
-            }
-        })
+    fn logs(&self, now: Seconds, from: u64) -> Vec<Log> {
+        logs_of(&self.phases, self.count, from, now - self.started_at.unwrap_or(now))
     }
 }

@@ -55,6 +55,8 @@ pub enum Note {
 pub struct Closing {
     /// The first that was not zero.
     pub exit_code: i32,
+    /// Some member has seen its command end.
+    pub is_exit_known: bool,
     pub counters: IoCounters,
     pub started_s: Option<f64>,
     pub evidence: Evidence,
@@ -143,6 +145,7 @@ impl Members {
                 self.closing.started_s.get_or_insert(at_s);
             }
             Change::Said(_, Word::Ended { exit_code, counters }) => {
+                self.closing.is_exit_known = true;
                 self.closing.counters = self.closing.counters + counters;
                 if self.closing.exit_code == 0 {
                     self.closing.exit_code = exit_code;

@@ -12,13 +12,14 @@ mod meter;
 mod phases;
 mod pilot;
 mod ranks;
+mod relay;
 mod resizer;
 mod targets;
 mod timesheet;
 mod valve;
+mod warnings;
 mod watch;
 
-use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, mpsc};
@@ -34,24 +35,41 @@ use members::{Change, Members};
 pub(crate) use members::{Closing, Note, Word};
 pub use phases::totals;
 use phases::{Output, Phases};
+use relay::{Call, Relay};
 use resizer::Resizer;
+use serde::{Deserialize, Serialize};
 pub use timesheet::Period;
+use warnings::Warnings;
 
 use crate::dirs::ServerDir;
+use crate::gather::FAN_OUT;
 use crate::hints::Hints;
-use crate::run::{PhaseSummary, unscheduled};
-use crate::wire::{JobInfo, Reply, Request, direction};
-use crate::{now, procfs};
+use crate::net::Stream;
+use crate::run::PhaseSummary;
+use crate::wire::{JobInfo, Reply, Request, Welcome, direction};
+use crate::{now, procfs, slurm};
 
 /// How often lanes are read during a burst, and between bursts unless the shim rings.
 const TICK: Seconds = Seconds(0.005);
 const NAP: Seconds = Seconds(0.25);
-/// A daemon that is back within this time, as when `serve` takes over, is not worth a warning.
-const GRACE: Seconds = Seconds(0.5);
+/// The batch system is asked for the time limit at these intervals, and oftener as it nears.
+const ASK_LIMIT_EVERY: (Seconds, Seconds) = (Seconds(60.0), Seconds(1800.0));
+
+/// What `run` tells an agent as it starts it.
+#[derive(Serialize, Deserialize)]
+pub struct Brief {
+    /// With none, there is no daemon, and `run` gives a timetable.
+    pub job: Option<JobInfo>,
+    pub hints: Hints,
+    /// Standard input is a socket on which several `run`s will call.
+    pub is_shared: bool,
+}
 
 enum Input {
     Link(News),
     Member(Change),
+    Caller(Call),
+    EndsAt(Seconds),
 }
 
 #[derive(Default)]
@@ -60,21 +78,11 @@ struct Agent {
     resizer: Resizer,
     escapes: Escapes,
     members: Members,
-    daemon: Option<UnixStream>,
-    /// A loss of the daemon, and when it is to be reported.
-    loss: Option<(String, Seconds)>,
-    has_warned: bool,
-    has_warned_of_mpi: bool,
+    relay: Relay,
+    warnings: Warnings,
 }
 
-/// `is_shared` says that standard input is a socket on which several `run`s will call. With no
-/// `job` to announce, there is no daemon, and `run` gives a timetable.
-pub fn attend(
-    memory_path: &Path,
-    job: Option<JobInfo>,
-    hints: Hints,
-    is_shared: bool,
-) -> anyhow::Result<()> {
+pub fn attend(memory_path: &Path, Brief { job, hints, is_shared }: Brief) -> anyhow::Result<()> {
     detach();
     let memory = Arc::new(JobMemory::open(memory_path).context("cannot map the job's memory")?);
     let (inputs, inbox) = mpsc::sync_channel(1024);
@@ -85,17 +93,29 @@ pub fn attend(
             memory.ring();
         }
     };
-    let (post_news, dir) = (post.clone(), ServerDir::from_environment());
+    let mut agent = Agent {
+        members: Members::new(memory_path.into(), is_shared),
+        resizer: Resizer::new(hints.survey.clone()),
+        relay: Relay::new(job.clone().unwrap_or_default()),
+        ..Agent::default()
+    };
+    let dir = ServerDir::from_environment();
     let _ = std::env::set_current_dir("/");
-    if let Some(job) = job {
+    if let Some(mut job) = job {
+        if !job.key.is_empty() && hints.nodes.unwrap_or_else(slurm::nodes) > FAN_OUT as u64 {
+            let post = post.clone();
+            job.relay_port =
+                agent.relay.open(move |call| post(Input::Caller(call))).map_or(0, u32::from);
+        }
+        let (post_news, post_limit) = (post.clone(), post.clone());
         thread::Builder::new()
             .spawn(move || link::keep_connected(&dir, &job, |news| post_news(Input::Link(news))))?;
+        if slurm::is_first_node() {
+            thread::Builder::new()
+                .spawn(move || watch_time_limit(|at| post_limit(Input::EndsAt(at))))?;
+        }
     }
     members::listen(is_shared, move |change| post(Input::Member(change)))?;
-
-    let mut agent =
-        Agent { members: Members::new(memory_path.into(), is_shared), ..Agent::default() };
-    agent.resizer = Resizer::new(hints.survey.clone());
     agent.phases.hints = hints;
     while !agent.members.have_all_left() {
         let bell = memory.bell.load(SeqCst);
@@ -105,7 +125,10 @@ pub fn attend(
             match input {
                 Input::Link(news) => agent.take_news(now(), &memory, news),
                 Input::Member(change) => agent.take_change(now(), &memory, change),
+                Input::Caller(call) => agent.relay.take(now(), call),
+                Input::EndsAt(at) => agent.phases.diary.ends_at = Some(at),
             }
+            agent.take_replies(&memory);
         }
         let pause = agent.step(&memory);
         if !agent.members.have_all_left() {
@@ -116,6 +139,14 @@ pub fn attend(
     let _ = std::fs::remove_file(memory_path);
     agent.finish(&memory);
     Ok(())
+}
+
+fn watch_time_limit(tell: impl Fn(Seconds)) {
+    loop {
+        let left =
+            slurm::time_left().inspect(|left| tell(now() + *left)).unwrap_or(Seconds::UNLIMITED);
+        thread::sleep((left / 4.0).max(ASK_LIMIT_EVERY.0).min(ASK_LIMIT_EVERY.1).duration());
+    }
 }
 
 /// Leaves the job's terminal, and lets go of descriptors inherited from whoever started the job,
@@ -132,23 +163,44 @@ impl Agent {
     fn take_news(&mut self, now: Seconds, memory: &JobMemory, news: News) {
         match news {
             News::Connected(connection) => {
-                self.phases.connected(now, memory, &connection.welcome.directories);
-                self.resizer.start_over();
-                (self.daemon, self.loss) = (Some(connection.stream), None);
+                self.start_over(now, memory, connection.stream, connection.welcome)
             }
-            News::Reply(Reply::Order(order)) => self.resizer.obey(&memory.desk, &order),
-            News::Reply(reply) => self.phases.heard(now, reply),
+            // The daemon now schedules other directories.
+            News::Reply(Reply::Welcome(welcome)) => {
+                self.relay
+                    .stream()
+                    .into_iter()
+                    .for_each(|it| self.start_over(now, memory, it, welcome.clone()));
+            }
+            News::Reply(reply) => self.relay.hear(now, reply),
             News::Lost(cause) => {
                 self.phases.disconnected();
-                self.daemon = None;
-                self.loss = Some((cause, if self.members.is_ready { now + GRACE } else { now }));
-                self.warn_of_loss(now);
+                self.relay.connect(now, None);
+                self.warnings.lost(cause, now, self.members.is_ready);
             }
         }
-        if self.daemon.is_some() && std::mem::take(&mut self.has_warned) {
-            self.members.tell(Note::Rescheduled);
-        }
+        self.warnings.tell(now, memory, &mut self.members);
         self.members.get_ready();
+    }
+
+    fn start_over(&mut self, now: Seconds, memory: &JobMemory, stream: Stream, welcome: Welcome) {
+        self.phases.connected(now, memory, &welcome.directories);
+        self.resizer.start_over();
+        self.warnings.connected(welcome.private);
+        self.relay.connect(now, Some((stream, welcome)));
+    }
+
+    /// Returns whether there were any.
+    fn take_replies(&mut self, memory: &JobMemory) -> bool {
+        let replies = self.relay.flush();
+        let is_any = !replies.is_empty();
+        for reply in replies {
+            match reply {
+                Reply::Order(order) => self.resizer.obey(&memory.desk, &order),
+                reply => self.phases.heard(now(), reply),
+            }
+        }
+        is_any
     }
 
     fn take_change(&mut self, now: Seconds, memory: &JobMemory, change: Change) {
@@ -172,17 +224,13 @@ impl Agent {
         let size = self.resizer.step(now, &memory.desk, self.phases.is_writing(), written);
         output.requests.extend(size.map(Request::Size));
         if output.lease_ran_out {
-            self.loss = Some(("the daemon does not answer".into(), now));
+            self.warnings.lost("the daemon does not answer".into(), now, false);
         }
         self.pass_on(memory, output);
-        self.warn_of_loss(now);
-        if memory.unknown_mpi.load(SeqCst) != 0
-            && !std::mem::replace(&mut self.has_warned_of_mpi, true)
-        {
-            let warning =
-                "this MPI is not one that Ebbtide knows, so its I/O is scheduled as plain I/O";
-            self.members.tell(Note::Warning(warning.into()));
+        if self.take_replies(memory) {
+            memory.ring();
         }
+        self.warnings.tell(now, memory, &mut self.members);
         if self.members.is_ready && now >= self.escapes.due_at {
             let commands = self.members.commands.values().copied().collect();
             self.escapes.sample(now, memory, &self.phases.targets, commands);
@@ -195,9 +243,11 @@ impl Agent {
     }
 
     fn finish(mut self, memory: &JobMemory) {
-        let last = self.phases.finish(now(), memory, self.members.closing.exit_code);
+        let Closing { exit_code, is_exit_known, .. } = self.members.closing;
+        let last = self.phases.finish(now(), memory, is_exit_known.then_some(exit_code));
         self.pass_on(memory, last);
-        self.warn_of_loss(Seconds::UNLIMITED);
+        self.relay.flush();
+        self.warnings.tell(Seconds::UNLIMITED, memory, &mut self.members);
         let (closing, timesheet) = (&mut self.members.closing, &self.phases.timesheet);
         (closing.evidence, closing.times) = (self.escapes.evidence, timesheet.total);
         closing.ranks = timesheet.ranks;
@@ -206,18 +256,8 @@ impl Agent {
         self.members.finish();
     }
 
-    fn warn_of_loss(&mut self, now: Seconds) {
-        if let Some((cause, _)) = self.loss.take_if(|(_, due_at)| *due_at <= now)
-            && !std::mem::replace(&mut self.has_warned, true)
-        {
-            self.members.tell(Note::Warning(unscheduled(&cause)));
-        }
-    }
-
     fn pass_on(&mut self, memory: &JobMemory, output: Output) {
-        if let Some(daemon) = &self.daemon {
-            link::send_all(daemon, output.requests);
-        }
+        self.relay.send(now(), output.requests);
         for (channel, phase) in output.finished {
             let Some(target) = channel.target() else { continue };
             self.members.record(Note::Phase(PhaseSummary {

@@ -16,7 +16,7 @@ use super::valve::{SMALLEST_PIECE, Valve};
 use super::watch::{FinishedPhase, Watch};
 use crate::SMALL_BURST;
 use crate::hints::Hints;
-use crate::wire::{Began, Ended, LEASE, Reply, Report, Request, Slots, Terms, Totals};
+use crate::wire::{Began, Ended, LEASE, Reply, Report, Request, Slots, Terms, Totals, target_mark};
 
 /// The shim obeys its gates for this long after the agent's last sign of life.
 const AGENT_LEASE: Seconds = Seconds(1.2);
@@ -55,7 +55,7 @@ pub struct Phases {
     /// When the daemon last spoke; `None` while there is no connection.
     heard_at: Option<Seconds>,
     stepped_at: Seconds,
-    diary: Diary,
+    pub diary: Diary,
     pilot: Option<Pilot>,
 }
 
@@ -90,7 +90,8 @@ impl Phases {
     }
 
     pub fn heard(&mut self, now: Seconds, reply: Reply) {
-        self.heard_at = Some(now);
+        let age = if let Reply::Terms(terms) = &reply { terms.age() } else { Seconds::ZERO };
+        self.heard_at = self.heard_at.map(|at| at.max(now - age));
         match reply {
             Reply::Terms(new) => {
                 let current = self.tracks.values_mut().filter_map(|track| track.terms.as_mut());
@@ -168,7 +169,7 @@ impl Phases {
             .requests
             .extend(self.pilot.as_mut().and_then(|it| it.settle(now)).map(Request::Excuse));
         self.pilot.take_if(|pilot| pilot.has_given_up());
-        self.close_phases(&mut output);
+        self.close_phases(job, &mut output);
         let totals = || self.timesheet.totals(totals(job));
         output.requests.extend(self.diary.news(now, self.pilot.is_some(), totals));
         output
@@ -227,14 +228,14 @@ impl Phases {
     }
 
     /// Logs the phases that have ended. A period ends with one, unless another is in progress.
-    fn close_phases(&mut self, output: &mut Output) {
+    fn close_phases(&mut self, job: &Job, output: &mut Output) {
         output
             .finished
             .retain(|(channel, it)| it.bytes >= SMALL_BURST && channel.target().is_some());
-        output
-            .finished
-            .iter()
-            .for_each(|(channel, phase)| self.diary.note(phase, channel.writes()));
+        for (channel, phase) in &output.finished {
+            let names = self.targets.names(job, channel.target().expect("it is scheduled"));
+            self.diary.note(phase, channel.writes(), target_mark(&names));
+        }
         if !output.finished.is_empty() && !self.tracks.values().any(|track| track.watch.in_phase())
         {
             output.period = Some(self.timesheet.close_period());
@@ -242,12 +243,12 @@ impl Phases {
     }
 
     /// Ends the phases in progress, and takes leave of the daemon.
-    pub fn finish(&mut self, now: Seconds, job: &Job, exit_code: i32) -> Output {
+    pub fn finish(&mut self, now: Seconds, job: &Job, exit_code: Option<i32>) -> Output {
         let tracks = self.tracks.iter_mut();
         let finished =
             tracks.filter_map(|(channel, track)| Some((*channel, track.watch.finish()?)));
         let mut output = Output { finished: finished.collect(), ..Output::default() };
-        self.close_phases(&mut output);
+        self.close_phases(job, &mut output);
         output.requests = self.diary.farewell(now, self.timesheet.totals(totals(job)), exit_code);
         output
     }

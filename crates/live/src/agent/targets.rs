@@ -1,5 +1,6 @@
 //! The table that tells the shim which files are scheduled, and the names of its entries.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
@@ -51,6 +52,10 @@ impl Targets {
             {
                 place.store(byte, Relaxed);
             }
+            let facts =
+                std::fs::metadata(directory).map_or((0, 0), |facts| (facts.dev(), facts.ino()));
+            job.targets[index].device.store(facts.0, Relaxed);
+            job.targets[index].inode.store(facts.1, Relaxed);
             job.targets[index].key.store(KEY_DIRECTORY, SeqCst);
             (self.names[index], self.is_directory[index]) = (Some(directory.clone()), true);
         }

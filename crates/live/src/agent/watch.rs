@@ -1,6 +1,6 @@
 //! Finds the phases in one channel's readings, and decides when the daemon should hear of them.
 
-use ebbtide_core::{Rate, Seconds};
+use ebbtide_core::{Bytes, Rate, Seconds};
 
 use super::ledger::Ledger;
 use super::meter::Reading;
@@ -21,13 +21,19 @@ const CALM: Seconds = Seconds(0.1);
 /// Whether storage or the cache serves a phase is judged on about this many of its latest bytes.
 const STORAGE_MEMORY: f64 = (8 << 20) as f64;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct FinishedPhase {
     pub start: Seconds,
     pub end: Seconds,
     pub bytes: u64,
     pub wait: Seconds,
     pub announced: Option<u64>,
+    /// The most at once.
+    pub processes: u32,
+    /// What it would have reached if storage took no time.
+    pub potential: Rate,
+    /// It hardly ever waited for storage.
+    pub cached: bool,
 }
 
 struct Burst {
@@ -42,6 +48,10 @@ struct Burst {
     stored_share: (f64, f64),
     on_storage: bool,
     is_phase: bool,
+    processes: u32,
+    /// The time spent on anything but storage, and the time on storage.
+    own_work: Seconds,
+    stalled: Seconds,
     sent: Option<(Report, Seconds)>,
 }
 
@@ -116,6 +126,9 @@ impl Watch {
             stored_share: (0.0, 0.0),
             on_storage: false,
             is_phase: false,
+            processes: 0,
+            own_work: Seconds::ZERO,
+            stalled: Seconds::ZERO,
             sent: None,
         });
         burst.active_at = now;
@@ -125,6 +138,11 @@ impl Watch {
             burst.wait += elapsed.min(now - burst.start);
         }
         burst.judge_storage(&before, &reading);
+        burst.processes = burst.processes.max(reading.threads);
+        burst.own_work += Bytes::from(reading.moved.saturating_sub(before.moved))
+            / reading.potential.max(Rate(1.0))
+            * f64::from(reading.potential.0 > 0.0);
+        burst.stalled += elapsed.min(now - burst.start) * f64::from(burst.on_storage);
         burst.is_phase |= self.presence.in_step
             || burst.bytes.saturating_add(reading.in_flight) >= ANNOUNCE_BYTES
             || (burst.on_storage && now - burst.start >= ANNOUNCE_AFTER);
@@ -143,6 +161,9 @@ impl Watch {
             bytes: burst.bytes.max(all.min(announced.unwrap_or(0))),
             wait: burst.wait,
             announced,
+            processes: burst.processes,
+            potential: Bytes::from(burst.bytes) / burst.own_work,
+            cached: burst.stalled < (burst.end - burst.start) * 0.3,
         })
     }
 
@@ -269,6 +290,9 @@ mod tests {
             bytes: 9 * MIB,
             wait: Seconds::ZERO,
             announced: None,
+            processes: 1,
+            potential: Rate::UNLIMITED,
+            cached: true,
         };
         assert_eq!(watch.update(Seconds(1.85), quiet(400 + 9 * MIB)), Some(phase));
     }

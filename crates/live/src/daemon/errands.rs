@@ -1,7 +1,8 @@
 //! Work that is too slow for the daemon's loop, and is done on other threads.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::{io, thread};
+use std::path::{Path, PathBuf};
+use std::{fs, io, thread};
 
 use ebbtide_core::periodic::{Timetable, timetables_from};
 use ebbtide_core::plan::{Figures, Problem};
@@ -10,6 +11,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::clients::ClientId;
 use super::record::{Habit, Profile};
+use crate::config::Config;
 use crate::dirs::ServerDir;
 use crate::history::{Chore, Keeper, Page, PastJob, Query, Retention};
 use crate::wire::{JobInfo, SizeSample};
@@ -30,16 +32,23 @@ pub enum Errand {
     Recall(ClientId, u32, JobInfo),
     /// With a user, only that one's jobs.
     List(ClientId, Query, Option<u32>),
+    Retain(Retention),
+    /// For this client, or else for a signal.
+    Reload(Option<ClientId>),
+    MarkPaused(bool),
 }
 
 pub enum Outcome {
     Planned(Planned),
     Recalled(ClientId, Box<Profile>, Vec<SizeSample>),
     Listed(ClientId, Page),
+    Reloaded(Option<ClientId>, Result<Box<Config>, String>),
 }
 
 pub struct Errands {
     keeper: Keeper,
+    config_file: Option<(PathBuf, bool)>,
+    paused_marker: PathBuf,
     outcomes: UnboundedSender<Outcome>,
 }
 
@@ -53,10 +62,19 @@ impl PlanOrder {
 impl Errands {
     pub fn start(
         dir: &ServerDir,
-        retention: Retention,
+        config: &Config,
     ) -> io::Result<(Self, UnboundedReceiver<Outcome>)> {
         let (outcomes, inbox) = unbounded_channel();
-        Ok((Self { keeper: Keeper::start(dir.history(), retention)?, outcomes }, inbox))
+        let keeper = Keeper::start(dir.history(), config.retention)?;
+        Ok((
+            Self {
+                keeper,
+                config_file: config.file.clone(),
+                paused_marker: dir.paused_marker(),
+                outcomes,
+            },
+            inbox,
+        ))
     }
 
     pub fn run(&self, errand: Errand) {
@@ -84,10 +102,39 @@ impl Errands {
                 };
                 self.keeper.give(Chore::Recall(uid, job, Box::new(answer)));
             }
+            Errand::Retain(retention) => self.keeper.give(Chore::Retain(retention)),
+            Errand::Reload(asker) => {
+                let file = self.config_file.clone();
+                let _ = thread::Builder::new()
+                    .spawn(move || tell(Outcome::Reloaded(asker, reload(file))));
+            }
+            Errand::MarkPaused(is_paused) => {
+                let path = self.paused_marker.clone();
+                self.keeper.give(Chore::Other(Box::new(move || mark_paused(&path, is_paused))));
+            }
             Errand::List(client, query, uid) => {
                 let answer = move |page| tell(Outcome::Listed(client, page));
                 self.keeper.give(Chore::List(query, uid, Box::new(answer)));
             }
         }
+    }
+}
+
+fn reload(file: Option<(PathBuf, bool)>) -> Result<Box<Config>, String> {
+    let (path, is_shared) = file.ok_or("the daemon was started without --config")?;
+    let mut config = Config::load(&path).map_err(|error| format!("{error:#}"))?;
+    if is_shared {
+        config.share();
+    }
+    Ok(config.into())
+}
+
+fn mark_paused(path: &Path, is_paused: bool) {
+    let note = "`ebbtide pause` has left this, and `ebbtide resume` removes it.\n";
+    match if is_paused { fs::write(path, note) } else { fs::remove_file(path) } {
+        Err(error) if is_paused || error.kind() != io::ErrorKind::NotFound => {
+            tracing::warn!(?path, %error, "a restart will undo this pause or resumption");
+        }
+        _ => {}
     }
 }

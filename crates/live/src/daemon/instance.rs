@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 
-use crate::client::{ConnectError, Connection};
+use crate::client::{ConnectError, Connection, Route};
 use crate::dirs::ServerDir;
 
 const HANDOVER_PATIENCE: Duration = Duration::from_secs(5);
@@ -69,7 +69,7 @@ fn try_lock(dir: &ServerDir, lock: &File) -> anyhow::Result<bool> {
 fn displace(dir: &ServerDir, lock: &File) -> anyhow::Result<()> {
     let deadline = Instant::now() + HANDOVER_PATIENCE;
     while !try_lock(dir, lock)? {
-        match Connection::open(dir, None).and_then(|mut daemon| daemon.retire()) {
+        match Connection::by(dir, &Route::Local, None).and_then(|mut daemon| daemon.retire()) {
             Err(ConnectError::Refused(reason)) => {
                 bail!("a daemon is already running in {:?}: {reason}", dir.path())
             }

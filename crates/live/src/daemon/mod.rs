@@ -1,7 +1,7 @@
 //! The daemon: one thread that carries messages between clients and the [`Coordinator`].
 //!
-//! This file, `connection`, `errands` and `instance` do the I/O. The rest takes messages and the time, and
-//! touches neither.
+//! This file, `connection`, `errands`, `instance` and `listening` do the I/O. The rest takes messages
+//! and the time, and touches neither.
 
 mod claims;
 mod clients;
@@ -10,6 +10,7 @@ mod coordinator;
 mod errands;
 mod governor;
 mod instance;
+mod listening;
 mod member;
 mod outlook;
 mod record;
@@ -20,16 +21,15 @@ mod survey;
 mod tests;
 
 use std::collections::HashMap;
-use std::time::Duration;
 
 use anyhow::Context;
-use clients::{ClientId, Clients};
+use clients::{ClientId, Clients, Identity};
 use connection::Incoming;
 use ebbtide_core::Seconds;
 use errands::{Errands, Outcome};
 use instance::Instance;
 pub use instance::is_locked;
-use resizing::Resizing;
+use listening::Listening;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::net::UnixListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -37,13 +37,20 @@ use tokio::sync::mpsc;
 
 use crate::config::Config;
 use crate::dirs::ServerDir;
+use crate::net::Key;
 use crate::now;
 use crate::wire::Reply;
 
 /// A private daemon exits after this long with no job.
 const IDLE_EXIT: Seconds = Seconds(5.0);
-/// A client that lets this many replies pile up is cut off. Its agent reconnects.
-const QUEUED_REPLIES: usize = 256;
+/// Messages that have come together are taken in this many at a time.
+const BATCH: usize = 64;
+
+struct Daemon {
+    clients: Clients,
+    errands: Errands,
+    outboxes: HashMap<ClientId, mpsc::Sender<Reply>>,
+}
 
 /// Runs until it is signalled or, if private, until it is idle or displaced.
 pub fn serve(dir: &ServerDir, config: Config, private: bool) -> anyhow::Result<()> {
@@ -55,84 +62,107 @@ pub fn serve(dir: &ServerDir, config: Config, private: bool) -> anyhow::Result<(
     files.current = files.maximum;
     let _ = setrlimit(Resource::Nofile, files);
 
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let Some((_instance, listener)) = Instance::claim(dir, private)? else { return Ok(()) };
-    listener.set_nonblocking(true)?;
-    tracing::info!("serving {:?} with policy {}", dir.socket(), config.policy.name());
-    let errands = Errands::start(dir, config.retention)?;
-    let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
-    let resizing = Resizing::new(config.elastic.clone(), dir.host(), cores);
-    let clients = Clients::new(config, resizing, private, rustix::process::geteuid().as_raw());
-    runtime
-        .block_on(async {
-            carry_messages(UnixListener::from_std(listener)?, clients, errands, private).await
-        })
-        .context("the daemon failed")
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(8)
+        .build()?;
+    let _entered = runtime.enter();
+    // From before anyone can know that the daemon is there.
+    let stops = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
+    let hang_up = signal(SignalKind::hangup())?;
+    let listening =
+        config.listen.as_ref().map(|listen| Listening::bind(dir, listen)).transpose()?;
+    let Some((_instance, local)) = Instance::claim(dir, private)? else { return Ok(()) };
+    local.set_nonblocking(true)?;
+    let (inbox, incoming) = mpsc::channel(1024);
+    tokio::spawn(connection::accept_local(UnixListener::from_std(local)?, inbox.clone()));
+    let published = listening.map(|listening| listening.start(dir, inbox)).transpose()?;
+    let (socket, listen) = (dir.socket(), published.as_ref().map(|it| it.address.as_str()));
+    tracing::info!(?socket, listen, policy = config.policy.name(), mode = %config.mode, "serving");
+
+    let (errands, outcomes) = Errands::start(dir, &config)?;
+    let identity = Identity {
+        host: dir.host().into(),
+        cores: std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32),
+        owner: rustix::process::geteuid().as_raw(),
+        private,
+        key: Key::random()?,
+    };
+    let clients = Clients::new(config, identity, dir.paused_marker().exists());
+    let daemon = Daemon { clients, errands, outboxes: HashMap::new() };
+    let result = runtime.block_on(daemon.run(incoming, outcomes, stops, hang_up, private));
+    tracing::info!("stopping; running jobs carry on unscheduled");
+    drop(published);
+    result.context("the daemon failed")
 }
 
-async fn carry_messages(
-    listener: UnixListener,
-    mut clients: Clients,
-    (errands, mut outcomes): (Errands, mpsc::UnboundedReceiver<Outcome>),
-    private: bool,
-) -> std::io::Result<()> {
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let (requests, mut inbox) = mpsc::channel(1024);
-    let mut outboxes: HashMap<ClientId, mpsc::Sender<Reply>> = HashMap::new();
-    let mut busy_at = now();
-    while !clients.is_retired() {
-        let was_busy = clients.has_jobs();
-        let idle_exit = (private && !was_busy).then_some(busy_at + IDLE_EXIT);
-        if idle_exit.is_some_and(|at| at <= now()) {
-            break;
-        }
-        let wake_at = clients
-            .deadline()
-            .into_iter()
-            .chain(idle_exit)
-            .fold(now() + Seconds(3600.0), Seconds::min);
-        tokio::select! {
-            accepted = listener.accept() => match accepted.and_then(|(stream, _)| Ok((stream.peer_cred()?, stream))) {
-                Ok((peer, stream)) => {
-                    let id = clients.connected(peer.uid());
-                    let (outbox, replies) = mpsc::channel(QUEUED_REPLIES);
-                    outboxes.insert(id, outbox);
-                    tokio::spawn(connection::carry(id, stream, requests.clone(), replies));
-                }
-                Err(error) => {
-                    tracing::warn!("cannot accept a client: {error}");
-                    tokio::time::sleep(Duration::from_millis(20)).await;
-                }
-            },
-            Some((id, incoming)) = inbox.recv() => match incoming {
-                Incoming::Request(request) => clients.request(now(), id, request),
-                Incoming::Garbled(cause) => clients.refuse(now(), id, cause),
-                Incoming::Closed => {
-                    outboxes.remove(&id);
-                    clients.disconnected(now(), id);
-                }
-            },
-            Some(outcome) = outcomes.recv() => clients.errand_done(now(), outcome),
-            () = tokio::time::sleep((wake_at - now()).duration()) => {}
-            _ = terminate.recv() => break,
-            _ = interrupt.recv() => break,
-        }
-        clients.tick(now());
-        while let Some((id, reply)) = clients.next_reply() {
-            let is_last = matches!(reply, Reply::Refused(_));
-            if outboxes.get(&id).is_some_and(|outbox| outbox.try_send(reply).is_err() || is_last) {
-                outboxes.remove(&id);
-                clients.disconnected(now(), id);
+impl Daemon {
+    async fn run(
+        mut self,
+        mut incoming: mpsc::Receiver<(ClientId, Incoming)>,
+        mut outcomes: mpsc::UnboundedReceiver<Outcome>,
+        [mut terminate, mut interrupt]: [tokio::signal::unix::Signal; 2],
+        mut hang_up: tokio::signal::unix::Signal,
+        private: bool,
+    ) -> std::io::Result<()> {
+        let (mut busy_at, mut batch) = (now(), Vec::new());
+        while !self.clients.is_retired() {
+            let was_busy = self.clients.has_jobs();
+            let idle_exit = (private && !was_busy).then_some(busy_at + IDLE_EXIT);
+            if idle_exit.is_some_and(|at| at <= now()) {
+                break;
+            }
+            let wake_at = self
+                .clients
+                .deadline()
+                .into_iter()
+                .chain(idle_exit)
+                .fold(now() + Seconds(3600.0), Seconds::min);
+            tokio::select! {
+                _ = incoming.recv_many(&mut batch, BATCH) => batch.drain(..).for_each(|(id, it)| self.take(id, it)),
+                Some(outcome) = outcomes.recv() => self.clients.errand_done(now(), outcome),
+                () = tokio::time::sleep((wake_at - now()).duration()) => {}
+                _ = hang_up.recv() => self.errands.run(errands::Errand::Reload(None)),
+                _ = terminate.recv() => break,
+                _ = interrupt.recv() => break,
+            }
+            self.clients.tick(now());
+            self.deliver();
+            if was_busy {
+                busy_at = now();
             }
         }
-        while let Some(errand) = clients.next_errand() {
-            errands.run(errand);
-        }
-        if was_busy {
-            busy_at = now();
+        Ok(())
+    }
+
+    fn take(&mut self, id: ClientId, incoming: Incoming) {
+        match incoming {
+            Incoming::Opened { uid, peer, outbox } => {
+                self.outboxes.insert(id, outbox);
+                self.clients.connected(now(), id, uid, peer);
+            }
+            Incoming::Request(request) => self.clients.request(now(), id, request),
+            Incoming::Garbled(cause) => self.clients.refuse(now(), id, cause),
+            Incoming::Closed => {
+                self.outboxes.remove(&id);
+                self.clients.disconnected(now(), id);
+            }
         }
     }
-    tracing::info!("stopping; running jobs carry on unscheduled");
-    Ok(())
+
+    fn deliver(&mut self) {
+        while let Some((id, reply)) = self.clients.next_reply(now()) {
+            let is_last = matches!(reply, Reply::Refused(_) | Reply::Redirect(_));
+            if self
+                .outboxes
+                .get(&id)
+                .is_some_and(|outbox| outbox.try_send(reply).is_err() || is_last)
+            {
+                self.take(id, Incoming::Closed);
+            }
+        }
+        while let Some(errand) = self.clients.next_errand() {
+            self.errands.run(errand);
+        }
+    }
 }

@@ -6,10 +6,8 @@ use std::collections::VecDeque;
 use ebbtide_core::forecast::{Rhythm, Seen};
 use ebbtide_core::{Bytes, Rate, Seconds};
 
-use crate::wire::{KEPT_PHASES, Log, LoggedPhase};
+use crate::wire::{Log, LoggedPhase, REMEMBERED_PHASES};
 
-/// Of a running job's phases.
-const REMEMBERED: usize = 128;
 /// An earlier run speaks for this one until it has had this many phases.
 const TRUSTED_FOR: usize = 8;
 
@@ -83,15 +81,9 @@ impl Record {
     }
 
     pub fn take(&mut self, now: Seconds, log: Log) {
-        if log.earlier != self.count {
-            self.phases.clear();
-        }
         self.started_at = now - Seconds(log.age_s);
-        self.count = log.earlier.saturating_add(log.phases.len() as u64);
-        self.phases.extend(log.phases);
-        let most = if log.is_farewell { KEPT_PHASES } else { REMEMBERED };
-        self.phases.drain(..self.phases.len().saturating_sub(most));
         (self.exit_code, self.habit) = (log.exit_code, OnceCell::new());
+        log.add_to(&mut self.phases, &mut self.count, REMEMBERED_PHASES);
     }
 
     pub fn inherit(&mut self, profile: Profile) {
@@ -120,7 +112,7 @@ impl Record {
             .all(|pair| (pair[1].start - pair[0].end - main.pause).0.abs() <= main.period.0 * 0.25);
         let due = large.last().map_or(first_start, |last| last.end + main.pause);
         let rhythm = habit.rhythm.delayed(due - main.due);
-        let is_early = large.len() < TRUSTED_FOR && own.len() < REMEMBERED / 2;
+        let is_early = large.len() < TRUSTED_FOR && own.len() < REMEMBERED_PHASES / 2;
         (starts_alike && keeps_pace && is_early).then_some(Habit { rhythm, ..habit })
     }
 }
@@ -138,6 +130,7 @@ mod tests {
             bytes,
             wait_s: 0.0,
             writes: true,
+            ..LoggedPhase::default()
         };
         (1..=count).map(phase).collect()
     }
@@ -166,7 +159,7 @@ mod tests {
             |earlier: u64, count| Log { earlier, phases: phases(count, 1.0, 1), ..Log::default() };
         record.take(Seconds::ZERO, log(0, 100));
         record.take(Seconds::ZERO, log(100, 100));
-        assert_eq!((record.count, record.phases.len()), (200, REMEMBERED));
+        assert_eq!((record.count, record.phases.len()), (200, REMEMBERED_PHASES));
         record.take(Seconds::ZERO, Log { is_farewell: true, ..log(0, 201) });
         assert_eq!((record.count, record.phases.len()), (201, 201));
     }

@@ -1,6 +1,6 @@
 //! Turns what agents say of their jobs' sizes into the controller's terms, and its orders into theirs.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use ebbtide_core::elastic::{
@@ -26,6 +26,7 @@ struct Job {
     inherited: Vec<SizeSample>,
     /// Threads that call MPI.
     ranks: u32,
+    hosts: Vec<String>,
     /// The order in hand, and who is waiting to hear of it.
     order: Option<(u64, Option<ClientId>)>,
 }
@@ -34,6 +35,7 @@ pub struct Resizing {
     controller: Controller,
     config: Elastic,
     hosts: Vec<String>,
+    numbers: BTreeMap<String, usize>,
     jobs: BTreeMap<ClientId, Job>,
     ids: BTreeMap<JobId, ClientId>,
     serial: u64,
@@ -69,15 +71,14 @@ impl Resizing {
             controller: Controller::default(),
             config: config.clone(),
             hosts: Vec::new(),
+            numbers: BTreeMap::new(),
             jobs: BTreeMap::new(),
             ids: BTreeMap::new(),
             serial: 0,
             replies: VecDeque::new(),
         };
-        for host in [host].into_iter().chain(config.nodes.keys().map(String::as_str)) {
-            resizing.node(host, cores);
-        }
-        resizing.configure(Seconds::ZERO, config.settings);
+        resizing.node(host, cores);
+        resizing.configure(Seconds::ZERO, config);
         resizing
     }
 
@@ -85,18 +86,25 @@ impl Resizing {
         self.controller.settings()
     }
 
-    pub fn configure(&mut self, now: Seconds, settings: Settings) {
-        self.controller.configure(now, settings);
+    pub fn configure(&mut self, now: Seconds, config: Elastic) {
+        self.config = config;
+        for host in Vec::from_iter(self.hosts.iter().chain(self.config.nodes.keys()).cloned()) {
+            self.node(&host, 0);
+        }
+        self.controller.configure(now, self.config.settings);
         self.send_orders();
     }
 
-    /// A job has joined, or has this many ranks now.
-    pub fn count(&mut self, now: Seconds, client: ClientId, ranks: u32) {
+    /// A job has joined, or has this many ranks now, on these hosts and perhaps on more.
+    pub fn count(&mut self, now: Seconds, client: ClientId, ranks: u32, hosts: &BTreeSet<&str>) {
         let is_new = self.ids.insert(id(client), client).is_none();
         let job = self.jobs.entry(client).or_default();
-        if (std::mem::replace(&mut job.ranks, ranks) != ranks && job.report.size == 0) || is_new {
-            self.describe(now, client);
-            self.settle(now);
+        if is_new || job.ranks != ranks || !job.hosts.iter().eq(hosts) {
+            (job.ranks, job.hosts) = (ranks, hosts.iter().map(|host| host.to_string()).collect());
+            if job.report.size == 0 {
+                self.describe(now, client);
+                self.settle(now);
+            }
         }
     }
 
@@ -213,13 +221,14 @@ impl Resizing {
             let (cores, held) = self.controller.pool.usage(NodeId(node));
             NodeStatus { name: name.clone(), cores, held }
         };
-        self.hosts.iter().zip(0..).map(status).collect()
+        self.hosts.iter().zip(0..).map(status).filter(|node| node.cores > 0).collect()
     }
 
     /// Unless the config says otherwise, a node has the most cores that it has been said to have.
     fn node(&mut self, host: &str, cores: u32) -> NodeId {
-        let known = self.hosts.iter().position(|known| known == host);
+        let known = self.numbers.get(host).copied().or(host.is_empty().then_some(0));
         if known.is_none() && self.hosts.len() < MOST_NODES {
+            self.numbers.insert(host.into(), self.hosts.len());
             self.hosts.push(host.into());
         }
         let node = NodeId(known.unwrap_or(self.hosts.len() - 1) as u32);
@@ -236,9 +245,15 @@ impl Resizing {
     fn describe(&mut self, now: Seconds, client: ClientId) {
         let job = &self.jobs[&client];
         let (report, model) = (job.report.clone(), job.model());
-        let size = if report.size > 0 { report.size } else { job.ranks.max(1) };
+        let size = if report.size > 0 {
+            report.size
+        } else {
+            job.ranks.max(job.hosts.len() as u32).max(1)
+        };
         let launched: u64 = report.seats.iter().map(|seat| u64::from(seat.ranks)).sum();
-        let mut seats = vec![(HERE, u32::MAX)];
+        let (hosts, each) = (job.hosts.clone(), size.div_ceil(job.hosts.len().max(1) as u32));
+        let mut seats = Vec::from_iter(hosts.iter().map(|host| (self.node(host, 0), each)));
+        seats.push((seats.first().map_or(HERE, |seat| seat.0), u32::MAX));
         if report.size > 0 && launched > 0 {
             // A launcher that has put more ranks on a node than it has cores is taken at its word.
             let seat = |it: &Seat| (self.node(&it.host, it.cores.max(it.ranks)), it.ranks);

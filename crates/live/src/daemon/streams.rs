@@ -20,6 +20,27 @@ pub enum Role {
     Background,
 }
 
+/// How a job is to be treated, whatever it says of itself.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Standing {
+    pub is_exempt: bool,
+    pub weight: f64,
+    pub nodes: u32,
+}
+
+impl Default for Standing {
+    fn default() -> Self {
+        Self { is_exempt: false, weight: 1.0, nodes: 1 }
+    }
+}
+
+impl Standing {
+    /// A count of processes or nodes, as a policy is to see it.
+    pub fn weigh(&self, count: u32) -> u32 {
+        (f64::from(count.clamp(1, 1 << 20)) * self.weight).round().max(1.0) as u32
+    }
+}
+
 pub struct OpenPhase {
     pub number: u64,
     pub began_at: Seconds,
@@ -44,6 +65,7 @@ impl OpenPhase {
 
 pub struct Stream {
     pub client: ClientId,
+    pub standing: Standing,
     /// One, unless the job has declared more.
     pub targets: Arc<[TargetId]>,
     pub writes: bool,
@@ -64,6 +86,7 @@ pub struct Streams {
     free: Vec<JobId>,
     by_client: BTreeMap<ClientId, Vec<JobId>>,
     pub joined_at: BTreeMap<ClientId, Seconds>,
+    pub standings: BTreeMap<ClientId, Standing>,
     /// From history, for a job's first phase of reading and of writing.
     pub first_sizes: BTreeMap<ClientId, [Option<Bytes>; 2]>,
 }
@@ -96,6 +119,7 @@ impl Streams {
         });
         self.slots[id.index()] = Some(Stream {
             client,
+            standing: self.standings.get(&client).copied().unwrap_or_default(),
             targets,
             writes,
             syncs: false,
@@ -112,6 +136,7 @@ impl Streams {
     pub fn remove_all(&mut self, client: ClientId) {
         self.joined_at.remove(&client);
         self.first_sizes.remove(&client);
+        self.standings.remove(&client);
         for id in self.by_client.remove(&client).unwrap_or_default() {
             self.slots[id.index()] = None;
             self.free.push(id);

@@ -19,6 +19,9 @@ const RETRY: Duration = Duration::from_secs(30);
 const PATIENCE: Duration = Duration::from_secs(3);
 
 pub enum Chore {
+    Retain(Retention),
+    /// Other work on the same disk.
+    Other(Box<dyn FnOnce() + Send>),
     Add(Box<dyn FnOnce() -> (JobInfo, PastJob) + Send>),
     /// What a user's job did when it last ran.
     Recall(u32, JobInfo, Box<dyn FnOnce(Memories) + Send>),
@@ -77,6 +80,8 @@ impl Book {
             // Jobs that end together share one commit.
             for chore in first.into_iter().chain(inbox.try_iter().take(UNSAVED / 2)) {
                 match chore {
+                    Chore::Retain(retention) => self.retention = retention,
+                    Chore::Other(work) => work(),
                     Chore::Add(..) if self.retention.jobs == 0 => {}
                     Chore::Add(job) => self.unsaved.push(job()),
                     Chore::Recall(uid, job, answer) => {

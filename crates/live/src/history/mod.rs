@@ -68,6 +68,15 @@ pub struct PastJob {
     #[prost(message, repeated, tag = "14")]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub sizes: Vec<SizeSample>,
+    #[prost(uint32, tag = "15")]
+    pub nodes: u32,
+    #[prost(uint64, optional, tag = "16")]
+    pub slurm_job_id: Option<u64>,
+    /// It could be held, for some of its run.
+    #[prost(bool, tag = "17")]
+    pub enforced: bool,
+    #[prost(string, repeated, tag = "18")]
+    pub filesystems: Vec<String>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -84,6 +93,9 @@ pub struct Query {
     /// Only jobs with a lower id.
     #[prost(int64, optional, tag = "5")]
     pub before: Option<i64>,
+    /// The running jobs so far, in the place of finished ones.
+    #[prost(bool, tag = "6")]
+    pub running: bool,
 }
 
 /// Some of the jobs that a query asks for, the latest first. The last page is empty.
@@ -99,25 +111,44 @@ pub struct Page {
 /// They are in the order in which they ended.
 pub fn read(dir: &ServerDir, query: Query) -> anyhow::Result<Vec<PastJob>> {
     let own = dir.history();
-    let mut jobs = match Connection::open(dir, None) {
+    let (mut jobs, mut has_read) = (Vec::new(), None);
+    match Connection::open(dir, None) {
         Ok(mut daemon) => {
-            all_pages(query.clone(), |query| match daemon.history(query.clone())? {
-                Page { error: Some(error), .. } => bail!(printable(&error)),
-                page => Ok(page.jobs),
-            })?
+            jobs = from_daemon(&mut daemon, query.clone())?;
+            has_read = Some(dir.history_of(&daemon.status()?.host));
         }
-        Err(ConnectError::Absent | ConnectError::Silent) if !own.exists() => Vec::new(),
-        Err(ConnectError::Absent | ConnectError::Silent) => read_file(&own, query.clone())?,
-        Err(error) => return Err(error).with_context(|| format!("{:?}", dir.path())),
-    };
-    for path in dir.other_histories() {
+        Err(error)
+            if !error.is_unreachable()
+                || (dir.histories().is_empty() && !matches!(error, ConnectError::Absent)) =>
+        {
+            return Err(error).with_context(|| format!("{:?}", dir.path()));
+        }
+        Err(_) => {}
+    }
+    for path in dir.histories().into_iter().filter(|path| Some(path) != has_read.as_ref()) {
         match read_file(&path, query.clone()) {
             Ok(more) => jobs.extend(more),
+            Err(error) if path == own && has_read.is_none() => return Err(error),
             Err(error) => crate::run::say(&format!("warning: {error:#}")),
         }
     }
     jobs.sort_by(|a, b| (a.started_at_s + a.wall_s).total_cmp(&(b.started_at_s + b.wall_s)));
     Ok(jobs.split_off(jobs.len().saturating_sub(query.most as usize)))
+}
+
+/// None if no daemon is there.
+pub fn running(dir: &ServerDir, query: Query) -> anyhow::Result<Vec<PastJob>> {
+    let daemon = Connection::open(dir, None).ok();
+    daemon.map_or(Ok(Vec::new()), |mut daemon| {
+        from_daemon(&mut daemon, Query { running: true, ..query })
+    })
+}
+
+fn from_daemon(daemon: &mut Connection, query: Query) -> anyhow::Result<Vec<PastJob>> {
+    all_pages(query, |query| match daemon.history(query.clone())? {
+        Page { error: Some(error), .. } => bail!(printable(&error)),
+        page => Ok(page.jobs),
+    })
 }
 
 pub fn read_file(path: &Path, query: Query) -> anyhow::Result<Vec<PastJob>> {

@@ -29,6 +29,10 @@ const MIGRATIONS: &[&str] = &["
         processes INTEGER NOT NULL,
         phase_count INTEGER NOT NULL,
         period_s REAL,
+        nodes INTEGER NOT NULL,
+        slurm_job_id INTEGER,
+        enforced INTEGER NOT NULL,
+        filesystems TEXT NOT NULL,
         command_hash INTEGER NOT NULL,
         token INTEGER,
         UNIQUE (uid, token)
@@ -43,6 +47,10 @@ const MIGRATIONS: &[&str] = &["
         bytes INTEGER NOT NULL,
         wait_s REAL NOT NULL,
         writes INTEGER NOT NULL,
+        processes INTEGER NOT NULL,
+        potential REAL,
+        cached INTEGER NOT NULL,
+        target INTEGER NOT NULL,
         PRIMARY KEY (job, number)
     ) WITHOUT ROWID;
     CREATE TABLE sizes (
@@ -54,7 +62,7 @@ const MIGRATIONS: &[&str] = &["
         PRIMARY KEY (job, size)
     ) WITHOUT ROWID;"];
 const COLUMNS: &str = "name, uid, exit_code, started_at_s, wall_s, bytes_written, bytes_read, \
-    wait_s, processes, phase_count, period_s";
+    wait_s, processes, phase_count, period_s, nodes, slurm_job_id, enforced, filesystems";
 /// Of jobs in a page, without phases and with.
 const PAGE: (u32, u32) = (2000, 100);
 
@@ -158,7 +166,7 @@ impl Store {
             batch.execute(
                 &format!(
                     "INSERT INTO jobs ({COLUMNS}, command_hash, token) VALUES (?{})",
-                    ",?".repeat(12)
+                    ",?".repeat(16)
                 ),
                 params![
                     job.name,
@@ -172,6 +180,10 @@ impl Store {
                     job.processes,
                     count,
                     job.period_s,
+                    job.nodes,
+                    job.slurm_job_id.map(|id| id as i64),
+                    job.enforced,
+                    serde_json::Value::from(job.filesystems.clone()).to_string(),
                     info.command_hash as i64,
                     token
                 ],
@@ -181,10 +193,33 @@ impl Store {
                 let values = (id, it.size, it.compute_s, it.communication_s, it.io_s);
                 batch.execute("INSERT INTO sizes VALUES (?, ?, ?, ?, ?)", values)?;
             }
-            let mut insert = batch.prepare("INSERT INTO phases VALUES (?, ?, ?, ?, ?, ?, ?)")?;
+            let mut insert =
+                batch.prepare(&format!("INSERT INTO phases VALUES (?{})", ",?".repeat(10)))?;
             for (it, number) in job.phases.iter().zip(1..) {
-                let bytes = it.bytes as i64;
-                insert.execute((id, number, it.start_s, it.end_s, bytes, it.wait_s, it.writes))?;
+                let LoggedPhase {
+                    start_s,
+                    end_s,
+                    bytes,
+                    wait_s,
+                    writes,
+                    processes,
+                    potential,
+                    cached,
+                    target,
+                } = *it;
+                insert.execute((
+                    id,
+                    number,
+                    start_s,
+                    end_s,
+                    bytes as i64,
+                    wait_s,
+                    writes,
+                    processes,
+                    potential,
+                    cached,
+                    target,
+                ))?;
             }
         }
         batch.execute("DELETE FROM jobs WHERE started_at_s + wall_s < ?", [(now - keep.age).0])?;
@@ -243,11 +278,24 @@ impl Store {
 
     fn phases(&self, job: i64) -> Result<Vec<LoggedPhase>> {
         let mut select = self.0.prepare_cached(
-            "SELECT start_s, end_s, bytes, wait_s, writes FROM phases WHERE job = ? ORDER BY number",
+            "SELECT start_s, end_s, bytes, wait_s, writes, processes, potential, cached, target
+             FROM phases WHERE job = ? ORDER BY number",
         )?;
         let phases = select.query_map([job], |row| {
-            let (start_s, end_s, bytes, wait_s, writes) = <(_, _, i64, _, _)>::try_from(row)?;
-            Ok(LoggedPhase { start_s, end_s, bytes: bytes as u64, wait_s, writes })
+            let (start_s, end_s, bytes, wait_s, writes, processes, potential, cached, target) =
+                row.try_into()?;
+            let bytes = i64::cast_unsigned(bytes);
+            Ok(LoggedPhase {
+                start_s,
+                end_s,
+                bytes,
+                wait_s,
+                writes,
+                processes,
+                potential,
+                cached,
+                target,
+            })
         })?;
         let phases: Vec<LoggedPhase> = phases.collect::<rusqlite::Result<_>>()?;
         let is_sound = phases.iter().all(LoggedPhase::is_sound);
@@ -270,6 +318,11 @@ fn job(row: &Row) -> rusqlite::Result<PastJob> {
         processes: row.get("processes")?,
         phase_count: count("phase_count")?,
         period_s: row.get("period_s")?,
+        nodes: row.get("nodes")?,
+        slurm_job_id: row.get::<_, Option<i64>>("slurm_job_id")?.map(i64::cast_unsigned),
+        enforced: row.get("enforced")?,
+        filesystems: serde_json::from_str(&row.get::<_, String>("filesystems")?)
+            .unwrap_or_default(),
         ..PastJob::default()
     })
 }

@@ -1,5 +1,6 @@
 //! Starts or joins a job's agent, and listens to it for as long as the command runs.
 
+use std::hash::{BuildHasher, RandomState};
 use std::io::{BufRead, BufReader, Write};
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
@@ -17,8 +18,9 @@ use ebbtide_native::JOB_VARIABLE;
 use super::preload::Preload;
 use super::summary::{MOST_PHASES, PhaseSummary};
 use super::{JobSpec, gang, say, signals, warn_unscheduled};
-use crate::agent::{Closing, Note, Period, Word};
-use crate::wire::Slots;
+use crate::agent::{Brief, Closing, Note, Period, Word};
+use crate::slurm;
+use crate::wire::{JobInfo, Slots};
 
 /// The agent's own time limits are shorter; these are for an agent that is frozen.
 const READY_PATIENCE: Duration = Duration::from_secs(7);
@@ -53,7 +55,7 @@ type Contact = (Preload, Option<Child>, BufReader<UnixStream>);
 impl Escort {
     /// Returns once the agent has reached the daemon, or given up on it for now.
     pub fn start(spec: &JobSpec) -> anyhow::Result<Self> {
-        let address = gang::address(spec.is_named.then_some(&spec.name));
+        let address = gang::address(spec.is_named.then_some(&spec.name), &spec.key);
         let (preload, agent, notes) = match address.and_then(|at| in_gang(&at, spec)) {
             Some(contact) => contact?,
             None => {
@@ -133,15 +135,18 @@ fn lead(
 ) -> anyhow::Result<Contact> {
     let preload = Preload::prepare()?;
     let mut command = crate::own_command();
-    command
-        .arg("agent")
-        .arg(format!("--name={}", spec.name))
-        .arg(format!("--pid={}", std::process::id()))
-        .arg(format!("--hints={}", serde_json::to_string(&spec.hints)?))
-        .arg(format!("--command-hash={}", spec.command_hash))
-        .args(spec.timetable.is_some().then_some("--alone"))
-        .args(is_shared.then_some("--shared"))
-        .arg(&preload.memory_path);
+    let job = spec.timetable.is_none().then(|| JobInfo {
+        name: spec.name.clone(),
+        pid: std::process::id(),
+        token: RandomState::new().hash_one(std::process::id()),
+        command_hash: spec.command_hash,
+        key: spec.key.clone(),
+        host: slurm::node_name(),
+        slurm_job_id: slurm::job_id(),
+        ..JobInfo::default()
+    });
+    let brief = Brief { job, hints: spec.hints.clone(), is_shared };
+    command.arg("agent").arg(serde_json::to_string(&brief)?).arg(&preload.memory_path);
     command.env_remove("LD_PRELOAD").env_remove(JOB_VARIABLE);
     command.stdin(socket).stdout(Stdio::null()).stderr(Stdio::null());
     let agent = command.spawn().context("cannot start the agent")?;

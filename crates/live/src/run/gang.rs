@@ -1,4 +1,4 @@
-//! Brings together the `run`s that one MPI launcher has started on this host, as one job.
+//! Brings together the `run`s that one launcher has started on this host, as one job.
 //!
 //! They meet at an abstract socket named after the launcher. Whoever binds it first starts the
 //! agent and hands it the socket, which is gone with the agent.
@@ -12,13 +12,30 @@ use ebbtide_core::text::stable_hash;
 use rustix::process::{geteuid, getppid};
 
 use crate::dirs::DIR_VARIABLE;
-use crate::procfs;
+use crate::{procfs, slurm};
 
 /// Launchers set one of these for each rank.
 const RANK_VARIABLES: [&str; 4] = ["PMIX_RANK", "PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMI_ID"];
 
-/// Where this rank's gang meets, if this is a rank. Ranks that are given different names stay apart.
-pub fn address(given_name: Option<&str>) -> Option<SocketAddr> {
+/// Where this `run`'s gang meets, if it is a rank or has a key. Ranks that are given different names
+/// stay apart.
+pub fn address(given_name: Option<&str>, key: &str) -> Option<SocketAddr> {
+    // Slurm may end all that a step has started when the step ends, so steps share no agent.
+    let place = match key {
+        "" => launcher()?.to_string(),
+        key => format!("{key:?} {:?} {}", slurm::step_key(), slurm::node_name()),
+    };
+    let facts = (
+        place,
+        fs::read_link("/proc/self/ns/pid").ok(),
+        ["PMIX_NAMESPACE", DIR_VARIABLE].map(env::var_os),
+        given_name,
+    );
+    let key = stable_hash(format!("{facts:?}").bytes());
+    SocketAddr::from_abstract_name(format!("ebbtide-{}-{key:016x}", geteuid().as_raw())).ok()
+}
+
+fn launcher() -> Option<u32> {
     let (variable, rank) =
         RANK_VARIABLES.iter().find_map(|name| Some((name, env::var_os(name)?)))?;
     let mark = [variable.as_bytes(), b"=", rank.as_bytes()].concat();
@@ -29,14 +46,7 @@ pub fn address(given_name: Option<&str>) -> Option<SocketAddr> {
     {
         launcher = procfs::parent(launcher)?;
     }
-    let facts = (
-        launcher,
-        fs::read_link("/proc/self/ns/pid").ok(),
-        ["PMIX_NAMESPACE", DIR_VARIABLE].map(env::var_os),
-        given_name,
-    );
-    let key = stable_hash(format!("{facts:?}").bytes());
-    SocketAddr::from_abstract_name(format!("ebbtide-{}-{key:016x}", geteuid().as_raw())).ok()
+    Some(launcher)
 }
 
 /// A stream to the gang's agent, and the socket to hand to that agent if it is yet to be started.

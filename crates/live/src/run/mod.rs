@@ -1,5 +1,6 @@
 //! `ebbtide run`: a minimal supervisor that starts the agent and the command, and waits.
 
+mod attach;
 mod escort;
 pub(crate) mod gang;
 mod preload;
@@ -11,6 +12,7 @@ use std::io::{self, Write};
 use std::process::{Command, ExitStatus};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+pub use attach::attach;
 use ebbtide_core::periodic::Timetable;
 use ebbtide_core::{Bytes, Seconds};
 use ebbtide_native::layout::{Channel, Job, TARGETS};
@@ -48,6 +50,8 @@ pub struct JobSpec {
     pub name: String,
     /// The name was given, and is not just the command's.
     pub is_named: bool,
+    /// Shared by the `run`s of other nodes that are the same job; empty if there are none.
+    pub key: String,
     pub command_hash: u64,
     /// For the command's environment.
     pub variables: Vec<(&'static str, String)>,

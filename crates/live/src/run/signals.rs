@@ -56,6 +56,10 @@ fn send(pid: u32, signal: c_int) {
     unsafe { libc::kill(pid as libc::pid_t, signal) };
 }
 
+pub fn block_all() {
+    set_mask(&signal_set(true));
+}
+
 /// Threads started inside `start` never take a signal, which leaves them all to [`Relay`].
 pub fn unsignalled<T>(start: impl FnOnce() -> T) -> T {
     let before = set_mask(&signal_set(true));

@@ -6,10 +6,15 @@ mod plans;
 mod sizes;
 
 use std::io::{self, Read};
+use std::net::{IpAddr, SocketAddr};
 
 use ebbtide_core::Seconds;
-pub use plans::{Excuse, KEPT_PHASES, Log, LoggedPhase, Slot, Slots, direction};
+pub use plans::{
+    Excuse, KEPT_PHASES, Log, LoggedPhase, REMEMBERED_PHASES, Slot, Slots, direction, logs_of,
+    target_mark,
+};
 use prost::{Enumeration, Message, Oneof};
+use serde::{Deserialize, Serialize};
 pub use sizes::{
     Answer, MOST_RANKS, MOST_SAMPLES, Pace, Resize, Seat, Size, SizeOrder, SizeSample, Switch,
     Tenure,
@@ -25,12 +30,14 @@ pub const LONGEST_NAME: usize = 256;
 
 /// An agent obeys its grants for this long after the daemon's last word.
 pub const LEASE: Seconds = Seconds(1.5);
+/// A phase whose agent has said nothing for this long loses its turn.
+pub const SILENCE: Seconds = Seconds(1.0);
 /// An agent reports on an open phase at least this often.
 pub const SLOWEST_REPORT: Seconds = Seconds(0.25);
 
 #[derive(Clone, PartialEq, Message)]
 struct RequestFrame {
-    #[prost(oneof = "Request", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13")]
+    #[prost(oneof = "Request", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14")]
     request: Option<Request>,
 }
 
@@ -63,6 +70,8 @@ pub enum Request {
     Resize(Resize),
     #[prost(message, tag = "13")]
     Switch(Switch),
+    #[prost(message, tag = "14")]
+    Ping(()),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -74,7 +83,7 @@ pub struct Hello {
     pub job: Option<JobInfo>,
 }
 
-#[derive(Clone, PartialEq, Message)]
+#[derive(Clone, PartialEq, Message, Serialize, Deserialize)]
 pub struct JobInfo {
     #[prost(string, tag = "1")]
     pub name: String,
@@ -86,6 +95,36 @@ pub struct JobInfo {
     /// Of the command line, for a job that was given no name.
     #[prost(fixed64, tag = "4")]
     pub command_hash: u64,
+    /// Agents of one user that give the same key are one job. With none, it has only this agent.
+    #[prost(string, tag = "5")]
+    pub key: String,
+    #[prost(string, tag = "6")]
+    pub host: String,
+    /// On which it takes other agents of its job; zero if it takes none.
+    #[prost(uint32, tag = "7")]
+    pub relay_port: u32,
+    /// It could not reach the agent that it was sent to.
+    #[prost(bool, tag = "8")]
+    pub is_direct: bool,
+    #[prost(uint64, optional, tag = "9")]
+    pub slurm_job_id: Option<u64>,
+}
+
+impl JobInfo {
+    /// Where the agent takes others, if it has called from this address.
+    pub fn relay_at(&self, peer: Option<IpAddr>) -> Option<String> {
+        let port = u16::try_from(self.relay_port).ok().filter(|port| *port != 0)?;
+        Some(SocketAddr::new(peer?.to_canonical(), port).to_string())
+    }
+}
+
+/// Another agent of the job, and the key by which they know each other.
+#[derive(Clone, PartialEq, Message)]
+pub struct Redirect {
+    #[prost(string, tag = "1")]
+    pub address: String,
+    #[prost(bytes, tag = "2")]
+    pub key: Vec<u8>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -190,11 +229,17 @@ pub struct Totals {
     pub times: Option<Times>,
     #[prost(message, optional, tag = "6")]
     pub last_period: Option<Times>,
+    /// Zero for one.
+    #[prost(uint32, tag = "7")]
+    pub nodes: u32,
+    /// Until the batch system ends the job.
+    #[prost(double, optional, tag = "8")]
+    pub time_left_s: Option<f64>,
 }
 
 #[derive(Clone, PartialEq, Message)]
 struct ReplyFrame {
-    #[prost(oneof = "Reply", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9")]
+    #[prost(oneof = "Reply", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11")]
     reply: Option<Reply>,
 }
 
@@ -220,6 +265,12 @@ pub enum Reply {
     Order(SizeOrder),
     #[prost(message, tag = "9")]
     Answer(Answer),
+    /// Shows that the daemon is there, and extends no lease.
+    #[prost(message, tag = "10")]
+    Pong(()),
+    /// In the place of a welcome.
+    #[prost(message, tag = "11")]
+    Redirect(Redirect),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -229,6 +280,12 @@ pub struct Welcome {
     /// With none, every disk-backed or network file system is scheduled.
     #[prost(string, repeated, tag = "2")]
     pub directories: Vec<String>,
+    /// For a job that may have several agents.
+    #[prost(bytes, tag = "3")]
+    pub key: Vec<u8>,
+    /// It serves one user on one host.
+    #[prost(bool, tag = "4")]
+    pub private: bool,
 }
 
 /// How a phase is to go on. A phase starts with the default: open, unflushed and calm.
@@ -246,9 +303,18 @@ pub struct Terms {
     pub contended: bool,
     #[prost(uint32, tag = "5")]
     pub answered: u32,
+    /// From another agent: how long ago the daemon last spoke. The lease runs from then.
+    #[prost(uint32, tag = "6")]
+    pub age_ms: u32,
 }
 
-fn framed(message: &impl Message) -> Vec<u8> {
+impl Terms {
+    pub fn age(&self) -> Seconds {
+        Seconds(f64::from(self.age_ms) / 1e3)
+    }
+}
+
+pub fn framed(message: &impl Message) -> Vec<u8> {
     let mut bytes = (message.encoded_len() as u32).to_be_bytes().to_vec();
     message.encode(&mut bytes).expect("a vector grows as needed");
     bytes
@@ -268,14 +334,33 @@ pub fn frame_length(prefix: [u8; 4], largest: usize) -> io::Result<usize> {
     }
 }
 
+fn read_body(stream: &mut impl Read, largest: usize) -> io::Result<Vec<u8>> {
+    let mut prefix = [0; 4];
+    stream.read_exact(&mut prefix)?;
+    let mut body = vec![0; frame_length(prefix, largest)?];
+    stream.read_exact(&mut body).map(|()| body)
+}
+
+/// One that is no larger than a request.
+pub fn read_message<M: Message + Default>(stream: &mut impl Read) -> io::Result<M> {
+    M::decode(&*read_body(stream, LARGEST_REQUEST)?).map_err(garbled)
+}
+
 impl Request {
+    pub fn read_from(stream: &mut impl Read) -> io::Result<Self> {
+        Self::from_body(&read_body(stream, LARGEST_REQUEST)?)
+    }
+
     pub fn into_frame(self) -> Vec<u8> {
         framed(&RequestFrame { request: Some(self) })
     }
 
     pub fn from_body(body: &[u8]) -> io::Result<Self> {
         let frame = RequestFrame::decode(body).map_err(garbled)?;
-        match frame.request.ok_or_else(|| garbled("it is of no known kind"))? {
+        match frame
+            .request
+            .ok_or_else(|| garbled("it is of no known kind, perhaps from a newer Ebbtide"))?
+        {
             Self::Report(report)
                 if !((0.0..1e18).contains(&report.rate) && report.potential >= 0.0) =>
             {
@@ -293,15 +378,15 @@ impl Reply {
         framed(&ReplyFrame { reply: Some(self) })
     }
 
+    /// Kinds that only a newer daemon knows are passed over.
     pub fn read_from(stream: &mut impl Read) -> io::Result<Self> {
-        let mut prefix = [0; 4];
-        stream.read_exact(&mut prefix)?;
-        let mut body = vec![0; frame_length(prefix, LARGEST_REPLY)?];
-        stream.read_exact(&mut body)?;
-        ReplyFrame::decode(&*body)
-            .map_err(garbled)?
-            .reply
-            .ok_or_else(|| garbled("it is of no known kind"))
+        loop {
+            if let Some(reply) =
+                ReplyFrame::decode(&*read_body(stream, LARGEST_REPLY)?).map_err(garbled)?.reply
+            {
+                return Ok(reply);
+            }
+        }
     }
 }
 

@@ -154,6 +154,11 @@ pub struct Switch {
     pub sharing: Option<String>,
     #[prost(string, optional, tag = "3")]
     pub elastic: Option<String>,
+    #[prost(bool, optional, tag = "4")]
+    pub paused: Option<bool>,
+    /// Read the config file again.
+    #[prost(bool, tag = "5")]
+    pub reload: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -101,18 +101,17 @@ impl<'a> Run<'a> {
     fn new(scenario: &'a Scenario, policy: Box<dyn Policy>) -> Self {
         let jobs = scenario.jobs();
         let troupe = policy.follows_plans().then(|| Troupe::new(scenario));
-        let mut rules = scenario.rules;
-        troupe.iter().for_each(|troupe| rules.max_wait = rules.max_wait.min(troupe.longest_wait()));
         let is_elastic = scenario.is_elastic();
         let can_stray = is_elastic
-            || rules.max_wait < Seconds::UNLIMITED
+            || troupe.is_some()
+            || scenario.rules.max_wait < Seconds::UNLIMITED
             || scenario.storage.buffer.is_some()
             || jobs.iter().any(|job| !job.scheduled || job.targets.len() > 1);
         let mut run = Self {
             reported: can_stray.then(BTreeSet::new),
             coordinates: policy.coordinates(),
             scenario,
-            scheduler: Scheduler::new(policy, rules),
+            scheduler: Scheduler::new(policy, scenario.rules),
             troupe,
             landlord: is_elastic.then(|| Landlord::new(scenario)),
             storage: Storage::new(scenario),
@@ -229,6 +228,9 @@ impl<'a> Run<'a> {
     /// Gives phases their slots' grants, and moves them to and from the Scheduler.
     fn follow_plan(&mut self) {
         let Some(troupe) = &mut self.troupe else { return };
+        for job in self.reported.iter().flatten() {
+            troupe.complain(self.now, self.runners[job.index()].waited(self.now));
+        }
         troupe.advance(self.now, &self.runners, &self.storage.targets, &mut self.events);
         let changed = std::mem::take(&mut troupe.changed).into_iter();
         for (job, grant) in Vec::from_iter(changed.map(|job| (job, troupe.grant(self.now, job)))) {

@@ -74,11 +74,9 @@ impl<'a> Troupe<'a> {
         Self { scenario, conductor, parts, alarms, full_cast, changed: Vec::new() }
     }
 
-    /// A plan may leave nothing over, so other phases wait no longer than this.
-    pub fn longest_wait(&self) -> Seconds {
-        let periods = self.parts.iter().filter_map(|part| part.profile.as_ref());
-        let periods = periods.map(Periodic::period).reduce(Seconds::max);
-        periods.map_or(Seconds::UNLIMITED, |longest| longest * 2.0)
+    /// Of a phase that is served online.
+    pub fn complain(&mut self, now: Seconds, waited: Seconds) {
+        self.conductor.complain(now, waited);
     }
 
     pub fn deadline(&self) -> Seconds {

@@ -103,6 +103,26 @@ pub struct Job {
 }
 
 impl Scenario {
+    /// These jobs on one target, with their sizes unknown in advance as for plain programs.
+    pub fn of(bandwidth: Rate, jobs: Vec<Job>) -> Self {
+        Self {
+            policy: PolicyName::default(),
+            parameters: Parameters::default(),
+            rules: Rules::default(),
+            elastic: Settings::default(),
+            hints: false,
+            horizon: Seconds::UNLIMITED,
+            warmup: Seconds::ZERO,
+            seed: 1,
+            nodes: 0,
+            storage: Storage { targets: 1, bandwidth, interference: 0.0, buffer: None },
+            background: Vec::new(),
+            plan: None,
+            jobs,
+            profiles: OnceLock::new(),
+        }
+    }
+
     pub fn jobs(&self) -> &[Job] {
         &self.jobs
     }

@@ -76,7 +76,7 @@ fn an_unused_slot_is_lent() {
     let small = "name = 'b', compute = '10 s', volume = '1 GB'";
     for real in [absent, small] {
         let scenario = following(&[&a, &b], &[&a, real, &burst(40.0, 5.0, "name = 'c'")], "");
-        // Otherwise it would wait until it was let go, after 40 s.
+        // Otherwise it would wait for 20 s, until the plan was set aside.
         assert!(phases(&scenario, 2)[0].ended_at < Seconds(58.0));
     }
 }

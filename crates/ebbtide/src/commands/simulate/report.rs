@@ -11,7 +11,7 @@ use ebbtide_sim::outcome::JobOutcome;
 use ebbtide_sim::{Draft, Outcome, Scenario, VERSION, simulate};
 use serde::Serialize;
 
-use crate::output::{command_line, csv, figure, fingerprint, table};
+use crate::output::{command_line, csv, figure, fingerprint, signed_time, table};
 
 /// Beyond this many jobs, the table shows those that were slowed most.
 const MOST_ROWS: usize = 50;
@@ -131,11 +131,7 @@ impl<'a> Report<'a> {
             totals[0].2 = format!("{:.4} with no resizing", rigid.system_efficiency);
             totals[1].2 = format!("{} with no resizing", figure(rigid.max_dilation));
             totals[2].2 += &format!("; {} with no resizing", Seconds(rigid.total_io_time_s));
-            let saved = format!(
-                "{}{}",
-                if *wait_saved_s < 0.0 { "-" } else { "" },
-                Seconds(wait_saved_s.abs())
-            );
+            let saved = signed_time(*wait_saved_s);
             totals.extend([
                 (
                     "Work per second",

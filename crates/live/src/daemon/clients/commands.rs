@@ -1,12 +1,12 @@
 //! What people ask a daemon to do. An error here is an answer, and the connection stays.
 
 use ebbtide_core::Seconds;
-use ebbtide_core::elastic::Settings;
 use ebbtide_core::policy::PolicyName;
 
 use super::{ClientId, Clients};
-use crate::config::Mode;
-use crate::wire::{Resize, Switch};
+use crate::config::Config;
+use crate::daemon::errands::Errand;
+use crate::wire::{Reply, Resize, Switch};
 
 impl Clients {
     pub(super) fn resize(
@@ -16,15 +16,20 @@ impl Clients {
         resize: &Resize,
     ) -> Result<(), String> {
         let uid = self.clients[&asker].uid;
-        let own = self.clients.iter().filter(|(_, client)| client.uid == uid || self.is_admin(uid));
-        let own = own.filter_map(|(id, client)| Some((*id, client.job.as_ref()?)));
-        let mut found = Vec::from_iter(own.clone().filter(|(_, job)| job.name == resize.job));
+        let own = self.jobs.iter().filter(|(_, job)| job.uid == uid || self.is_admin(uid));
+        let mut found = Vec::from_iter(own.clone().filter(|(_, job)| job.info.name == resize.job));
         if found.is_empty() {
-            found.extend(own.filter(|(_, job)| resize.job.parse() == Ok(job.pid)));
+            let number = resize.job.parse().ok();
+            found.extend(own.filter(|(_, job)| {
+                number.is_some()
+                    && [Some(job.info.pid.into()), job.info.slurm_job_id].contains(&number)
+            }));
         }
         match found[..] {
-            [] => Err("no job of yours has that name or PID; `ebbtide status` lists them".into()),
-            [(job, _)] => self.resizing.give(now, asker, job, resize),
+            [] => {
+                Err("no job of yours has that name or number; `ebbtide status` lists them".into())
+            }
+            [(job, _)] => self.resizing.give(now, asker, *job, resize),
             _ => Err(format!(
                 "{} jobs have that name; give a PID from `ebbtide status`",
                 found.len()
@@ -32,6 +37,7 @@ impl Clients {
         }
     }
 
+    /// A reload is answered once the file has been read.
     pub(super) fn switch(
         &mut self,
         now: Seconds,
@@ -41,22 +47,70 @@ impl Clients {
         let uid = self.clients[&asker].uid;
         if !self.is_admin(uid) {
             return Err(format!(
-                "only user {} and root may change the daemon's settings",
-                self.owner
+                "only root, user {} and the config's admins may change settings",
+                self.identity.owner
             ));
         }
         let policy: Option<PolicyName> = switch.policy.as_deref().map(str::parse).transpose()?;
-        let sharing = switch.sharing.as_deref().map(str::parse).transpose()?;
-        let strategy = switch.elastic.as_deref().map(str::parse).transpose()?;
-        tracing::info!("user {uid} has switched: {switch:?}");
-        if policy.is_some() || sharing.is_some() {
-            self.config.policy = policy.map_or(self.config.policy.clone(), Into::into);
-            self.config.rules.sharing = sharing.unwrap_or(self.config.rules.sharing);
-            self.coordinator.switch(now, &self.config);
+        let mut config = self.config.clone();
+        config.policy = policy.map_or(config.policy, Into::into);
+        config.rules.sharing =
+            switch.sharing.as_deref().map_or(Ok(config.rules.sharing), str::parse)?;
+        let strategy = &mut config.elastic.settings.strategy;
+        *strategy = switch.elastic.as_deref().map_or(Ok(*strategy), str::parse)?;
+        let Switch { policy, sharing, elastic, paused, reload } = switch;
+        tracing::info!(uid, policy, sharing, elastic, paused, reload, "the settings are changed");
+        if *reload {
+            self.errands.push_back(Errand::Reload(Some(asker)));
         }
-        if let Some(strategy) = strategy.filter(|_| self.config.mode == Mode::Enforce) {
-            self.resizing.configure(now, Settings { strategy, ..self.resizing.settings() });
+        if let Some(paused) = *paused {
+            self.is_paused = paused;
+            self.errands.push_back(Errand::MarkPaused(paused));
         }
+        self.config = config;
+        let acting = self.config.acting(self.is_paused);
+        if policy.is_some() || sharing.is_some() || paused.is_some() {
+            self.coordinator.switch(now, &acting);
+        }
+        if elastic.is_some() || paused.is_some() {
+            self.resizing.configure(now, acting.elastic);
+        }
+        Ok(())
+    }
+
+    pub(super) fn reload(&mut self, now: Seconds, mut config: Config) -> Result<(), String> {
+        if config.listen != self.config.listen {
+            return Err(
+                "`listen` and [auth] change only with a restart, which running jobs survive".into(),
+            );
+        }
+        config.file.clone_from(&self.config.file);
+        let has_moved =
+            config.filesystems != std::mem::replace(&mut self.config, config.clone()).filesystems;
+        let (acting, ids) =
+            (config.acting(self.is_paused), Vec::from_iter(self.jobs.keys().copied()));
+        if has_moved {
+            self.coordinator.start_over(&acting);
+        } else {
+            self.coordinator.switch(now, &acting);
+        }
+        self.resizing.configure(now, acting.elastic);
+        self.errands.push_back(Errand::Retain(config.retention));
+        for id in ids {
+            let job = &self.jobs[&id];
+            if has_moved {
+                // Agents take a second welcome as they do the first, and announce their phases again.
+                let welcome = self.welcome(self.job_key(job.uid, &job.info));
+                self.replies.extend(
+                    job.gather
+                        .agents()
+                        .map(|agent| (ClientId(agent), Reply::Welcome(welcome.clone()))),
+                );
+                self.jobs.get_mut(&id).expect("it is running").gather.start_over();
+            }
+            self.review_standing(now, id);
+        }
+        tracing::info!(policy = config.policy.name(), mode = %config.mode, "the config is reloaded");
         Ok(())
     }
 }

@@ -1,67 +1,67 @@
 //! Who is connected, and what each may ask.
 
 mod commands;
+mod jobs;
 mod status;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::net::IpAddr;
 
 use ebbtide_core::Seconds;
+use jobs::Job;
 
 use super::coordinator::Coordinator;
 use super::errands::{Errand, Outcome};
-use super::record::{Habit, Record};
 use super::resizing::Resizing;
 use crate::config::Config;
-use crate::history::PastJob;
-use crate::wall_clock;
-use crate::wire::{Answer, Hello, JobInfo, LONGEST_NAME, Reply, Request, Totals, VERSION, Welcome};
+use crate::history::Page;
+use crate::net::Key;
+use crate::wire::{Answer, Hello, Reply, Request, VERSION, Welcome};
 
+/// Of the jobs that one user's questions may have the daemon go through: each second, and at once.
+const MOST_ROWS: (f64, f64) = (20_000.0, 200_000.0);
+
+/// A connection. A job is known by that of its first agent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ClientId(pub u64);
 
-#[derive(Default)]
-struct Client {
-    /// From the kernel, not from anything that the client says.
-    uid: u32,
-    greeted: bool,
-    job: Option<JobInfo>,
-    totals: Totals,
-    record: Record,
-    /// The most that have moved data at once.
-    processes: u32,
-    /// A page of history is on its way.
-    is_listing: bool,
+pub struct Identity {
+    pub host: String,
+    pub cores: u32,
+    pub owner: u32,
+    /// It serves only its owner.
+    pub private: bool,
+    /// From which each job's key is made.
+    pub key: Key,
 }
 
-impl Client {
-    fn past(&self, now: Seconds, job: &JobInfo) -> PastJob {
-        let (record, age) = (&self.record, now - self.record.started_at);
-        PastJob {
-            id: 0,
-            name: job.name.clone(),
-            uid: self.uid,
-            exit_code: record.exit_code,
-            started_at_s: (wall_clock() - age).0,
-            wall_s: age.0,
-            bytes_written: self.totals.bytes_written,
-            bytes_read: self.totals.bytes_read,
-            wait_s: Seconds::from_nanos(self.totals.wait_ns).0,
-            processes: self.processes,
-            phase_count: record.count,
-            period_s: None,
-            phases: record.phases.iter().copied().collect(),
-            sizes: Vec::new(),
-        }
-    }
+#[derive(Default)]
+struct Client {
+    /// From the kernel or a credential, not from anything that the client says.
+    uid: u32,
+    peer: Option<IpAddr>,
+    greeted: bool,
+    job: Option<ClientId>,
+    /// The outcome of an errand is on its way.
+    is_waiting: bool,
+}
+
+#[derive(Default)]
+struct User {
+    connections: usize,
+    /// Rows that have been listed lately, and as of when.
+    rows: (f64, Seconds),
 }
 
 pub struct Clients {
     config: Config,
-    private: bool,
-    owner: u32,
-    clients: BTreeMap<ClientId, Client>,
-    connections: u64,
-    jobs: usize,
+    identity: Identity,
+    is_paused: bool,
+    clients: HashMap<ClientId, Client>,
+    users: HashMap<u32, User>,
+    jobs: BTreeMap<ClientId, Job>,
+    /// By user and key, the jobs that may have several agents.
+    keyed: HashMap<(u32, String), ClientId>,
     coordinator: Coordinator,
     resizing: Resizing,
     replies: VecDeque<(ClientId, Reply)>,
@@ -70,49 +70,54 @@ pub struct Clients {
 }
 
 impl Clients {
-    pub fn new(config: Config, resizing: Resizing, private: bool, owner: u32) -> Self {
+    pub fn new(config: Config, identity: Identity, is_paused: bool) -> Self {
+        let acting = config.acting(is_paused);
         Self {
-            coordinator: Coordinator::new(&config),
-            resizing,
+            coordinator: Coordinator::new(&acting),
+            resizing: Resizing::new(acting.elastic, &identity.host, identity.cores),
             config,
-            private,
-            owner,
-            clients: BTreeMap::new(),
-            connections: 0,
-            jobs: 0,
+            identity,
+            is_paused,
+            clients: HashMap::new(),
+            users: HashMap::new(),
+            jobs: BTreeMap::new(),
+            keyed: HashMap::new(),
             replies: VecDeque::new(),
             errands: VecDeque::new(),
             retired: false,
         }
     }
 
-    pub fn connected(&mut self, uid: u32) -> ClientId {
-        self.connections += 1;
-        let id = ClientId(self.connections);
-        self.clients.insert(id, Client { uid, ..Client::default() });
-        id
+    pub fn connected(&mut self, now: Seconds, id: ClientId, uid: u32, peer: Option<IpAddr>) {
+        self.clients.insert(id, Client { uid, peer, ..Client::default() });
+        let user = self.users.entry(uid).or_default();
+        user.connections += 1;
+        let limits = self.config.limits;
+        // An admin at the daemon's own host always gets in.
+        if (user.connections > limits.connections_per_user
+            || self.clients.len() > limits.connections)
+            && !(peer.is_none() && self.is_admin(uid))
+        {
+            let (all, each) = (limits.connections, limits.connections_per_user);
+            self.refuse(
+                now,
+                id,
+                format!("it takes {all} connections at most, and {each} from one user"),
+            );
+        }
     }
 
     pub fn disconnected(&mut self, now: Seconds, id: ClientId) {
-        self.end_job(now, id);
-        self.clients.remove(&id);
-    }
-
-    fn end_job(&mut self, now: Seconds, id: ClientId) {
-        if let Some(client) = self.clients.get_mut(&id)
-            && let Some(job) = client.job.take()
-        {
-            tracing::debug!("job {:?} left", job.name);
-            self.jobs -= 1;
-            self.coordinator.left(now, id);
-            let past = PastJob { sizes: self.resizing.leave(now, id), ..client.past(now, &job) };
-            self.errands.push_back(Errand::Store(job, past));
+        let Some(client) = self.clients.remove(&id) else { return };
+        self.users.entry(client.uid).and_modify(|user| user.connections -= 1);
+        if let Some(job) = client.job {
+            self.agent_left(now, job, id);
         }
     }
 
     pub fn refuse(&mut self, now: Seconds, id: ClientId, reason: String) {
         if let Some(client) = self.clients.get(&id) {
-            tracing::warn!("refused a client of user {}: {reason}", client.uid);
+            tracing::warn!(uid = client.uid, ?reason, "refused a client");
             self.replies.push_back((id, Reply::Refused(reason)));
             self.disconnected(now, id);
         }
@@ -126,103 +131,103 @@ impl Clients {
 
     fn answer(&mut self, now: Seconds, id: ClientId, request: Request) -> Result<(), String> {
         let Some(client) = self.clients.get_mut(&id) else { return Ok(()) };
-        let (uid, is_job) = (client.uid, client.job.is_some());
-        match request {
+        let (uid, job) = (client.uid, client.job);
+        let reply = match request {
             Request::Hello(hello) if !client.greeted => return self.greet(now, id, hello),
             _ if !client.greeted => {
                 return Err("garbled message: a client must start with a greeting".into());
             }
-            Request::Began(began) if is_job => self.coordinator.began(now, id, &began)?,
-            Request::Report(report) if is_job => {
-                client.processes = client.processes.max(report.processes);
-                self.coordinator.report(now, id, report);
+            Request::Ping(()) => Reply::Pong(()),
+            Request::Status(()) => {
+                self.charge(now, uid)?;
+                Reply::Status(self.status(now, uid).into())
             }
-            Request::Log(log) if is_job => {
-                client.record.take(now, log);
-                match client.record.exit_code {
-                    Some(_) => self.end_job(now, id),
-                    None => self.review_habit(now, id),
-                }
+            Request::History(query) if query.running => {
+                self.charge(now, uid)?;
+                Reply::History(Page { jobs: self.running(now, uid, &query), error: None })
             }
-            Request::Excuse(excuse) if is_job => self.coordinator.excuse(now, id, excuse),
-            Request::History(query) if !client.is_listing => {
-                client.is_listing = true;
+            Request::History(query) if !std::mem::replace(&mut client.is_waiting, true) => {
                 let only = Some(uid).filter(|uid| !self.is_admin(*uid));
                 self.errands.push_back(Errand::List(id, query, only));
-            }
-            Request::Ended(ended) if is_job => self.coordinator.ended(now, id, ended),
-            Request::Totals(totals) if is_job => {
-                client.totals = totals;
-                self.resizing.count(now, id, totals.ranks);
-            }
-            Request::Size(size) if is_job => {
-                self.resizing.report(now, id, size, self.coordinator.targets_of(id, true));
+                return Ok(());
             }
             Request::Resize(resize) => {
-                let refusal = self.resize(now, id, &resize).err();
-                self.replies.push_back((id, Reply::Answer(Answer { refusal })));
+                Reply::Answer(Answer { refusal: self.resize(now, id, &resize).err() })
             }
-            Request::Switch(switch) => {
-                let refusal = self.switch(now, id, &switch).err();
-                self.replies.push_back((id, Reply::Answer(Answer { refusal })));
+            Request::Switch(switch) => match self.switch(now, id, &switch) {
+                Ok(()) if switch.reload => return Ok(()),
+                result => Reply::Answer(Answer { refusal: result.err() }),
+            },
+            Request::Retire(()) if self.identity.private => {
+                self.retired = true;
+                return Ok(());
             }
-            Request::Status(()) => {
-                self.replies.push_back((id, Reply::Status(self.status(now, uid).into())))
-            }
-            Request::Retire(()) if self.private => self.retired = true,
             Request::Retire(()) => {
                 return Err(format!(
                     "it is process {}, started by `ebbtide serve`",
                     std::process::id()
                 ));
             }
-            _ => return Err("garbled message: it came out of turn".into()),
-        }
+            request => {
+                return self.agent_said(
+                    now,
+                    job.ok_or("garbled message: it came out of turn")?,
+                    id,
+                    request,
+                );
+            }
+        };
+        self.replies.push_back((id, reply));
         Ok(())
     }
 
-    fn review_habit(&mut self, now: Seconds, id: ClientId) {
-        let record = &self.clients[&id].record;
-        self.coordinator.review_habit(now, id, record);
-        if self.resizing.wants_habit(id) {
-            let habit = record
-                .habit()
-                .map(|it| Habit { rhythm: it.rhythm.delayed(record.started_at), ..it });
-            let targets = self.coordinator.targets_of(id, habit.is_none_or(|habit| habit.writes));
-            self.resizing.foretell(now, id, habit, targets);
+    /// A question about all jobs holds up grants, so a user may ask only so often.
+    fn charge(&mut self, now: Seconds, uid: u32) -> Result<(), String> {
+        let is_admin = self.is_admin(uid);
+        let (rows, at) = &mut self.users.entry(uid).or_default().rows;
+        *rows = (*rows - (now - std::mem::replace(at, now)).0 * MOST_ROWS.0).max(0.0);
+        if *rows > MOST_ROWS.1 && !is_admin {
+            return Err("you have asked for the status too often; wait a few seconds".into());
         }
+        *rows += self.jobs.len() as f64;
+        Ok(())
     }
 
     fn is_admin(&self, uid: u32) -> bool {
-        uid == self.owner || uid == 0
+        uid == self.identity.owner || uid == 0 || self.config.admins.contains(&uid)
+    }
+
+    fn welcome(&self, key: Option<Key>) -> Welcome {
+        Welcome {
+            version: VERSION,
+            directories: self
+                .config
+                .filesystems
+                .iter()
+                .map(|filesystem| filesystem.path.clone())
+                .collect(),
+            key: key.map(|key| key.0).unwrap_or_default(),
+            private: self.identity.private,
+        }
     }
 
     fn greet(&mut self, now: Seconds, id: ClientId, hello: Hello) -> Result<(), String> {
-        let uid = self.clients[&id].uid;
+        let client = self.clients.get_mut(&id).expect("it is connected");
+        client.greeted = true;
+        let uid = client.uid;
         if hello.version != VERSION {
             return Err(format!(
                 "it speaks protocol {VERSION} and this client speaks {}; use one version of Ebbtide for both",
                 hello.version
             ));
         }
-        if self.private && !self.is_admin(uid) {
-            return Err(format!("it is private to user {}", self.owner));
+        if self.identity.private && !self.is_admin(uid) {
+            return Err(format!("it is private to user {}", self.identity.owner));
         }
-        if let Some(job) = &hello.job {
-            if job.name.len() > LONGEST_NAME {
-                return Err(format!("a job's name may be {LONGEST_NAME} bytes at most"));
-            }
-            tracing::debug!("job {:?} of user {uid} joined", job.name);
-            self.jobs += 1;
-            self.coordinator.joined(now, id);
-            self.resizing.count(now, id, 0);
-            self.errands.push_back(Errand::Recall(id, uid, job.clone()));
+        match hello.job {
+            Some(job) => self.agent_joined(now, id, job)?,
+            None => self.replies.push_back((id, Reply::Welcome(self.welcome(None)))),
         }
-        let (job, record) = (hello.job, Record::new(now));
-        self.clients.insert(id, Client { uid, greeted: true, job, record, ..Client::default() });
-        let directories =
-            self.config.filesystems.iter().map(|filesystem| filesystem.path.clone()).collect();
-        self.replies.push_back((id, Reply::Welcome(Welcome { version: VERSION, directories })));
         Ok(())
     }
 
@@ -234,15 +239,22 @@ impl Clients {
         match outcome {
             Outcome::Planned(planned) => self.coordinator.adopt(now, planned),
             Outcome::Recalled(id, profile, sizes) => {
-                if let Some(client) = self.clients.get_mut(&id).filter(|it| it.job.is_some()) {
+                if let Some(job) = self.jobs.get_mut(&id) {
                     self.coordinator.expect(id, profile.first_sizes);
-                    client.record.inherit(*profile);
+                    job.record.inherit(*profile);
                     self.resizing.inherit(id, sizes);
                 }
             }
             Outcome::Listed(id, page) => {
-                self.clients.entry(id).and_modify(|client| client.is_listing = false);
+                self.clients.entry(id).and_modify(|client| client.is_waiting = false);
                 self.replies.push_back((id, Reply::History(page)));
+            }
+            Outcome::Reloaded(asker, config) => {
+                let refusal = config.and_then(|config| self.reload(now, *config)).err();
+                refusal
+                    .iter()
+                    .for_each(|cause| tracing::error!(?cause, "the config stays as it was"));
+                self.replies.extend(asker.map(|asker| (asker, Reply::Answer(Answer { refusal }))));
             }
         }
     }
@@ -255,14 +267,19 @@ impl Clients {
         self.coordinator.deadline()
     }
 
-    /// After a refusal, the connection is to be closed.
-    pub fn next_reply(&mut self) -> Option<(ClientId, Reply)> {
-        let reply = self.replies.pop_front().or_else(|| self.resizing.replies.pop_front());
-        reply.or_else(|| self.coordinator.next_reply())
+    /// After a refusal or a redirection, the connection is to be closed.
+    pub fn next_reply(&mut self, now: Seconds) -> Option<(ClientId, Reply)> {
+        while self.replies.is_empty() {
+            match self.resizing.replies.pop_front().or_else(|| self.coordinator.next_reply())? {
+                answer @ (_, Reply::Answer(_)) => return Some(answer),
+                (job, reply) => self.tell_job(now, job, reply),
+            }
+        }
+        self.replies.pop_front()
     }
 
     pub fn has_jobs(&self) -> bool {
-        self.jobs > 0
+        !self.jobs.is_empty()
     }
 
     pub fn is_retired(&self) -> bool {

@@ -10,31 +10,34 @@ impl Clients {
     /// Users see their own jobs; the daemon's owner and root see all.
     pub(super) fn status(&self, now: Seconds, viewer: u32) -> Status {
         let (mut jobs, mut prospects) = (Vec::new(), Vec::new());
-        for (&id, client) in &self.clients {
-            let Some(job) = &client.job else { continue };
-            let habit = client.record.habit();
-            let rhythm = habit.map(|habit| habit.rhythm.delayed(client.record.started_at));
+        for (&id, job) in &self.jobs {
+            let habit = job.record.habit();
+            let rhythm = habit.map(|habit| habit.rhythm.delayed(job.record.started_at));
             let slots = self.coordinator.slots(id, LOOKAHEAD);
             let is_planned = slots.is_some();
             let phases = slots.or(rhythm.map(|it| it.expected(now, LOOKAHEAD))).unwrap_or_default();
-            let is_visible = client.uid == viewer || self.is_admin(viewer);
+            let is_visible = job.uid == viewer || self.is_admin(viewer);
             jobs.extend(is_visible.then(|| JobStatus {
-                name: job.name.clone(),
-                uid: client.uid,
-                pid: job.pid,
-                bytes_written: client.totals.bytes_written,
-                bytes_read: client.totals.bytes_read,
-                wait_s: Seconds::from_nanos(client.totals.wait_ns).0,
-                ranks: client.totals.ranks,
-                times: client.totals.times.unwrap_or_default(),
-                last_period: client.totals.last_period,
+                name: job.info.name.clone(),
+                uid: job.uid,
+                pid: job.info.pid,
+                bytes_written: job.totals.bytes_written,
+                bytes_read: job.totals.bytes_read,
+                wait_s: Seconds::from_nanos(job.totals.wait_ns).0,
+                ranks: job.totals.ranks,
+                times: job.totals.times.unwrap_or_default(),
+                last_period: job.totals.last_period,
                 forecast: Forecast::new(rhythm, &phases[..phases.len().min(SHOWN)], now),
+                nodes: job.standing.nodes,
+                slurm_job_id: job.info.slurm_job_id,
+                exempt: job.standing.is_exempt,
+                weight: job.standing.weight,
                 malleable: self.resizing.status(now, id),
                 ..self.coordinator.job_status(now, id)
             }));
             // Slots may overlap, but never get in each other's way.
             prospects.extend(habit.filter(|_| !is_planned).map(|habit| Prospect {
-                name: is_visible.then_some(&job.name),
+                name: is_visible.then_some(&job.info.name),
                 targets: self.coordinator.names(&self.coordinator.targets_of(id, habit.writes)),
                 phases,
             }));
@@ -44,7 +47,9 @@ impl Clients {
             mode: self.config.mode.to_string(),
             sharing: self.config.rules.sharing.to_string(),
             max_wait_s: self.config.rules.max_wait.0,
-            private: self.private,
+            private: self.identity.private,
+            paused: self.is_paused,
+            host: self.identity.host.clone(),
             pid: std::process::id(),
             version: env!("CARGO_PKG_VERSION").into(),
             filesystems: self.coordinator.filesystems(),

@@ -19,14 +19,12 @@ use super::clients::ClientId;
 use super::governor::Governor;
 use super::streams::{OpenPhase, Role, Streams};
 use crate::config::{Config, Mode};
-use crate::wire::{Activity, Began, Ended, Reply, Report, Terms};
+use crate::wire::{Activity, Began, Ended, Reply, Report, SILENCE, Terms};
 use crate::{SMALL_BURST, hints};
 
 const MOST_TARGETS: usize = 1024;
 /// Leases are renewed, and silent agents found, this often.
 const HEARTBEAT: Seconds = Seconds(0.25);
-/// A phase whose agent has said nothing for this long loses its turn.
-const SILENCE: Seconds = Seconds(1.0);
 /// A phase of unknown size that has gone on for this long may be a steady stream.
 const STEADY_AFTER: Seconds = Seconds(2.0);
 
@@ -53,6 +51,8 @@ pub struct Coordinator {
     governed: bool,
     flushes: bool,
     events: Vec<Event>,
+    /// The targets that a decision is owed for. Reports that come together share one.
+    undecided: BTreeSet<TargetId>,
     replies: VecDeque<(ClientId, Reply)>,
     heartbeat_at: Option<Seconds>,
 }
@@ -87,6 +87,7 @@ impl Coordinator {
             governed: config.rules.sharing == Sharing::Fill,
             flushes: enforces && config.flush,
             events: Vec::new(),
+            undecided: BTreeSet::new(),
             replies: VecDeque::new(),
             heartbeat_at: None,
         }
@@ -139,7 +140,7 @@ impl Coordinator {
             self.targets[target.index()].open.insert(id);
         }
         self.heartbeat_at.get_or_insert(now + HEARTBEAT);
-        self.decide(now, &targets);
+        self.undecided.extend(targets.iter());
         Ok(())
     }
 
@@ -151,7 +152,7 @@ impl Coordinator {
         }
     }
 
-    pub fn ended(&mut self, now: Seconds, client: ClientId, ended: Ended) {
+    pub fn ended(&mut self, client: ClientId, ended: Ended) {
         let Some(id) = self.streams.in_phase(client, ended.phase) else { return };
         if ended.bytes >= SMALL_BURST {
             self.streams[id].last_size = Some(ended.bytes.into());
@@ -159,7 +160,7 @@ impl Coordinator {
             self.events.push(Event::Ended { job: id, bytes: ended.bytes.into() });
         }
         self.close(id);
-        self.decide(now, &self.streams[id].targets.clone());
+        self.undecided.extend(self.streams[id].targets.iter());
     }
 
     pub fn left(&mut self, now: Seconds, client: ClientId) {
@@ -183,7 +184,11 @@ impl Coordinator {
             .reduce(Seconds::min)
     }
 
+    /// To be called after any messages, and at the deadline.
     pub fn tick(&mut self, now: Seconds) {
+        if !self.undecided.is_empty() {
+            self.decide(now, &[]);
+        }
         if self.deadline().is_none_or(|deadline| deadline > now) {
             return;
         }
@@ -241,34 +246,41 @@ impl Coordinator {
         if phase.is_active() {
             phase.active_at = now;
         }
-        phase.report = report;
+        // A phase that stands at its gate says the same again and again.
+        let is_news = std::mem::replace(&mut phase.report, report) != report
+            || phase.terms.limit != Some(0.0)
+            || phase.role != Role::InLine;
+        let standing = self.streams[id].standing;
         if self.streams.phase(id).role != Role::Background && self.is_background(now, id) {
             self.withdraw(id);
+            self.undecided.extend(targets.iter());
         }
         let phase = self.streams.phase_mut(id);
         phase.claims.update(now, &report);
         let wants = phase.is_active() && (report.on_storage || report.asking || !self.governed);
         if phase.role == Role::Cached && wants {
             phase.role = Role::InLine;
-            phase.told = (report.processes, Rate::UNLIMITED);
+            phase.told = (standing.weigh(report.processes), Rate::UNLIMITED);
             let request = Request {
                 targets: targets.clone(),
                 bytes: phase.claims.first_size(),
                 round: None,
-                nodes: 1,
-                processes: report.processes,
+                nodes: standing.weigh(standing.nodes),
+                processes: phase.told.0,
                 demand: Rate::UNLIMITED,
             };
             self.events.push(Event::Began { job: id, request });
             self.events.push(Event::Waited { job: id, time: phase.waited_before });
         }
         if phase.role == Role::InLine {
-            self.events.push(Event::Progressed { job: id, moved: Bytes::from(report.moved) });
+            self.events.extend(
+                is_news.then_some(Event::Progressed { job: id, moved: report.moved.into() }),
+            );
             self.events.extend(phase.claims.events(now, id));
             let part = part_of(report, targets.len());
             self.on_targets(id, |target| target.governor.observe(now, id, &part, wants));
         }
-        self.decide(now, &targets);
+        self.undecided.extend(targets.iter().filter(|_| is_news));
     }
 
     /// Whether the phase is load to be lived with, and not a burst to be ordered.
@@ -279,7 +291,7 @@ impl Coordinator {
         let capacity = self.targets[stream.targets[0].index()].governor.capacity()
             * stream.targets.len() as f64;
         let paced = phase.is_active() && Rate(phase.report.potential) < capacity * 0.5;
-        if phase.report.unhindered {
+        if phase.report.unhindered || stream.standing.is_exempt {
             true
         } else if stream.writes {
             // It could never make up for a pause.
@@ -311,13 +323,15 @@ impl Coordinator {
     }
 
     fn decide(&mut self, now: Seconds, targets: &[TargetId]) {
+        self.undecided.extend(targets);
+        let mut stale = std::mem::take(&mut self.undecided);
+        let targets = &Vec::from_iter(stale.iter().copied());
         for target in targets {
             match &mut self.targets[target.index()] {
                 Target { governor, is_planned: true, .. } => governor.watch(now),
                 Target { governor, .. } => governor.step(now, self.governed && self.enforces),
             }
         }
-        let mut stale = BTreeSet::from_iter(targets.iter().copied());
         // Seeing the grants can change the question, though each change can happen only once.
         loop {
             targets.iter().for_each(|target| self.describe(*target));
@@ -366,9 +380,10 @@ impl Coordinator {
                 continue;
             }
             let demand = demand * self.streams[job].targets.len() as f64;
+            let standing = self.streams[job].standing;
             let phase = self.streams.phase_mut(job);
             // The processes that finish first don't make the phase a narrower one.
-            let processes = phase.report.processes.max(phase.told.0);
+            let processes = standing.weigh(phase.report.processes).max(phase.told.0);
             if processes != phase.told.0 || differs(demand, phase.told.1) {
                 phase.told = (processes, demand);
                 self.events.push(Event::Changed { job, processes, demand });

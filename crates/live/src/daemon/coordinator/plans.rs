@@ -2,7 +2,7 @@
 
 use ebbtide_core::periodic::{Conductor, Draft};
 use ebbtide_core::plan::{Figures, Periodic, Problem};
-use ebbtide_core::{JobId, Rate, Seconds, TargetId};
+use ebbtide_core::{Grant, JobId, Rate, Seconds, TargetId};
 
 use super::{ClientId, Coordinator};
 use crate::daemon::errands::{PlanOrder, Planned};
@@ -92,6 +92,14 @@ impl Coordinator {
         self.conduct(now);
     }
 
+    pub(super) fn leave_plan(&mut self, now: Seconds, id: JobId) {
+        let Some(plans) = &mut self.plans else { return };
+        if plans.conductor.seat(id).is_some() {
+            self.replies.push_back((self.streams[id].client, Reply::Slots(Slots::default())));
+        }
+        plans.conductor.forget(now, id);
+    }
+
     /// Withdraws every timetable, and carries on with these plans, if any.
     pub(super) fn drop_plans(&mut self, mut new: Option<Plans>) {
         if let Some(old) = &self.plans {
@@ -107,6 +115,11 @@ impl Coordinator {
         let Some(plans) = &mut self.plans else { return };
         let mut changed = Vec::new();
         if plans.renew_at <= now {
+            let online = self.targets.iter().filter(|it| it.is_planned).flat_map(|it| &it.open);
+            let held = online.filter(|id| self.scheduler.grant(**id) == Some(Grant::Hold));
+            held.for_each(|id| {
+                plans.conductor.complain(now, now - self.streams.phase(*id).began_at)
+            });
             let mut is_planned = vec![false; self.targets.len()];
             plans.renew_at = Seconds::UNLIMITED;
             for stream in plans.conductor.seated().map(|id| &self.streams[id]) {
@@ -136,13 +149,15 @@ impl Coordinator {
     /// None for a job that is not periodic, that the page cache serves, or whose storage is unknown.
     fn profile(&self, id: JobId, record: &Record) -> Option<Periodic> {
         let stream = &self.streams[id];
-        let habit = record.habit().filter(|habit| habit.writes && stream.has_felt_storage)?;
+        let habit = record.habit().filter(|habit| {
+            habit.writes && stream.has_felt_storage && !stream.standing.is_exempt
+        })?;
         let pulse = habit.rhythm.main;
         let mut governors = stream.targets.iter().map(|on| &self.targets[on.index()].governor);
         let is_known = governors.all(|it| it.learned().or(it.configured()).is_some());
         let job = Periodic {
             name: String::new(),
-            nodes: 1,
+            nodes: stream.standing.weigh(stream.standing.nodes),
             compute: pulse.pause,
             slack: Seconds::ZERO,
             volume: pulse.volume,
@@ -170,7 +185,11 @@ impl Coordinator {
         }
         let done = ids.iter().zip(&jobs).map(|(id, job)| self.done(now, *id, job)).collect();
         PlanOrder {
-            problem: Problem { bandwidths, nodes: ids.len() as f64, jobs },
+            problem: Problem {
+                bandwidths,
+                nodes: jobs.iter().map(|job| f64::from(job.nodes)).sum(),
+                jobs,
+            },
             ids,
             at: now,
             done,

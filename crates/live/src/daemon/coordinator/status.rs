@@ -1,5 +1,6 @@
 //! What the coordinator has to say in `status`.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use ebbtide_core::forecast::Expected;
@@ -53,6 +54,15 @@ impl Coordinator {
         let targets: Arc<[_]> =
             streams.flat_map(|(_, stream)| stream.targets.iter().copied()).collect();
         if targets.is_empty() && self.targets.len() == 1 { [TargetId(0)].into() } else { targets }
+    }
+
+    pub fn all_targets_of(&self, client: ClientId) -> Vec<TargetId> {
+        let all = self.streams.of(client).flat_map(|(_, stream)| stream.targets.iter().copied());
+        BTreeSet::from_iter(all).into_iter().collect()
+    }
+
+    pub fn enforces(&self) -> bool {
+        self.enforces
     }
 
     pub fn names(&self, targets: &[TargetId]) -> Vec<&str> {

@@ -1,12 +1,34 @@
-//! Changes the policy under running jobs.
+//! Changes the settings under running jobs.
 
 use ebbtide_core::{Event, Seconds, TargetId};
 
-use super::Coordinator;
+use super::{ClientId, Coordinator};
 use crate::config::Config;
-use crate::daemon::streams::Role;
+use crate::daemon::streams::{Role, Standing};
 
 impl Coordinator {
+    pub fn stand(&mut self, now: Seconds, client: ClientId, standing: Standing) {
+        self.streams.standings.insert(client, standing);
+        for id in Vec::from_iter(self.streams.of(client).map(|(id, _)| id)) {
+            self.streams[id].standing = standing;
+            if standing.is_exempt {
+                self.leave_plan(now, id);
+            }
+            if let Some(report) = self.streams[id].phase.as_ref().map(|phase| phase.report) {
+                self.take_report(now, id, report);
+            }
+        }
+    }
+
+    /// For other file systems. It forgets every phase, so agents must announce theirs again.
+    pub fn start_over(&mut self, config: &Config) {
+        let mut old = std::mem::replace(self, Self::new(config));
+        (self.streams.joined_at, self.streams.standings) = (
+            std::mem::take(&mut old.streams.joined_at),
+            std::mem::take(&mut old.streams.standings),
+        );
+    }
+
     /// A new Scheduler is told of the phases in progress, as if they had just begun. What has been
     /// learned of the storage stays.
     pub fn switch(&mut self, now: Seconds, config: &Config) {
@@ -40,6 +62,7 @@ impl Coordinator {
             // A moment apart, so that they keep their order of arrival.
             now += Seconds(1e-5);
             self.take_report(now, job, report);
+            self.decide(now, &[]);
         }
         self.decide(now, &targets);
     }

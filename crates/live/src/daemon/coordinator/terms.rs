@@ -47,6 +47,7 @@ impl Coordinator {
                 flush: flush && writes && scheduled,
                 contended: scheduled && rivals > 1,
                 answered: phase.report.asked,
+                age_ms: 0,
             };
             if terms != phase.terms {
                 tracing::trace!("client {}: {terms:?}", client.0);

@@ -1,5 +1,7 @@
 //! The daemon's settings, and the file that gives them.
 
+mod site;
+
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
@@ -13,9 +15,12 @@ use ebbtide_core::written::{Count, Positive};
 use ebbtide_core::{Rate, Rules, Seconds, Sharing};
 use ebbtide_native::layout::{PATH_BYTES, TARGETS};
 use serde::Deserialize;
+use site::{AuthTable, LimitsTable, RuleTable, User};
+pub use site::{Limits, Listen, Rule};
 use toml::Spanned;
 
 use crate::history::Retention;
+use crate::net::Method;
 
 const LARGEST_FILE: u64 = 1 << 20;
 
@@ -52,6 +57,16 @@ pub struct Config {
     pub filesystems: Vec<Filesystem>,
     pub retention: Retention,
     pub elastic: Elastic,
+    pub listen: Option<Listen>,
+    pub limits: Limits,
+    /// Besides root and the daemon's own user.
+    pub admins: Vec<u32>,
+    /// For jobs. The first that matches applies.
+    pub job_rules: Vec<Rule>,
+    /// A job with less time left is never held.
+    pub time_limit_margin: Seconds,
+    /// Where it was read from, and whether [`Config::share`] followed.
+    pub file: Option<(PathBuf, bool)>,
 }
 
 #[derive(Clone, Debug)]
@@ -74,6 +89,12 @@ impl Default for Config {
             filesystems: Vec::new(),
             retention: Retention::default(),
             elastic: ElasticTable::default().resolve(),
+            listen: None,
+            limits: LimitsTable::default().resolve(),
+            admins: Vec::new(),
+            job_rules: Vec::new(),
+            time_limit_margin: Seconds(300.0),
+            file: None,
         }
     }
 }
@@ -95,6 +116,17 @@ struct ConfigFile {
     history: HistoryTable,
     #[serde(default)]
     elastic: ElasticTable,
+    listen: Option<Spanned<String>>,
+    advertise: Option<String>,
+    standby: Option<bool>,
+    auth: Option<AuthTable>,
+    #[serde(default)]
+    limits: LimitsTable,
+    #[serde(default)]
+    admins: Vec<Spanned<User>>,
+    #[serde(default)]
+    rule: Vec<RuleTable>,
+    time_limit_margin: Option<Seconds>,
 }
 
 #[derive(Default, Deserialize)]
@@ -152,7 +184,38 @@ impl Config {
             .with_context(|| format!("cannot read the config {path:?}"))?;
         ensure!(bytes.len() as u64 <= LARGEST_FILE, "{path:?}: a config may be 1 MiB at most");
         let file = TomlFile::decode(&path.to_string_lossy(), &bytes)?;
-        Ok(Self::parse(&file, path.parent().unwrap_or(Path::new("")))?)
+        let config = Self::parse(&file, path.parent().unwrap_or(Path::new("")))?;
+        Ok(Self { file: Some((std::path::absolute(path)?, false)), ..config })
+    }
+
+    /// Listens on any free port for those who have the key, unless it listens already.
+    pub fn share(&mut self) {
+        let (address, method) = ("0.0.0.0:0".into(), Method::Key);
+        self.listen.get_or_insert(Listen {
+            address,
+            advertise: None,
+            standby: false,
+            method,
+            munge_socket: None,
+        });
+        self.file.iter_mut().for_each(|(_, is_shared)| *is_shared = true);
+    }
+
+    /// The settings as they act. Nobody is held or resized while observing or paused.
+    pub fn acting(&self, is_paused: bool) -> Self {
+        let mut acting = self.clone();
+        if is_paused || self.mode == Mode::Observe {
+            (acting.mode, acting.elastic.settings.strategy) = (Mode::Observe, Strategy::OFF);
+        }
+        acting
+    }
+
+    pub fn rule_for(&self, uid: u32, name: &str) -> Option<&Rule> {
+        let matches = |rule: &&Rule| {
+            rule.uid.is_none_or(|it| it == uid)
+                && rule.name.as_ref().is_none_or(|it| it.matches(name))
+        };
+        self.job_rules.iter().find(matches)
     }
 
     /// Relative paths start from `base`.
@@ -176,8 +239,24 @@ impl Config {
             age: given.history.age.map_or(config.retention.age, |age| age.0),
         };
         config.elastic = given.elastic.resolve();
-        if config.mode == Mode::Observe {
-            config.elastic.settings.strategy = Strategy::OFF;
+        config.limits = given.limits.resolve();
+        config.time_limit_margin = given.time_limit_margin.unwrap_or(config.time_limit_margin);
+        config.admins =
+            given.admins.iter().map(|user| site::uid(file, user)).collect::<Result<_, _>>()?;
+        config.job_rules =
+            given.rule.into_iter().map(|rule| rule.resolve(file)).collect::<Result<_, _>>()?;
+        if let Some(address) = given.listen {
+            let refuse = |cause| file.error(address.span(), cause);
+            let cause = r#"`listen` is refused without [auth]; add that section, with method = "munge" or "key""#;
+            let AuthTable { method, munge_socket } = given.auth.ok_or_else(|| refuse(cause))?;
+            let (address, port) =
+                (address.get_ref().trim(), address.get_ref().trim().rsplit_once(':'));
+            if port.is_none_or(|(host, port)| host.is_empty() || port.parse::<u16>().is_err()) {
+                return Err(refuse(r#"write an address and a port, such as "0.0.0.0:7600""#));
+            }
+            let (advertise, standby) = (given.advertise, given.standby.unwrap_or(false));
+            config.listen =
+                Some(Listen { address: address.into(), advertise, standby, method, munge_socket });
         }
         for table in given.filesystem {
             let refuse = |cause: &str| file.error(table.path.span(), cause);
@@ -249,6 +328,10 @@ mod tests {
             ("policy = 'srtp'", "1:10", "did you mean \"srpt\""),
             ("policy = 'auto'\nPOLICY = 'fcfs'", "", "twice"),
             ("max_wait = 60", "1:12", "a time such as"),
+            ("listen = '127.0.0.1:7600'", "1:10", "refused without [auth]"),
+            ("listen = '7600'\nauth.method = 'key'", "1:10", "an address and a port"),
+            ("[[rule]]\nuser = 'no such user'", "2:8", "there is no user"),
+            ("[[rule]]\nweight = 0", "2:10", "from 0.01 to 100"),
             ("threshold = 0.5", "1:13", "a dilation of 1 or more"),
             ("max_wait = '-1 s'", "1:12", "negative"),
             ("[filesystem]\npath = '/'", "1:1", "double brackets"),

@@ -1,0 +1,45 @@
+//! Measures one daemon under a cluster's load, its recovery, and what observing foretells.
+//!
+//! `cargo bench --bench cluster -- [--runs N] [--minutes M] [CASE…]`. All of it is on loopback.
+
+#[path = "../live/cases.rs"]
+mod cases;
+mod load;
+mod network;
+mod observing;
+
+use std::path::Path;
+
+use cases::{Cases, Figure};
+use clap::Parser;
+use ebbtide_live::dirs::ServerDir;
+use ebbtide_live::net::Contact;
+use ebbtide_testbed::stage::Stage;
+use rustix::process::{Resource, getrlimit, setrlimit};
+
+const PROGRAM: &str = env!("CARGO_BIN_EXE_ebbtide");
+const LISTENING: &str = "listen = '127.0.0.1:0'\nauth.method = 'key'\n";
+
+#[derive(Parser)]
+struct Options {
+    #[command(flatten)]
+    cases: Cases,
+    /// Of the load from 10,000 agents
+    #[arg(long, default_value = "10")]
+    minutes: f64,
+}
+
+fn contact(stage: &Stage) -> Contact {
+    Contact::all(&ServerDir::at(&stage.server_dir())).remove(0)
+}
+
+fn main() -> anyhow::Result<()> {
+    let (options, program) = (Options::parse(), Path::new(PROGRAM));
+    let mut files = getrlimit(Resource::Nofile);
+    files.current = files.maximum;
+    setrlimit(Resource::Nofile, files)?;
+    options.cases.case("waiting", || load::waiting(program))?;
+    network::measure(&options.cases, program)?;
+    observing::measure(&options.cases, program)?;
+    options.cases.case("load", || load::crowd(program, options.minutes * 60.0))
+}

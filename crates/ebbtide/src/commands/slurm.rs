@@ -1,0 +1,73 @@
+//! `ebbtide slurm-plugin`, and the hidden command that the plugin runs beside each task.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, ensure};
+use ebbtide_core::text::printable;
+use ebbtide_live::hints::Hints;
+use ebbtide_live::run::{JobSpec, attach};
+use ebbtide_live::slurm;
+use ebbtide_live::wire::LONGEST_NAME;
+use ebbtide_native::sdk::SPANK;
+use rustix::process::Pid;
+
+use crate::output::{check_writable, print};
+
+#[derive(clap::Args)]
+#[command(after_help = "Build it again after each major upgrade of Slurm.\n\n\
+    Example:\n  ebbtide slurm-plugin -o /usr/local/lib/slurm/ebbtide.so")]
+pub struct PluginOptions {
+    #[arg(long, short, default_value = "ebbtide.so", value_name = "FILE")]
+    output: PathBuf,
+    /// The C compiler
+    #[arg(long, env = "CC", default_value = "cc", value_name = "COMPILER")]
+    with: OsString,
+    /// The directory that holds slurm/spank.h, if the compiler does not look there
+    #[arg(long, short = 'I', value_name = "DIR")]
+    include: Option<PathBuf>,
+}
+
+pub fn build_plugin(options: &PluginOptions) -> anyhow::Result<ExitCode> {
+    let output = std::path::absolute(&options.output)?;
+    check_writable(&output, None).with_context(|| format!("cannot write {output:?}"))?;
+    // Built beside its place and then renamed, since Slurm may be loading the old one.
+    let dir = tempfile::tempdir_in(output.parent().context("the file needs a name")?)?;
+    let [source, built] = ["spank.c", "ebbtide.so"].map(|name| dir.path().join(name));
+    std::fs::write(&source, SPANK)?;
+    let mut compiler = Command::new(&options.with);
+    compiler.args(["-O2", "-Wall", "-Wextra", "-shared", "-fPIC", "-o"]).args([&built, &source]);
+    compiler.args(options.include.iter().flat_map(|dir| ["-I".as_ref(), dir.as_os_str()]));
+    let status = compiler.status().with_context(|| format!("cannot run {:?}", options.with))?;
+    ensure!(
+        status.success(),
+        "the plugin needs Slurm's headers (libslurm-dev or slurm-devel); give --include if they are elsewhere"
+    );
+    std::fs::rename(built, &output)?;
+    let program = std::env::current_exe()?;
+    let line =
+        format!("optional {} program={} server=HOST:7600", output.display(), program.display());
+    print(format_args!("Add this to plugstack.conf on every node:\n\n{}", printable(&line)))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+#[derive(clap::Args)]
+pub struct AttachOptions {
+    #[arg(value_parser = clap::value_parser!(i32).range(1..))]
+    pid: i32,
+}
+
+pub fn attach_to(options: &AttachOptions) -> anyhow::Result<ExitCode> {
+    let spec = JobSpec {
+        name: slurm::job_name().unwrap_or("job".into()).chars().take(LONGEST_NAME / 4).collect(),
+        is_named: false,
+        key: slurm::job_key().unwrap_or_default(),
+        command_hash: 0,
+        variables: Vec::new(),
+        hints: Hints::default(),
+        timetable: None,
+    };
+    attach(&spec, Pid::from_raw(options.pid).expect("it is positive"))?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,178 @@
+//! What an admin does with a running daemon, and jobs in unusual places.
+
+use std::fs;
+
+use ebbtide_live::wire::{Log, LoggedPhase, Request};
+use serde_json::Value;
+
+use crate::need;
+use crate::support::*;
+
+const WRITE: &str = "head -c 40M /dev/zero > out";
+
+#[test]
+fn pausing_frees_held_jobs_and_outlasts_a_restart() {
+    let mut site = Site::new(ONE_AT_A_TIME);
+    let hog = site.hog();
+    let job = site.start("job", WRITE);
+    site.until_state("job", "waiting");
+    assert!(site.sh("$EBBTIDE pause").contains("paused"));
+    job.succeed();
+    until("the pause is on disk", || site.stage.server_dir().join("paused").exists());
+    drop((hog, site.daemon.take()));
+    site.serve(ONE_AT_A_TIME);
+    let _hog = site.hog();
+    assert_eq!(site.run(WRITE).waited(), 0.0);
+    site.sh("$EBBTIDE resume");
+    let _job = site.start("job", WRITE);
+    site.until_state("job", "waiting");
+}
+
+#[test]
+fn a_reload_applies_rules_and_directories_to_running_jobs_and_a_bad_one_changes_nothing() {
+    let site = Site::new(ONE_AT_A_TIME);
+    let rewrite = |text: &str| {
+        fs::write(site.stage.home().join("config.toml"), format!("{ONE_AT_A_TIME}{text}")).unwrap()
+    };
+    let _hog = site.hog();
+    let [urgent, other] =
+        ["urgent-1", "other"].map(|name| site.start(name, &format!("{WRITE}-{name}")));
+    ["urgent-1", "other"].into_iter().for_each(|name| site.until_state(name, "waiting"));
+    rewrite("polcy = 1");
+    assert!(text(&site.ebbtide(&["reload"]).stderr).contains("config.toml:4:1: unknown key"));
+    let rules = "[[rule]]\nname = 'urgent-*'\nexempt = true\n[[rule]]\nweight = 2.5\n";
+    rewrite(&(rules.to_owned() + &site.stage.filesystem_table()));
+    site.daemon.as_ref().unwrap().signal(Signal::HUP);
+    assert_eq!(urgent.succeed().stderr, "");
+    assert_eq!(
+        site.job("other").map(|job| (job["state"].clone(), job["weight"].clone())),
+        Some(("waiting".into(), 2.5.into()))
+    );
+    rewrite("[[filesystem]]\npath = '/proc'");
+    site.sh("$EBBTIDE reload");
+    assert_eq!(other.succeed().stderr, "");
+}
+
+#[test]
+fn observing_holds_nobody_and_estimates_the_saving_by_job_and_user() {
+    let site = Site::new(&format!("{ONE_AT_A_TIME}mode = 'observe'"));
+    let _hog = site.hog();
+    assert_eq!(site.run(WRITE).waited(), 0.0);
+    // Two jobs that take 200 s together for what takes each 100 s alone, in every period.
+    let _jobs = ["a", "b"].map(|name| {
+        let phase = |n: u32| {
+            let start_s = f64::from(n) * 500.0;
+            LoggedPhase {
+                start_s,
+                end_s: start_s + 200.0,
+                bytes: 1 << 40,
+                writes: true,
+                processes: 4,
+                ..LoggedPhase::default()
+            }
+        };
+        let mut job = site.stand_in(name);
+        job.send(Request::Log(Log {
+            age_s: 1e4,
+            phases: (0..20).map(phase).collect(),
+            ..Log::default()
+        }));
+        job
+    });
+    let mut report = Value::Null;
+    until("both are counted", || {
+        report = serde_json::from_str(&site.sh("$EBBTIDE savings --json")).unwrap();
+        report["saved_s"].as_f64().unwrap() > 1000.0
+    });
+    assert!(
+        (3700.0..4000.0).contains(&report["users"][0]["saved_s"].as_f64().unwrap()),
+        "{report}"
+    );
+    assert!(
+        report["jobs"][1]["saved_s"].as_f64().unwrap() > 1500.0 && report["enforced_jobs"] == 0
+    );
+    assert!(site.sh("$EBBTIDE savings").starts_with("Coordination would have saved"));
+}
+
+#[test]
+fn logs_can_be_json() {
+    let site = Site::bare();
+    let _daemon = site.spawn("daemon", "exec $EBBTIDE serve -v --log-json");
+    until("it serves", || site.log("daemon").contains("serving"));
+    site.start("a\n\"b", "true").succeed();
+    let lines = Vec::from_iter(
+        site.log("daemon").lines().take(2).map(|line| serde_json::from_str::<Value>(line).unwrap()),
+    );
+    assert_eq!(
+        (&lines[0]["policy"], &lines[1]["message"]),
+        (&"auto".into(), &"a job joined".into())
+    );
+}
+
+#[test]
+fn make_install_honours_prefix_and_destdir_and_keeps_a_config() {
+    need!(has("make"), "make");
+    let install = format!(
+        "make -sC {}/../.. install BINARY=$EBBTIDE PREFIX=/opt/e DESTDIR=$PWD",
+        env!("CARGO_MANIFEST_DIR")
+    );
+    let said = Site::bare().sh(&format!(
+        "{install}; cd opt/e; bin/ebbtide doctor --config etc/ebbtide/ebbtide.toml > /dev/null || true
+        echo '# mine' >> etc/ebbtide/ebbtide.toml; cd ../..; {install}; cd opt/e
+        tail -n 1 etc/ebbtide/ebbtide.toml; grep ExecStart lib/systemd/system/ebbtide.service; ls include"
+    ));
+    assert!(
+        said.starts_with("# mine\nExecStart=/opt/e/bin/ebbtide serve --config /opt/e/etc/ebbtide/"),
+        "{said}"
+    );
+    assert!(said.contains("ebbtide_malleable.h"));
+}
+
+#[test]
+fn a_directory_that_a_container_has_renamed_is_still_scheduled() {
+    need!(has_namespaces(), NAMESPACES);
+    let inside =
+        "mount --bind . $AWAY/mnt; mount -t tmpfs none $PWD; head -c 8M /dev/zero > $AWAY/mnt/out";
+    assert_eq!(
+        Site::new("").run(&format!("mkdir $AWAY/mnt; unshare -rm sh -ec '{inside}'")).written(),
+        8 * MIB
+    );
+}
+
+#[test]
+fn a_program_of_another_libc_runs_unscheduled_with_one_warning() {
+    need!(has("musl-gcc"), "musl-tools");
+    let site = Site::new("");
+    let source = r#"#include <stdio.h>
+        int main(void) { static char b[8 << 20]; FILE *f = fopen("out", "w"); fwrite(b, 1, sizeof b, f); return fclose(f); }"#;
+    fs::write(site.stage.home().join("musl.c"), source).unwrap();
+    site.sh("musl-gcc $AWAY/musl.c -o $AWAY/musl");
+    let outcome = site.run("$AWAY/musl; $AWAY/musl");
+    assert!(
+        outcome.stderr.lines().count() == 1 && outcome.stderr.contains("unscheduled"),
+        "{}",
+        outcome.stderr
+    );
+    assert_eq!(site.size("out"), 8 * MIB);
+}
+
+#[test]
+fn launchers_that_leave_the_host_do_not_take_the_shim_along() {
+    let site = Site::new("");
+    for (launch, advice) in [
+        ("mpiexec -hosts a,b", "ebbtide run --job"),
+        ("apptainer exec --containall", "leave out --contain"),
+        ("mpiexec -n 2", ""),
+    ] {
+        let (name, arguments) = launch.split_once(' ').unwrap();
+        let outcome = site.run(&format!(
+            "cp /bin/sh $AWAY/{name}; $AWAY/{name} -c 'echo $LD_PRELOAD' {arguments} app"
+        ));
+        assert_eq!(outcome.stdout.contains("shim"), advice.is_empty());
+        assert!(
+            outcome.stderr.contains(advice) && outcome.stderr.is_empty() == advice.is_empty(),
+            "{}",
+            outcome.stderr
+        );
+    }
+}

@@ -1,0 +1,184 @@
+//! Jobs under a real Slurm with MUNGE and four nodes, in namespaces of its own.
+
+use serde_json::Value;
+
+use crate::hosts::*;
+use crate::need;
+use crate::support::*;
+
+const WRITE: &str = "head -c 30M /dev/zero > out-$SLURM_JOB_ID-$SLURMD_NODENAME";
+
+struct Slurm {
+    _daemon: Process,
+    /// What goes before a command to run it in the cluster.
+    inside: String,
+    _cluster: Process,
+    site: Site,
+}
+
+impl Slurm {
+    /// `plugin` is more of its line in plugstack.conf.
+    fn start(plugin: &str) -> Option<Self> {
+        if !(is_root() && has("/usr/sbin/slurmd") && works("test -e /usr/include/slurm/spank.h")) {
+            return None;
+        }
+        let site = Site::bare();
+        site.open_to_all();
+        site.sh(&format!(
+            "cd $AWAY; ./ebbtide slurm-plugin -o plugin.so; cc -fsyntax-only -Wall -Wextra -Werror $FIXTURES/../../../native/slurm/spank.c
+            echo optional $PWD/plugin.so {plugin} program=$PWD/ebbtide server=127.0.0.1:7600 munge_socket=$PWD/munge.sock > plugstack.conf"
+        ));
+        let cluster = site.spawn(
+            "cluster",
+            "exec unshare -npf --mount-proc --kill-child $FIXTURES/slurm/cluster $AWAY",
+        );
+        until("Slurm is up", || site.stage.home().join("ready").exists());
+        let inside = format!(
+            "nsenter -t {} -npm -w. env SLURM_CONF=$AWAY/slurm.conf",
+            children(cluster.0.id())[0]
+        );
+        let socket = site.stage.home().join("munge.sock");
+        let config = format!(
+            "{ONE_AT_A_TIME}listen = '127.0.0.1:7600'\n[auth]\nmethod = 'munge'\nmunge_socket = {socket:?}"
+        );
+        Some(Self {
+            _daemon: site.serve_by(&inside, "daemon", &config),
+            inside,
+            _cluster: cluster,
+            site,
+        })
+    }
+
+    #[track_caller]
+    fn sh(&self, command: &str) -> String {
+        self.site.sh(&format!("timeout 100 {} {command} 2>&1", self.inside))
+    }
+
+    /// Returns the job's id.
+    fn submit(&self, name: &str, options: &str, script: &str) -> String {
+        self.sh(&format!(
+            "sbatch --parsable -J {name} -o $AWAY/{name}.log {options} --wrap '{script}'"
+        ))
+        .trim()
+        .into()
+    }
+
+    fn state(&self, id: &str) -> String {
+        self.sh(&format!("squeue -h -t all -j {id} -o %T")).trim().into()
+    }
+
+    #[track_caller]
+    fn until_state(&self, id: &str, state: &str) {
+        until(&format!("job {id} is {state}"), || {
+            std::thread::sleep(std::time::Duration::from_millis(200));
+            self.state(id) == state
+        });
+    }
+
+    fn past(&self, name: &str) -> Vec<Value> {
+        let listed: Value =
+            serde_json::from_str(&self.site.sh(&format!("$EBBTIDE history --json --name {name}")))
+                .unwrap();
+        listed["jobs"].as_array().unwrap().clone()
+    }
+
+    #[track_caller]
+    fn until_past(&self, name: &str, count: usize) -> Vec<Value> {
+        until(&format!("{name} is on record"), || self.past(name).len() == count);
+        self.past(name)
+    }
+}
+
+macro_rules! slurm {
+    ($plugin:expr) => {{
+        let slurm = Slurm::start($plugin);
+        need!(slurm.is_some(), "root, and the Slurm of scripts/install-packages");
+        slurm.unwrap()
+    }};
+}
+
+#[test]
+fn the_plugin_schedules_jobs_that_ask_through_cancel_time_out_and_requeue() {
+    let slurm = slurm!("");
+    let (site, hog) = (&slurm.site, slurm.site.hog());
+    let [timed, cancelled, requeued] = ["timed", "cancelled", "requeued"].map(|name| {
+        let id = slurm.submit(
+            name,
+            "--ebbtide -N 2 -t 60",
+            &format!("srun sh -c \"{}\"", WRITE.replace('$', "\\$")),
+        );
+        site.until_job("", name, "nodes", 2);
+        site.until_state(name, "waiting");
+        id
+    });
+    slurm.sh(&format!("scontrol update job {timed} EndTime=now+1"));
+    slurm.sh(&format!("scancel {cancelled}"));
+    slurm.until_state(&cancelled, "CANCELLED");
+    slurm.sh(&format!("scontrol requeue {requeued}"));
+    slurm.until_past("requeued", 1);
+    slurm.until_state(&requeued, "PENDING");
+    slurm.sh(&format!("scontrol update job {requeued} StartTime=now"));
+
+    // Neither a job that has not asked, nor one near its limit, is held.
+    for (name, options) in [("plain", "-t 60"), ("hurried", "--ebbtide -t 3")] {
+        slurm.until_state(&slurm.submit(name, options, WRITE), "COMPLETED");
+    }
+    assert_eq!(slurm.until_past("hurried", 1)[0]["bytes_written"], 30 * MIB);
+    assert!(slurm.past("plain").is_empty() && site.log("hurried").is_empty());
+
+    slurm.until_state(&timed, "TIMEOUT");
+    site.until_state("requeued", "waiting");
+    drop(hog);
+    slurm.until_state(&requeued, "COMPLETED");
+    let again = &slurm.until_past("requeued", 2)[1];
+    assert_eq!(
+        (&again["bytes_written"], again["slurm_job_id"].to_string()),
+        (&(60 * MIB).into(), requeued)
+    );
+    until("all have left", || site.jobs_by("").is_empty());
+}
+
+#[test]
+fn by_default_it_covers_arrays_mpi_and_other_users_and_fails_no_job() {
+    let slurm = slurm!("default=on");
+    let site = &slurm.site;
+    slurm.sh(&format!("sbatch --wait -J array -o /dev/null --array 1-3 --wrap '{WRITE}'"));
+    slurm.until_past("array", 3);
+    assert_eq!(slurm.sh("srun --no-ebbtide -J out printenv EBBTIDE_SLURM"), "0\n");
+
+    slurm.sh(&format!("{} -C / srun -J theirs -N 2 true", as_user(65534)));
+    assert_eq!(slurm.until_past("theirs", 1)[0]["uid"], 65534);
+
+    site.sh("$EBBTIDE sdk $AWAY/sdk; $EBBTIDE mpicc --with mpicc.mpich -O2 $AWAY/sdk/share/ebbtide/jacobi.c -o $AWAY/jacobi");
+    let launch = "UCX_TLS=self,sm,tcp UCX_LOG_LEVEL=error EBBTIDE_SIZE=2 EBBTIDE_RESIZES=3:3 srun --mpi=pmi2 -N 3 -J mpi";
+    let said = slurm.sh(&format!("{launch} $AWAY/jacobi -n 1024 -i 6 -c 6"));
+    assert!(said.contains("resizes 1, ranks at the end 3"), "{said}");
+    let job = &slurm.until_past("mpi", 1)[0];
+    assert_eq!((&job["nodes"], &job["bytes_written"]), (&3.into(), &(8 * 1024 * 1025).into()));
+    assert!(slurm.past("out").is_empty());
+
+    site.sh("mv $AWAY/ebbtide $AWAY/gone");
+    let said = slurm.sh("srun -N 2 echo ran");
+    assert_eq!(
+        (said.matches("ran\n").count(), said.matches("runs unscheduled").count()),
+        (2, 1),
+        "{said}"
+    );
+}
+
+#[test]
+fn without_the_plugin_a_step_is_a_job_and_the_wrong_order_gets_advice() {
+    let slurm = slurm!("");
+    slurm.sh(&format!(
+        "srun -N 2 -n 4 -J step $EBBTIDE run -q sh -c '{WRITE}-$SLURM_PROCID; sleep 1'"
+    ));
+    until("it is on record", || {
+        slurm.past("step").iter().map(|job| job["bytes_written"].as_u64().unwrap()).sum::<u64>()
+            == 120 * MIB
+    });
+    let said = slurm.sh("$EBBTIDE run -q srun -N 2 printenv LD_PRELOAD");
+    assert_eq!(
+        said.trim(),
+        "ebbtide: warning: what srun starts runs unscheduled; type `srun ebbtide run -- ./app` instead"
+    );
+}

@@ -1,0 +1,105 @@
+//! The settings that a site with many hosts and users needs.
+
+use std::path::PathBuf;
+
+use ebbtide_core::toml_file::{FileError, TomlFile};
+use ebbtide_core::written::{Count, Number};
+use serde::Deserialize;
+use toml::Spanned;
+use wildmatch::WildMatch;
+
+use crate::net::Method;
+use crate::users;
+
+/// Of a weight, and of its inverse.
+const HEAVIEST: u32 = 100;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Listen {
+    pub address: String,
+    /// The host that clients are told to call.
+    pub advertise: Option<String>,
+    pub standby: bool,
+    pub method: Method,
+    pub munge_socket: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub connections: usize,
+    pub connections_per_user: usize,
+}
+
+/// It applies to a job that matches all that it gives.
+#[derive(Clone, Debug)]
+pub struct Rule {
+    pub uid: Option<u32>,
+    pub name: Option<WildMatch>,
+    pub exempt: bool,
+    pub weight: f64,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an [auth] section")]
+pub(super) struct AuthTable {
+    pub method: Method,
+    pub munge_socket: Option<PathBuf>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [limits] section")]
+pub(super) struct LimitsTable {
+    connections: Option<Count<10_000_000>>,
+    connections_per_user: Option<Count<10_000_000>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [[rule]] section")]
+pub(super) struct RuleTable {
+    user: Option<Spanned<User>>,
+    name: Option<String>,
+    exempt: Option<bool>,
+    weight: Option<Spanned<Number<HEAVIEST>>>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a user's name or number")]
+pub(super) enum User {
+    Number(u32),
+    Name(String),
+}
+
+pub(super) fn uid(file: &TomlFile, user: &Spanned<User>) -> Result<u32, FileError> {
+    match user.get_ref() {
+        User::Number(uid) => Ok(*uid),
+        User::Name(name) => users::uid_of(name)
+            .ok_or_else(|| file.error(user.span(), &format!("there is no user {name:?}"))),
+    }
+}
+
+impl LimitsTable {
+    pub fn resolve(&self) -> Limits {
+        let count =
+            |given: Option<Count<10_000_000>>, usual| given.map_or(usual, |count| count.0 as usize);
+        Limits {
+            connections: count(self.connections, 50_000),
+            connections_per_user: count(self.connections_per_user, 20_000),
+        }
+    }
+}
+
+impl RuleTable {
+    pub fn resolve(self, file: &TomlFile) -> Result<Rule, FileError> {
+        if let Some(weight) =
+            self.weight.as_ref().filter(|it| it.get_ref().0 * f64::from(HEAVIEST) < 1.0)
+        {
+            return Err(file.error(weight.span(), "a weight is from 0.01 to 100"));
+        }
+        Ok(Rule {
+            uid: self.user.map(|user| uid(file, &user)).transpose()?,
+            name: self.name.map(|pattern| WildMatch::new(pattern.trim())),
+            exempt: self.exempt.unwrap_or(false),
+            weight: self.weight.map_or(1.0, |weight| weight.get_ref().0),
+        })
+    }
+}

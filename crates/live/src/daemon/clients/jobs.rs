@@ -1,0 +1,237 @@
+//! Jobs: which agents make one, and where what they say goes.
+
+use ebbtide_core::Seconds;
+
+use super::{ClientId, Clients};
+use crate::daemon::coordinator::Coordinator;
+use crate::daemon::errands::Errand;
+use crate::daemon::record::{Habit, Record};
+use crate::daemon::streams::Standing;
+use crate::gather::Gather;
+use crate::history::{PastJob, Query};
+use crate::net::Key;
+use crate::wall_clock;
+use crate::wire::{JobInfo, LONGEST_NAME, Redirect, Reply, Request, Totals};
+
+/// Of running jobs with their phases, in one answer.
+const PAGE: usize = 1000;
+
+pub(super) struct Job {
+    pub uid: u32,
+    /// As its first agent gave it, with the least token of any.
+    pub info: JobInfo,
+    pub gather: Gather,
+    pub totals: Totals,
+    pub record: Record,
+    pub standing: Standing,
+    /// The most that have moved data at once, and the most nodes that it has had.
+    most: (u32, u32),
+    /// Some of it has run while it could be held.
+    was_enforced: bool,
+}
+
+impl Job {
+    fn past(&self, now: Seconds, id: ClientId, coordinator: &Coordinator) -> PastJob {
+        let (record, age) = (&self.record, now - self.record.started_at);
+        PastJob {
+            id: id.0 as i64,
+            name: self.info.name.clone(),
+            uid: self.uid,
+            exit_code: record.exit_code,
+            started_at_s: (wall_clock() - age).0,
+            wall_s: age.0,
+            bytes_written: self.totals.bytes_written,
+            bytes_read: self.totals.bytes_read,
+            wait_s: Seconds::from_nanos(self.totals.wait_ns).0,
+            processes: self.most.0,
+            nodes: self.most.1.max(1),
+            slurm_job_id: self.info.slurm_job_id,
+            enforced: self.was_enforced,
+            filesystems: coordinator
+                .names(&coordinator.all_targets_of(id))
+                .into_iter()
+                .map(String::from)
+                .collect(),
+            phase_count: record.count,
+            phases: record.phases.iter().copied().collect(),
+            ..PastJob::default()
+        }
+    }
+}
+
+impl Clients {
+    /// By which the agents of one job know each other.
+    pub(super) fn job_key(&self, uid: u32, info: &JobInfo) -> Option<Key> {
+        (!info.key.is_empty())
+            .then(|| self.identity.key.derive(format!("{uid}:{}", info.key).as_bytes()))
+    }
+
+    pub(super) fn agent_joined(
+        &mut self,
+        now: Seconds,
+        agent: ClientId,
+        info: JobInfo,
+    ) -> Result<(), String> {
+        if [&info.name, &info.host].iter().any(|name| name.len() > LONGEST_NAME)
+            || info.key.len() > 4 * LONGEST_NAME
+        {
+            return Err(format!("a job's name may be {LONGEST_NAME} bytes at most"));
+        }
+        let (uid, peer) = (self.clients[&agent].uid, self.clients[&agent].peer);
+        let key = self.job_key(uid, &info);
+        let id = if key.is_some() {
+            *self.keyed.entry((uid, info.key.clone())).or_insert(agent)
+        } else {
+            agent
+        };
+        if id == agent {
+            tracing::debug!(job = ?info.name, uid, "a job joined");
+            let (gather, record, standing) =
+                (Gather::in_daemon(), Record::new(now), Standing::default());
+            let job = Job {
+                uid,
+                info: info.clone(),
+                gather,
+                totals: Totals::default(),
+                record,
+                standing,
+                most: (0, 0),
+                was_enforced: false,
+            };
+            self.jobs.insert(id, job);
+            self.coordinator.joined(now, id);
+            self.errands.push_back(Errand::Recall(id, uid, info.clone()));
+        }
+        let job = self.jobs.get_mut(&id).expect("it has joined");
+        if let Some((address, key)) = job.gather.overflow(&info).zip(key.clone()) {
+            self.replies.push_back((agent, Reply::Redirect(Redirect { address, key: key.0 })));
+            return Ok(());
+        }
+        job.info.token = job.info.token.min(info.token);
+        job.gather.join(now, agent.0, &info, info.relay_at(peer));
+        self.clients.get_mut(&agent).expect("it is connected").job = Some(id);
+        self.replies.push_back((agent, Reply::Welcome(self.welcome(key))));
+        self.review_standing(now, id);
+        self.drain(now, id)
+    }
+
+    pub(super) fn agent_said(
+        &mut self,
+        now: Seconds,
+        id: ClientId,
+        agent: ClientId,
+        request: Request,
+    ) -> Result<(), String> {
+        let Some(job) = self.jobs.get_mut(&id) else { return Ok(()) };
+        job.gather.request(now, agent.0, request)?;
+        self.drain(now, id)
+    }
+
+    pub(super) fn agent_left(&mut self, now: Seconds, id: ClientId, agent: ClientId) {
+        if let Some(job) = self.jobs.get_mut(&id).filter(|job| job.gather.has(agent.0)) {
+            job.gather.leave(now, agent.0);
+            let _ = self.drain(now, id);
+        }
+    }
+
+    pub(super) fn tell_job(&mut self, now: Seconds, id: ClientId, reply: Reply) {
+        if let Some(job) = self.jobs.get_mut(&id) {
+            job.gather.reply(now, reply);
+            self.replies
+                .extend(job.gather.down.drain(..).map(|(agent, reply)| (ClientId(agent), reply)));
+        }
+    }
+
+    /// Acts on what the job's agents have said together.
+    fn drain(&mut self, now: Seconds, id: ClientId) -> Result<(), String> {
+        let mut result = Ok(());
+        while let Some(request) = self.jobs.get_mut(&id).and_then(|job| job.gather.up.pop_front()) {
+            result = result.and(self.take(now, id, request));
+        }
+        let job = self.jobs.get_mut(&id).expect("it is running");
+        self.replies
+            .extend(job.gather.down.drain(..).map(|(agent, reply)| (ClientId(agent), reply)));
+        if job.gather.is_empty() {
+            let job = self.jobs.remove(&id).expect("it is running");
+            tracing::debug!(job = ?job.info.name, uid = job.uid, "a job left");
+            self.keyed.remove(&(job.uid, job.info.key.clone()));
+            let past = PastJob {
+                sizes: self.resizing.leave(now, id),
+                ..job.past(now, id, &self.coordinator)
+            };
+            self.coordinator.left(now, id);
+            self.errands.push_back(Errand::Store(job.info, past));
+        }
+        result
+    }
+
+    fn take(&mut self, now: Seconds, id: ClientId, request: Request) -> Result<(), String> {
+        let job = self.jobs.get_mut(&id).expect("it is running");
+        match request {
+            Request::Began(began) => self.coordinator.began(now, id, &began)?,
+            Request::Report(report) => {
+                job.most.0 = job.most.0.max(report.processes);
+                self.coordinator.report(now, id, report);
+            }
+            Request::Ended(ended) => self.coordinator.ended(id, ended),
+            Request::Excuse(excuse) => self.coordinator.excuse(now, id, excuse),
+            Request::Size(size) => {
+                self.resizing.report(now, id, size, self.coordinator.targets_of(id, true))
+            }
+            Request::Totals(totals) => {
+                (job.totals, job.most.1) = (totals, job.most.1.max(totals.nodes));
+                self.review_standing(now, id);
+            }
+            Request::Log(log) => {
+                let is_farewell = log.is_farewell;
+                job.record.take(now, log);
+                if !is_farewell {
+                    self.review_habit(now, id);
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Applies the config's rules and the job's time limit.
+    pub(super) fn review_standing(&mut self, now: Seconds, id: ClientId) {
+        let job = self.jobs.get_mut(&id).expect("it is running");
+        let rule = self.config.rule_for(job.uid, &job.info.name);
+        let is_short =
+            job.totals.time_left_s.is_some_and(|left| left <= self.config.time_limit_margin.0);
+        let standing = Standing {
+            is_exempt: is_short || rule.is_some_and(|rule| rule.exempt),
+            weight: rule.map_or(1.0, |rule| rule.weight),
+            nodes: job.totals.nodes.clamp(1, 1 << 20),
+        };
+        job.was_enforced |= self.coordinator.enforces();
+        if std::mem::replace(&mut job.standing, standing) != standing {
+            self.coordinator.stand(now, id, standing);
+        }
+        self.resizing.count(now, id, job.totals.ranks, &job.gather.hosts());
+    }
+
+    fn review_habit(&mut self, now: Seconds, id: ClientId) {
+        let record = &self.jobs[&id].record;
+        self.coordinator.review_habit(now, id, record);
+        if self.resizing.wants_habit(id) {
+            let habit = record
+                .habit()
+                .map(|it| Habit { rhythm: it.rhythm.delayed(record.started_at), ..it });
+            let targets = self.coordinator.targets_of(id, habit.is_none_or(|habit| habit.writes));
+            self.resizing.foretell(now, id, habit, targets);
+        }
+    }
+
+    /// The running jobs as the history would list them, the latest first.
+    pub(super) fn running(&self, now: Seconds, viewer: u32, query: &Query) -> Vec<PastJob> {
+        let before = ClientId(query.before.map_or(u64::MAX, |id| id as u64));
+        let visible = self
+            .jobs
+            .range(..before)
+            .rev()
+            .filter(|(_, job)| job.uid == viewer || self.is_admin(viewer));
+        visible.take(PAGE).map(|(id, job)| job.past(now, *id, &self.coordinator)).collect()
+    }
+}

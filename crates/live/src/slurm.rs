@@ -1,0 +1,87 @@
+//! What Slurm's environment and commands say of the job that this process is part of.
+
+use std::env;
+use std::process::{Command, Stdio};
+
+use ebbtide_core::Seconds;
+
+/// Steps from here up are Slurm's own, such as the batch script.
+const SPECIAL_STEPS: u64 = 0xffff_ff00;
+
+fn number(name: &str) -> Option<u64> {
+    env::var(name).ok()?.parse().ok()
+}
+
+/// Each task of an array has an id of its own.
+pub fn job_id() -> Option<u64> {
+    number("SLURM_JOB_ID")
+}
+
+/// Tells a job from others, and from its own earlier tries.
+pub fn job_key() -> Option<String> {
+    let cluster = env::var("SLURM_CLUSTER_NAME").unwrap_or_default();
+    Some(format!("slurm:{cluster}:{}:{}", job_id()?, number("SLURM_RESTART_COUNT").unwrap_or(0)))
+}
+
+/// In a process that `srun` has started.
+pub fn step_key() -> Option<String> {
+    let step = number("SLURM_STEP_ID").filter(|step| *step < SPECIAL_STEPS)?;
+    Some(format!("{}.{step}", job_key()?))
+}
+
+pub fn job_name() -> Option<String> {
+    env::var("SLURM_JOB_NAME").ok().filter(|name| !name.is_empty() && job_id().is_some())
+}
+
+pub fn nodes() -> u64 {
+    number("SLURM_JOB_NUM_NODES").unwrap_or(1)
+}
+
+/// Slurm's name for this node, or else the host's.
+pub fn node_name() -> String {
+    let own = || rustix::system::uname().nodename().to_string_lossy().into_owned();
+    env::var("SLURMD_NODENAME").unwrap_or_else(|_| own()).chars().take(64).collect()
+}
+
+/// Whether this process is on its step's first node, which speaks for all.
+pub fn is_first_node() -> bool {
+    job_id().is_some() && number("SLURM_NODEID").is_none_or(|node| node == 0)
+}
+
+/// Until the time limit. It asks the controller, which may take a while.
+pub fn time_left() -> Option<Seconds> {
+    let mut squeue = Command::new("squeue");
+    squeue.args(["--noheader", "--format=%i %A %L", "--jobs", &job_id()?.to_string()]);
+    let asked =
+        squeue.stdin(Stdio::null()).stderr(Stdio::null()).output().ok().and_then(|output| {
+            // An array's last task has the id of the whole array.
+            let (text, own) = (String::from_utf8(output.stdout).ok()?, job_id()?.to_string());
+            let mut rows = text.lines().map(|line| Vec::from_iter(line.split_whitespace()));
+            duration(rows.find(|row| row.get(1) == Some(&own.as_str()))?.get(2)?)
+        });
+    asked.or_else(|| Some(Seconds(number("SLURM_JOB_END_TIME")? as f64) - crate::wall_clock()))
+}
+
+/// `[days-][hours:]minutes:seconds`, as `squeue` prints it.
+fn duration(text: &str) -> Option<Seconds> {
+    if text == "UNLIMITED" {
+        return Some(Seconds::UNLIMITED);
+    }
+    let (days, rest) = text.split_once('-').unwrap_or(("0", text));
+    let clock = rest
+        .split(':')
+        .try_fold(0.0, |sum, part| Some(sum * 60.0 + f64::from(part.parse::<u32>().ok()?)));
+    Some(Seconds(f64::from(days.parse::<u32>().ok()?) * 86_400.0 + clock?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_the_times_that_squeue_prints() {
+        let times = ["4:59", "1:00:00", "2-00:00:01", "UNLIMITED", "NOT_SET"]
+            .map(|it| duration(it).map(|it| it.0));
+        assert_eq!(times, [Some(299.0), Some(3600.0), Some(172_801.0), Some(f64::INFINITY), None]);
+    }
+}
