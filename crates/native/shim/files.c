@@ -119,7 +119,8 @@ static uint32_t ownership(int fd) {
 
 static unsigned target_of(int fd, uint64_t device) {
     unsigned target = LOAD(job->by_directory) ? target_by_path(fd) : target_by_device(fd, device);
-    if (target == ELSEWHERE && LOAD(job->by_directory))
+    /* The standard streams were opened outside any container, and go by their true names. */
+    if (target == ELSEWHERE && LOAD(job->by_directory) && fd > STDERR_FILENO)
         target = target_by_other_name(device);
     return target != ELSEWHERE && LOAD(job->striped) ? 0 : target;
 }

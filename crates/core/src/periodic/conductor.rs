@@ -112,8 +112,9 @@ impl Conductor {
 
     /// A phase that is served online has waited this long. If the plan leaves it too little, the
     /// plan is set aside for a while, in which its job may turn out to have a rhythm too.
-    pub fn complain(&mut self, now: Seconds, waited: Seconds) {
-        if waited > self.cycles.0 && self.allowed_at < Seconds::UNLIMITED {
+    pub fn complain(&mut self, now: Seconds, job: JobId, waited: Seconds) {
+        let is_left_out = self.seat(job).is_none();
+        if is_left_out && waited > self.cycles.0 && self.allowed_at < Seconds::UNLIMITED {
             let longest =
                 std::mem::replace(&mut self.cycles, (Seconds::UNLIMITED, Seconds::ZERO)).1;
             Vec::from_iter(self.members.keys().copied())

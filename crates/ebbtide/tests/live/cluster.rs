@@ -63,7 +63,7 @@ fn nodes_with_one_key_wait_as_one_job_and_one_that_is_cut_off_runs_free() {
         history(&site, &hosts.on(1)).iter().any(|job| job["name"] == "wide")
     });
     let job = history(&site, &hosts.on(1)).into_iter().find(|job| job["name"] == "wide").unwrap();
-    assert_eq!((&job["nodes"], &job["exit_code"]), (&3.into(), &0.into()));
+    assert_eq!((&job["nodes"], &job["exit_code"]), (&3.into(), &Value::Null), "one was lost");
     assert!(job["bytes_written"].as_u64().unwrap() >= 60 * MIB && site.log("h1").is_empty());
 }
 
@@ -124,10 +124,13 @@ fn one_command_lets_a_user_s_jobs_on_other_nodes_find_a_daemon() {
     let hosts = Hosts::new(&site, 3);
     site.open_to_all();
     // The name of the daemon's host must lead to it, as it does on a cluster.
-    site.sh(&format!("install -d -o 4321 $AWAY/home; {} hostname 10.9.0.1", hosts.on(0)));
+    site.sh(&format!(
+        "install -d -o 4321 $AWAY/{{home,run0,run1,run2}}; {} hostname 10.9.0.1",
+        hosts.on(0)
+    ));
     let user = |host: usize| {
         format!(
-            "{} {} -u EBBTIDE_DIR -C / HOME=$AWAY/home $AWAY/ebbtide",
+            "{} {} -u EBBTIDE_DIR -C / HOME=$AWAY/home XDG_RUNTIME_DIR=$AWAY/run{host} $AWAY/ebbtide",
             hosts.on(host),
             as_user(4321)
         )

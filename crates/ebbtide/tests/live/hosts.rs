@@ -17,11 +17,13 @@ pub struct Hosts {
 }
 
 impl Hosts {
-    /// Named h0, h1, …, at 10.9.0.1, 10.9.0.2, ….
+    /// At 10.9.0.1, 10.9.0.2, …. The first has this machine's name, so that the test reaches a
+    /// daemon there by its socket; the others are h1, h2, ….
     pub fn new(site: &Site, count: usize) -> Self {
         let hold = |index: usize| {
             let mut command = Command::new("unshare");
-            let script = format!("hostname h{index} && ip link set lo up && exec sleep 600");
+            let rename = if index == 0 { "true".into() } else { format!("hostname h{index}") };
+            let script = format!("{rename} && ip link set lo up && exec sleep 600");
             let holder = Process::start(command.args(["-nu", "sh", "-c", &script])).unwrap();
             let name = format!("/proc/{}/comm", holder.0.id());
             until("the host is up", || fs::read_to_string(&name).unwrap() == "sleep\n");
@@ -29,13 +31,13 @@ impl Hosts {
         };
         let hosts = Self { holders: (0..count).map(hold).collect() };
         let (hub, mut script) = (hosts.on(0), String::new());
-        script += &format!("{hub} ip link add name br type bridge; {hub} ip link set br up\n");
-        script += &format!("{hub} ip address add 10.9.0.1/24 dev br\n");
+        script += &format!("{hub} ip link add name hub type bridge; {hub} ip link set hub up\n");
+        script += &format!("{hub} ip address add 10.9.0.1/24 dev hub\n");
         for (index, holder) in hosts.holders.iter().enumerate().skip(1) {
             let (host, pid) = (hosts.on(index), holder.0.id());
             script += &format!(
                 "{hub} ip link add name v{index} type veth peer name eth netns {pid}
-                {hub} ip link set v{index} master br up
+                {hub} ip link set v{index} master hub up
                 {host} ip address add 10.9.0.{}/24 dev eth; {host} ip link set eth up\n",
                 index + 1
             );
@@ -54,7 +56,7 @@ impl Hosts {
         site.sh(&format!(
             "{} ip link set v{index} {}",
             self.on(0),
-            if is_cut { "nomaster" } else { "master br" }
+            if is_cut { "nomaster" } else { "master hub" }
         ));
     }
 }

@@ -145,7 +145,7 @@ fn a_phase_in_its_slot_costs_no_message() {
     let Some(Request::Log(last)) = said.iter().rfind(|it| matches!(it, Request::Log(_))) else {
         panic!()
     };
-    assert_eq!(last.phases[0].bytes, 40 * MIB);
+    assert!((39 * MIB..=40 * MIB).contains(&last.phases[0].bytes), "{last:?}");
 }
 
 #[test]

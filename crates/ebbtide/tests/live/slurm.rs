@@ -34,7 +34,7 @@ impl Slurm {
         );
         until("Slurm is up", || site.stage.home().join("ready").exists());
         let inside = format!(
-            "nsenter -t {} -npm -w. env SLURM_CONF=$AWAY/slurm.conf",
+            "nsenter -t {} -n -p -m -w$PWD env SLURM_CONF=$AWAY/slurm.conf",
             children(cluster.0.id())[0]
         );
         let socket = site.stage.home().join("munge.sock");

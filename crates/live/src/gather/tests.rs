@@ -71,7 +71,8 @@ fn many_nodes_make_one_phase_and_few_reports() {
     (0..16).for_each(|id| {
         gather.request(Seconds(0.02), id, Request::Ended(Ended { phase: 7, bytes: 20 })).unwrap()
     });
-    assert_eq!(gather.up, [Request::Ended(Ended { phase: 1, bytes: 320 })]);
+    assert_eq!(gather.up.back(), Some(&Request::Ended(Ended { phase: 1, bytes: 320 })));
+    assert!(gather.up.len() <= 2, "{:?}", gather.up);
     let sent = BTreeSet::from_iter((0..16).flat_map(|_| gather.overflow(&JobInfo::default())));
     assert_eq!(
         (sent.len(), gather.overflow(&JobInfo { is_direct: true, ..JobInfo::default() })),

@@ -174,9 +174,10 @@ impl<'a> Run<'a> {
     fn step(&mut self, observer: &mut impl Observer) {
         let (now, soon) = (self.now, self.now * (1.0 + SAME_MOMENT));
         self.storage.advance(now, soon);
+        let last_finish = soon + self.troupe.as_ref().map_or(Seconds::ZERO, |it| it.overrun);
         for id in (0..self.storage.targets.len() as u32).map(TargetId) {
             while let Some((at, job)) = self.storage.targets[id.index()].pool.next_finish()
-                && at <= soon
+                && at <= last_finish
             {
                 let target = &mut self.storage.targets[id.index()];
                 if let Some(record) = self.runners[job.index()].finish_on(now, id, target) {
@@ -229,7 +230,7 @@ impl<'a> Run<'a> {
     fn follow_plan(&mut self) {
         let Some(troupe) = &mut self.troupe else { return };
         for job in self.reported.iter().flatten() {
-            troupe.complain(self.now, self.runners[job.index()].waited(self.now));
+            troupe.complain(self.now, *job, self.runners[job.index()].waited(self.now));
         }
         troupe.advance(self.now, &self.runners, &self.storage.targets, &mut self.events);
         let changed = std::mem::take(&mut troupe.changed).into_iter();

@@ -40,6 +40,9 @@ pub struct Troupe<'a> {
     full_cast: Option<usize>,
     /// The jobs whose grant may have changed, or who may have lost their slot.
     pub changed: Vec<JobId>,
+    /// A phase with this little left when its slot ends has ended. Under interference, an overlap
+    /// from rounding would make the next one longer, and so on until the plan fell apart.
+    pub overrun: Seconds,
 }
 
 /// The standard deviation of the job's period, as a share.
@@ -71,12 +74,14 @@ impl<'a> Troupe<'a> {
             parts.push(Part { profile, follower: None, alarm });
         }
         let (conductor, full_cast) = (Conductor::new(Seconds::UNLIMITED), Some(alarms.len()));
-        Self { scenario, conductor, parts, alarms, full_cast, changed: Vec::new() }
+        let io_times = parts.iter().filter_map(|part| Some(part.profile.as_ref()?.io_time()));
+        let overrun = io_times.reduce(Seconds::min).unwrap_or_default() * 1e-7;
+        Self { scenario, conductor, parts, alarms, full_cast, changed: Vec::new(), overrun }
     }
 
     /// Of a phase that is served online.
-    pub fn complain(&mut self, now: Seconds, waited: Seconds) {
-        self.conductor.complain(now, waited);
+    pub fn complain(&mut self, now: Seconds, job: JobId, waited: Seconds) {
+        self.conductor.complain(now, job, waited);
     }
 
     pub fn deadline(&self) -> Seconds {

@@ -118,7 +118,7 @@ impl Coordinator {
             let online = self.targets.iter().filter(|it| it.is_planned).flat_map(|it| &it.open);
             let held = online.filter(|id| self.scheduler.grant(**id) == Some(Grant::Hold));
             held.for_each(|id| {
-                plans.conductor.complain(now, now - self.streams.phase(*id).began_at)
+                plans.conductor.complain(now, *id, now - self.streams.phase(*id).began_at)
             });
             let mut is_planned = vec![false; self.targets.len()];
             plans.renew_at = Seconds::UNLIMITED;
