@@ -149,10 +149,10 @@ impl Shadow {
         course.owed += (now - due_at).max(Seconds::ZERO).min(held) - repaid;
         leg.compute -= repaid;
         course.standing = Some(Standing::Early { lead: due_at - repaid - now + course.dropped });
-        course.legs.push_back(leg);
-        if course.legs.len() > MAX_LEAD {
+        if course.legs.len() == MAX_LEAD {
             course.dropped += course.legs.remove(1).map_or(Seconds::ZERO, |leg| leg.length());
         }
+        course.legs.push_back(leg);
         if course.legs.len() == 1 {
             self.compute_until(now, phase.job, due_at - repaid);
         }

@@ -136,7 +136,9 @@ fn quantile(times: &mut [f32], share: f64) -> f64 {
 
 /// Latency counts from when a request was due, so a daemon that stalls the generator is charged too.
 pub fn crowd(program: &Path, seconds: f64) -> anyhow::Result<Vec<Figure>> {
+    let connecting = Instant::now();
     let mut crowd = Crowd::new(program, AGENTS)?;
+    let connected_s = connecting.elapsed().as_secs_f64();
     let (began, before) = (Instant::now(), crowd.usage()?);
     let (mut asked, mut open, mut times) = (vec![None; AGENTS], VecDeque::new(), Vec::new());
     let (mut started, mut halfway) = (0, None);
@@ -175,6 +177,8 @@ pub fn crowd(program: &Path, seconds: f64) -> anyhow::Result<Vec<Figure>> {
     }
     let after = crowd.usage()?;
     Ok(vec![
+        ("connecting all, one by one, s", None, connected_s),
+        ("its processor time for a connection, µs", None, before.1 / AGENTS as f64 * 1e6),
         ("phase events a second, thousands", None, 2.0 * times.len() as f64 / seconds / 1e3),
         ("request to grant, median ms", None, quantile(&mut times, 0.5) * 1e3),
         ("request to grant, p99 ms", Some(5.0), quantile(&mut times, 0.99) * 1e3),
@@ -185,20 +189,22 @@ pub fn crowd(program: &Path, seconds: f64) -> anyhow::Result<Vec<Figure>> {
 }
 
 /// One job after another begins a phase, while the rest stand at their gates and say so.
-pub fn waiting(program: &Path) -> anyhow::Result<Vec<Figure>> {
-    const JOBS: usize = 1000;
-    let mut crowd = Crowd::new(program, JOBS)?;
-    let (mut phases, mut times) = ([1; JOBS], Vec::new());
-    (0..JOBS).for_each(|agent| crowd.begin(agent, 1, Activity::Waiting));
-    for round in 0..5 * JOBS {
-        let agent = round % JOBS;
+/// The daemon's time includes TLS and its socket, and the round trip the generator's too.
+pub fn waiting(program: &Path, jobs: usize) -> anyhow::Result<Vec<Figure>> {
+    let mut busy = 0.0;
+    let mut crowd = Crowd::new(program, jobs)?;
+    let (mut phases, mut times) = (vec![1; jobs], Vec::new());
+    (0..jobs).for_each(|agent| crowd.begin(agent, 1, Activity::Waiting));
+    for round in 0..5000 {
+        let agent = round % jobs;
         if round % 250 == 0 {
-            (0..JOBS).for_each(|agent| {
+            (0..jobs).for_each(|agent| {
                 crowd.send(agent, [Crowd::report(phases[agent], Activity::Waiting)])
             });
             (0..20).try_for_each(|_| crowd.listen(1_000_000, |_, _| {}))?;
         }
         phases[agent] += 1;
+        busy -= crowd.usage()?.1;
         let (began, mut is_answered) = (Instant::now(), false);
         crowd.begin(agent, phases[agent], Activity::Waiting);
         while !is_answered {
@@ -207,10 +213,47 @@ pub fn waiting(program: &Path) -> anyhow::Result<Vec<Figure>> {
             })?;
         }
         times.push(began.elapsed().as_secs_f32());
+        // The kernel counts a process's time once it sleeps.
+        std::thread::sleep(std::time::Duration::from_micros(100));
+        busy += crowd.usage()?.1;
     }
-    Ok(vec![(
-        "request to grant with 1,000 waiting, µs",
-        Some(100.0),
-        quantile(&mut times, 0.5) * 1e6,
-    )])
+    Ok(vec![
+        ("the daemon's time for a request, µs", None, busy / times.len() as f64 * 1e6),
+        ("round trip, median µs", None, quantile(&mut times, 0.5) * 1e6),
+    ])
+}
+
+/// The Scheduler alone: the job whose turn it is ends its phase, and begins the next.
+pub fn deciding(jobs: u32) -> Vec<Figure> {
+    use ebbtide_core::policy::PolicyName;
+    use ebbtide_core::{
+        Bytes, Event, Grant, JobId, Rate, Request, Rules, Scheduler, Seconds, TargetId,
+    };
+    let (target, bytes) = (TargetId(0), |job: JobId| Bytes(1e9 + 1e6 * f64::from(job.0)));
+    let began = |job| {
+        let (targets, demand) = ([target].into(), Rate::UNLIMITED);
+        let bytes = Some(bytes(job));
+        let request = Request { targets, bytes, round: None, nodes: 1, processes: 32, demand };
+        Event::Began { job, request }
+    };
+    let mut scheduler =
+        Scheduler::new(PolicyName::Auto.build(&Default::default()), Rules::default());
+    let (mut now, bandwidth, mut times) = (Seconds::ZERO, Rate(1e10), Vec::new());
+    let mut events = vec![Event::Target { target, bandwidth, enforced: true }];
+    events
+        .extend((0..jobs).map(JobId).flat_map(|job| [Event::Joined { job, at: now }, began(job)]));
+    let mut first = JobId(0);
+    for _ in 0..20_000 {
+        let asked = Instant::now();
+        let grants = scheduler.handle(now, events.drain(..));
+        times.push(asked.elapsed().as_secs_f32());
+        first =
+            grants.iter().find(|(_, grant)| *grant == Grant::Open).map_or(first, |(job, _)| *job);
+        now += bytes(first) / bandwidth;
+        events.extend([Event::Ended { job: first, bytes: bytes(first) }, began(first)]);
+    }
+    vec![
+        ("a decision, median µs", Some(100.0), quantile(&mut times, 0.5) * 1e6),
+        ("a decision, p99 µs", Some(100.0), quantile(&mut times, 0.99) * 1e6),
+    ]
 }

@@ -38,7 +38,9 @@ fn main() -> anyhow::Result<()> {
     let mut files = getrlimit(Resource::Nofile);
     files.current = files.maximum;
     setrlimit(Resource::Nofile, files)?;
-    options.cases.case("waiting", || load::waiting(program))?;
+    options.cases.case("waiting/scheduler", || Ok(load::deciding(1000)))?;
+    options.cases.case("waiting/2", || load::waiting(program, 2))?;
+    options.cases.case("waiting/1000", || load::waiting(program, 1000))?;
     network::measure(&options.cases, program)?;
     observing::measure(&options.cases, program)?;
     options.cases.case("load", || load::crowd(program, options.minutes * 60.0))

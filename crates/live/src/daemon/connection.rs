@@ -17,7 +17,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::clients::ClientId;
 use crate::net::{Auth, Proof, tls, tune};
-use crate::wire::{LARGEST_REQUEST, Reply, Request, frame_length, framed};
+use crate::wire::{LARGEST_REQUEST, Request, frame_length, framed};
 
 /// The time allowed for a handshake, for a greeting, for the rest of a frame, and for a write.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -31,12 +31,14 @@ const MOST_STRANGERS: (u32, u32) = (256, 4096);
 const MOST_MESSAGES: (f64, f64) = (2000.0, 4000.0);
 
 pub enum Incoming {
-    Opened { uid: u32, peer: Option<IpAddr>, outbox: mpsc::Sender<Reply> },
+    Opened { uid: u32, peer: Option<IpAddr>, outbox: Outbox },
     Request(Request),
     Garbled(String),
     Closed,
 }
 
+/// Of frames, since a channel keeps room for 32 of what it carries, and a reply is large.
+pub type Outbox = mpsc::Sender<Box<[u8]>>;
 pub type Inbox = mpsc::Sender<(ClientId, Incoming)>;
 
 async fn pause_after(error: io::Error) {
@@ -133,8 +135,8 @@ async fn rest_of_frame(reader: &mut (impl AsyncRead + Unpin), first: u8) -> io::
 /// Ends when the daemon drops the client's outbox, having written what was queued.
 async fn carry(stream: impl AsyncRead + AsyncWrite, uid: u32, peer: Option<IpAddr>, inbox: Inbox) {
     static CONNECTIONS: AtomicU64 = AtomicU64::new(1);
-    let (id, (outbox, mut replies)) =
-        (ClientId(CONNECTIONS.fetch_add(1, Relaxed)), mpsc::channel(QUEUED_REPLIES));
+    let id = ClientId(CONNECTIONS.fetch_add(1, Relaxed));
+    let (outbox, mut replies): (Outbox, _) = mpsc::channel(QUEUED_REPLIES);
     let _ = inbox.send((id, Incoming::Opened { uid, peer, outbox })).await;
     let (reader, mut writer) = tokio::io::split(stream);
     let read = async {
@@ -150,10 +152,10 @@ async fn carry(stream: impl AsyncRead + AsyncWrite, uid: u32, peer: Option<IpAdd
         std::future::pending::<()>().await;
     };
     let write = async {
-        while let Some(reply) = replies.recv().await {
-            let mut bytes = reply.into_frame();
+        while let Some(frame) = replies.recv().await {
+            let mut bytes = frame.into_vec();
             while let Ok(more) = replies.try_recv() {
-                bytes.extend(more.into_frame());
+                bytes.extend(more);
             }
             let sent = timeout(PATIENCE, async {
                 writer.write_all(&bytes).await.and(writer.flush().await)

@@ -24,7 +24,7 @@ use std::collections::HashMap;
 
 use anyhow::Context;
 use clients::{ClientId, Clients, Identity};
-use connection::Incoming;
+use connection::{Incoming, Outbox};
 use ebbtide_core::Seconds;
 use errands::{Errands, Outcome};
 use instance::Instance;
@@ -49,7 +49,7 @@ const BATCH: usize = 64;
 struct Daemon {
     clients: Clients,
     errands: Errands,
-    outboxes: HashMap<ClientId, mpsc::Sender<Reply>>,
+    outboxes: HashMap<ClientId, Outbox>,
 }
 
 /// Runs until it is signalled or, if private, until it is idle or displaced.
@@ -153,11 +153,9 @@ impl Daemon {
     fn deliver(&mut self) {
         while let Some((id, reply)) = self.clients.next_reply(now()) {
             let is_last = matches!(reply, Reply::Refused(_) | Reply::Redirect(_));
-            if self
-                .outboxes
-                .get(&id)
-                .is_some_and(|outbox| outbox.try_send(reply).is_err() || is_last)
-            {
+            if self.outboxes.get(&id).is_some_and(|outbox| {
+                outbox.try_send(reply.into_frame().into()).is_err() || is_last
+            }) {
                 self.take(id, Incoming::Closed);
             }
         }

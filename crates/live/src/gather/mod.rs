@@ -38,7 +38,8 @@ struct Agent {
 
 #[derive(Default)]
 pub struct Gather {
-    agents: BTreeMap<AgentId, Agent>,
+    /// Boxed, since the map keeps room for eleven and most jobs have one.
+    agents: BTreeMap<AgentId, Box<Agent>>,
     /// By token.
     absent: VecDeque<(u64, Past)>,
     /// The sum of those that have left for good.
@@ -96,7 +97,8 @@ impl Gather {
         self.is_joint |=
             !self.agents.is_empty() || !self.absent.is_empty() || self.departed.is_some();
         let (token, host) = (info.token, info.host.clone());
-        self.agents.insert(id, Agent { token, host, relay, past: Past::new(now), slots: None });
+        let agent = Agent { token, host, relay, past: Past::new(now), slots: None };
+        self.agents.insert(id, agent.into());
     }
 
     /// It has gone without a farewell.
@@ -125,6 +127,15 @@ impl Gather {
     pub fn start_over(&mut self) {
         self.joints.clear();
         self.agents.values_mut().for_each(|agent| agent.slots = None);
+    }
+
+    /// Gives back the room that it needs only in a phase, which adds up over thousands of jobs.
+    pub fn shrink(&mut self) {
+        if self.joints.is_empty() {
+            self.joints.shrink_to_fit();
+            self.up.shrink_to_fit();
+            self.down.shrink_to_fit();
+        }
     }
 
     pub fn has(&self, id: AgentId) -> bool {
@@ -177,7 +188,7 @@ impl Gather {
         }
     }
 
-    fn remove(&mut self, now: Seconds, id: AgentId) -> Option<Agent> {
+    fn remove(&mut self, now: Seconds, id: AgentId) -> Option<Box<Agent>> {
         self.drop_parts(now, id);
         if self.resizer.take_if(|it| *it == id).is_some() && self.agents.len() > 1 {
             self.up.push_back(Request::Size(Default::default()));

@@ -69,7 +69,9 @@ impl ServerCertVerifier for AnyKey {
     reason = "it lacks post-quantum key exchange, and nothing sent stays secret for years"
 )]
 fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    // The default, P-384, would take most of the time in which thousands of agents reconnect.
+    let kx_groups = vec![rustls::crypto::ring::kx_group::X25519];
+    Arc::new(CryptoProvider { kx_groups, ..rustls::crypto::ring::default_provider() })
 }
 
 pub fn client() -> io::Result<rustls::ClientConnection> {

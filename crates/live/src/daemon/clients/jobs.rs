@@ -98,7 +98,7 @@ impl Clients {
                 most: (0, 0),
                 was_enforced: false,
             };
-            self.jobs.insert(id, job);
+            self.jobs.insert(id, job.into());
             self.coordinator.joined(now, id);
             self.errands.push_back(Errand::Recall(id, uid, info.clone()));
         }
@@ -151,6 +151,7 @@ impl Clients {
         let job = self.jobs.get_mut(&id).expect("it is running");
         self.replies
             .extend(job.gather.down.drain(..).map(|(agent, reply)| (ClientId(agent), reply)));
+        job.gather.shrink();
         if job.gather.is_empty() {
             let job = self.jobs.remove(&id).expect("it is running");
             tracing::debug!(job = ?job.info.name, uid = job.uid, "a job left");

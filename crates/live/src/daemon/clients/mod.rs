@@ -59,7 +59,7 @@ pub struct Clients {
     is_paused: bool,
     clients: HashMap<ClientId, Client>,
     users: HashMap<u32, User>,
-    jobs: BTreeMap<ClientId, Job>,
+    jobs: BTreeMap<ClientId, Box<Job>>,
     /// By user and key, the jobs that may have several agents.
     keyed: HashMap<(u32, String), ClientId>,
     coordinator: Coordinator,

@@ -1,5 +1,6 @@
 //! Turns agents' reports into the Scheduler's events, and its grants into terms for agents.
 
+mod decide;
 mod plans;
 mod status;
 mod switch;
@@ -8,9 +9,7 @@ mod terms;
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use ebbtide_core::{
-    Bytes, Event, Grant, JobId, Rate, Request, Scheduler, Seconds, Sharing, TargetId,
-};
+use ebbtide_core::{Bytes, Event, JobId, Rate, Request, Scheduler, Seconds, Sharing, TargetId};
 use ebbtide_native::layout::CHANNELS;
 use plans::Plans;
 
@@ -37,6 +36,9 @@ struct Target {
     told: Option<(Rate, bool)>,
     /// Jobs follow a plan here. The governor sees nothing of them, so it stands by.
     is_planned: bool,
+    swept_until: Seconds,
+    /// As of the last sweep: how many phases are busy, and whether any waits for the storage.
+    contention: (usize, bool),
 }
 
 pub struct Coordinator {
@@ -53,6 +55,8 @@ pub struct Coordinator {
     events: Vec<Event>,
     /// The targets that a decision is owed for. Reports that come together share one.
     undecided: BTreeSet<TargetId>,
+    /// The streams that have reported since the last decision.
+    heard: Vec<JobId>,
     replies: VecDeque<(ClientId, Reply)>,
     heartbeat_at: Option<Seconds>,
 }
@@ -65,6 +69,8 @@ impl Target {
             open: BTreeSet::new(),
             told: None,
             is_planned: false,
+            swept_until: Seconds::ZERO,
+            contention: (0, false),
         }
     }
 }
@@ -88,6 +94,7 @@ impl Coordinator {
             flushes: enforces && config.flush,
             events: Vec::new(),
             undecided: BTreeSet::new(),
+            heard: Vec::new(),
             replies: VecDeque::new(),
             heartbeat_at: None,
         }
@@ -178,7 +185,7 @@ impl Coordinator {
 
     pub fn deadline(&self) -> Option<Seconds> {
         let plans = self.plans.as_ref().map(Plans::deadline).filter(|at| at.0.is_finite());
-        [self.heartbeat_at, self.scheduler.deadline(), plans]
+        [self.heartbeat_at, self.scheduler.deadline(), plans, self.sweep_at()]
             .into_iter()
             .flatten()
             .reduce(Seconds::min)
@@ -186,9 +193,7 @@ impl Coordinator {
 
     /// To be called after any messages, and at the deadline.
     pub fn tick(&mut self, now: Seconds) {
-        if !self.undecided.is_empty() {
-            self.decide(now, &[]);
-        }
+        self.decide_what_is_owed(now);
         if self.deadline().is_none_or(|deadline| deadline > now) {
             return;
         }
@@ -280,7 +285,10 @@ impl Coordinator {
             let part = part_of(report, targets.len());
             self.on_targets(id, |target| target.governor.observe(now, id, &part, wants));
         }
-        self.undecided.extend(targets.iter().filter(|_| is_news));
+        if is_news {
+            self.undecided.extend(targets.iter());
+            self.heard.push(id);
+        }
     }
 
     /// Whether the phase is load to be lived with, and not a burst to be ordered.
@@ -319,75 +327,6 @@ impl Coordinator {
                 target.governor.ended(id);
             });
             self.events.push(Event::Withdrew { job: id });
-        }
-    }
-
-    fn decide(&mut self, now: Seconds, targets: &[TargetId]) {
-        self.undecided.extend(targets);
-        let mut stale = std::mem::take(&mut self.undecided);
-        let targets = &Vec::from_iter(stale.iter().copied());
-        for target in targets {
-            match &mut self.targets[target.index()] {
-                Target { governor, is_planned: true, .. } => governor.watch(now),
-                Target { governor, .. } => governor.step(now, self.governed && self.enforces),
-            }
-        }
-        // Seeing the grants can change the question, though each change can happen only once.
-        loop {
-            targets.iter().for_each(|target| self.describe(*target));
-            let changed = self.scheduler.handle(now, self.events.drain(..));
-            stale.extend(changed.iter().map(|(job, _)| self.streams[*job].targets[0]));
-            if !targets.iter().any(|target| self.reconsider(now, *target)) {
-                break;
-            }
-        }
-        stale.into_iter().for_each(|target| self.send_terms(target));
-    }
-
-    /// Returns whether the grants on a target have changed what the Scheduler should be told.
-    fn reconsider(&mut self, now: Seconds, target: TargetId) -> bool {
-        let target = &mut self.targets[target.index()];
-        // A first read could be an input stream with no end, so it is never made to wait.
-        let steady = target.open.iter().copied().find(|id| {
-            !self.streams[*id].writes
-                && self.scheduler.grant(*id).is_some_and(|grant| grant != Grant::Open)
-                && self.scheduler.phase(*id).is_some_and(|phase| phase.size.is_guess())
-        });
-        if let Some(id) = steady {
-            self.withdraw(id);
-            return true;
-        }
-        target.governor.review(now, |id| match self.scheduler.grant(id)? {
-            Grant::Limit(rate) => Some(Grant::Limit(rate / self.streams[id].targets.len() as f64)),
-            grant => Some(grant),
-        })
-    }
-
-    /// Queues the events that bring the Scheduler up to date with a target's governor.
-    fn describe(&mut self, id: TargetId) {
-        let differs = |a: Rate, b: Rate| a != b && !(0.97..1.03).contains(&(a / b));
-        let target = &mut self.targets[id.index()];
-        let bandwidth = target.governor.capacity();
-        let is_holding = target.is_planned || target.governor.is_holding();
-        let enforced = self.enforces && (!self.governed || is_holding);
-        if target.told.is_none_or(|(told, was)| was != enforced || differs(told, bandwidth)) {
-            target.told = Some((bandwidth, enforced));
-            self.events.insert(0, Event::Target { target: id, bandwidth, enforced });
-        }
-        for (job, demand) in target.governor.demands() {
-            // A stream with several targets goes by the first one's governor.
-            if self.streams[job].targets[0] != id {
-                continue;
-            }
-            let demand = demand * self.streams[job].targets.len() as f64;
-            let standing = self.streams[job].standing;
-            let phase = self.streams.phase_mut(job);
-            // The processes that finish first don't make the phase a narrower one.
-            let processes = standing.weigh(phase.report.processes).max(phase.told.0);
-            if processes != phase.told.0 || differs(demand, phase.told.1) {
-                phase.told = (processes, demand);
-                self.events.push(Event::Changed { job, processes, demand });
-            }
         }
     }
 }

@@ -1,9 +1,11 @@
 //! Turns the Scheduler's grants into terms for agents.
 
-use ebbtide_core::{Grant, TargetId};
+use std::collections::BTreeSet;
+
+use ebbtide_core::{Grant, JobId, TargetId};
 
 use super::Coordinator;
-use crate::daemon::streams::Role;
+use crate::daemon::streams::{Role, Stream};
 use crate::wire::{Reply, Terms};
 
 impl Coordinator {
@@ -26,34 +28,42 @@ impl Coordinator {
     }
 
     pub(super) fn send_terms(&mut self, target: TargetId) {
-        let here = self.contention(target);
-        for &id in &self.targets[target.index()].open {
-            let each = self.streams[id].targets.iter();
-            let each = each.map(|on| if *on == target { here } else { self.contention(*on) });
-            let (rivals, feels_storage) = each.max().unwrap_or(here);
-            // Flushing slows a job that never syncs, so it is done only when someone stands to gain.
-            let flush = self.flushes && rivals > 1 && feels_storage;
-            let (client, writes) = (self.streams[id].client, self.streams[id].writes);
-            let phase = self.streams.phase_mut(id);
-            let scheduled = phase.role != Role::Background;
-            let limit = match self.scheduler.grant(id) {
-                Some(Grant::Hold) => Some(0.0),
-                Some(Grant::Limit(rate)) => Some(rate.0),
-                Some(Grant::Open) | None => None,
-            };
-            let terms = Terms {
-                phase: phase.number,
-                limit,
-                flush: flush && writes && scheduled,
-                contended: scheduled && rivals > 1,
-                answered: phase.report.asked,
-                age_ms: 0,
-            };
-            if terms != phase.terms {
-                tracing::trace!("client {}: {terms:?}", client.0);
-                phase.terms = terms;
-                self.replies.push_back((client, Reply::Terms(terms)));
-            }
+        let open = Vec::from_iter(self.targets[target.index()].open.iter().copied());
+        let shared = open.iter().flat_map(|id| self.streams[*id].targets.iter().copied());
+        for on in BTreeSet::from_iter(shared.filter(|on| *on != target).chain([target])) {
+            self.targets[on.index()].contention = self.contention(on);
+        }
+        open.into_iter().for_each(|id| self.send_terms_to(id));
+    }
+
+    pub(super) fn send_terms_to(&mut self, id: JobId) {
+        let Stream { client, writes, ref targets, phase: Some(ref mut phase), .. } =
+            self.streams[id]
+        else {
+            return;
+        };
+        let each = targets.iter().map(|on| self.targets[on.index()].contention);
+        let (rivals, feels_storage) = each.max().unwrap_or_default();
+        // Flushing slows a job that never syncs, so it is done only when someone stands to gain.
+        let flush = self.flushes && rivals > 1 && feels_storage;
+        let scheduled = phase.role != Role::Background;
+        let limit = match self.scheduler.grant(id) {
+            Some(Grant::Hold) => Some(0.0),
+            Some(Grant::Limit(rate)) => Some(rate.0),
+            Some(Grant::Open) | None => None,
+        };
+        let terms = Terms {
+            phase: phase.number,
+            limit,
+            flush: flush && writes && scheduled,
+            contended: scheduled && rivals > 1,
+            answered: phase.report.asked,
+            age_ms: 0,
+        };
+        if terms != phase.terms {
+            tracing::trace!("client {}: {terms:?}", client.0);
+            phase.terms = terms;
+            self.replies.push_back((client, Reply::Terms(terms)));
         }
     }
 }

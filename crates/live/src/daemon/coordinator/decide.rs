@@ -1,0 +1,105 @@
+//! Brings the governors and the Scheduler up to date with each other, and acts on the result.
+
+use ebbtide_core::{Event, Grant, Rate, Seconds, TargetId};
+
+use super::{Coordinator, Target};
+
+/// A target with more open phases than a few is gone through whole only so often, for each of them.
+/// In between, a decision touches just the phases that have spoken or whose grant has changed.
+const FEW: usize = 32;
+const SWEEP_EVERY: Seconds = Seconds(4e-6);
+
+impl Coordinator {
+    /// When a target that a decision is owed for is next to be gone through.
+    pub(super) fn sweep_at(&self) -> Option<Seconds> {
+        self.undecided.iter().map(|on| self.targets[on.index()].swept_until).reduce(Seconds::min)
+    }
+
+    pub(super) fn decide_what_is_owed(&mut self, now: Seconds) {
+        match self.sweep_at() {
+            None => {}
+            Some(at) if at <= now => self.decide(now, &[]),
+            Some(_) => {
+                let changed = self.scheduler.handle(now, self.events.drain(..));
+                self.heard.extend(changed.iter().map(|(job, _)| *job));
+                while let Some(id) = self.heard.pop() {
+                    self.send_terms_to(id);
+                }
+            }
+        }
+    }
+
+    pub(super) fn decide(&mut self, now: Seconds, targets: &[TargetId]) {
+        self.undecided.extend(targets);
+        let mut stale = std::mem::take(&mut self.undecided);
+        let targets = &Vec::from_iter(stale.iter().copied());
+        for target in targets {
+            match &mut self.targets[target.index()] {
+                Target { governor, is_planned: true, .. } => governor.watch(now),
+                Target { governor, .. } => governor.step(now, self.governed && self.enforces),
+            }
+        }
+        // Seeing the grants can change the question, though each change can happen only once.
+        loop {
+            targets.iter().for_each(|target| self.describe(*target));
+            let changed = self.scheduler.handle(now, self.events.drain(..));
+            stale.extend(changed.iter().map(|(job, _)| self.streams[*job].targets[0]));
+            if !targets.iter().any(|target| self.reconsider(now, *target)) {
+                break;
+            }
+        }
+        self.heard.clear();
+        for id in stale {
+            self.send_terms(id);
+            let target = &mut self.targets[id.index()];
+            target.swept_until = now + SWEEP_EVERY * target.open.len().saturating_sub(FEW) as f64;
+        }
+    }
+
+    /// Returns whether the grants on a target have changed what the Scheduler should be told.
+    fn reconsider(&mut self, now: Seconds, target: TargetId) -> bool {
+        let target = &mut self.targets[target.index()];
+        // A first read could be an input stream with no end, so it is never made to wait.
+        let steady = target.open.iter().copied().find(|id| {
+            !self.streams[*id].writes
+                && self.scheduler.grant(*id).is_some_and(|grant| grant != Grant::Open)
+                && self.scheduler.phase(*id).is_some_and(|phase| phase.size.is_guess())
+        });
+        if let Some(id) = steady {
+            self.withdraw(id);
+            return true;
+        }
+        target.governor.review(now, |id| match self.scheduler.grant(id)? {
+            Grant::Limit(rate) => Some(Grant::Limit(rate / self.streams[id].targets.len() as f64)),
+            grant => Some(grant),
+        })
+    }
+
+    /// Queues the events that bring the Scheduler up to date with a target's governor.
+    pub(super) fn describe(&mut self, id: TargetId) {
+        let differs = |a: Rate, b: Rate| a != b && !(0.97..1.03).contains(&(a / b));
+        let target = &mut self.targets[id.index()];
+        let bandwidth = target.governor.capacity();
+        let is_holding = target.is_planned || target.governor.is_holding();
+        let enforced = self.enforces && (!self.governed || is_holding);
+        if target.told.is_none_or(|(told, was)| was != enforced || differs(told, bandwidth)) {
+            target.told = Some((bandwidth, enforced));
+            self.events.insert(0, Event::Target { target: id, bandwidth, enforced });
+        }
+        for (job, demand) in target.governor.demands() {
+            // A stream with several targets goes by the first one's governor.
+            if self.streams[job].targets[0] != id {
+                continue;
+            }
+            let demand = demand * self.streams[job].targets.len() as f64;
+            let standing = self.streams[job].standing;
+            let phase = self.streams.phase_mut(job);
+            // The processes that finish first don't make the phase a narrower one.
+            let processes = standing.weigh(phase.report.processes).max(phase.told.0);
+            if processes != phase.told.0 || differs(demand, phase.told.1) {
+                phase.told = (processes, demand);
+                self.events.push(Event::Changed { job, processes, demand });
+            }
+        }
+    }
+}
