@@ -1,6 +1,7 @@
 //! The `ebbtide` binary: parses the command line, and prints what the other crates find.
 
 mod commands;
+mod logs;
 mod output;
 mod source;
 
@@ -8,8 +9,9 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use commands::{
-    agent, calibrate, compare, delta, demo, doctor, forecast, history, mpicc, plan, profile,
-    resize, run, savings, scenario, sdk, serve, simulate, slurm, status, steer, testbed, workload,
+    advise, agent, calibrate, compare, delta, demo, doctor, forecast, history, import, mpicc, plan,
+    profile, resize, run, savings, scenario, sdk, serve, simulate, slurm, status, steer, testbed,
+    workload,
 };
 
 /// An I/O scheduler for HPC clusters: jobs take turns at shared storage instead of slowing each
@@ -57,6 +59,10 @@ enum Command {
     Doctor(doctor::Options),
     /// Watch real processes collide, without Ebbtide and with it
     Demo(demo::Options),
+    /// Say what scheduling would save, from a site's logs
+    Advise(advise::Options),
+    /// Turn Darshan, SWF or sacct logs into a scenario
+    Import(import::Options),
     /// Simulate a scenario under one policy
     Simulate(simulate::Options),
     /// Simulate policies side by side, over seeds and parameters
@@ -105,6 +111,8 @@ fn main() -> ExitCode {
         Command::Serve(options) => serve::main(&options),
         Command::Doctor(options) => doctor::main(&options),
         Command::Demo(options) => demo::main(&options),
+        Command::Advise(options) => advise::main(&options),
+        Command::Import(options) => import::main(&options),
         Command::Simulate(options) => simulate::main(&options),
         Command::Compare(options) => compare::main(&options),
         Command::Merge(options) => compare::merge(&options),

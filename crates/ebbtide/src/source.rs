@@ -70,7 +70,7 @@ fn switch(is_on: bool, value: &str) -> Option<String> {
     is_on.then(|| value.to_owned())
 }
 
-fn settings(flags: impl IntoIterator<Item = Flag>) -> impl Iterator<Item = Setting> {
+pub fn settings(flags: impl IntoIterator<Item = Flag>) -> impl Iterator<Item = Setting> {
     flags.into_iter().filter_map(|(flag, key, value)| {
         Some(Setting { key: key.into(), value: value?, origin: flag.into() })
     })
@@ -166,7 +166,7 @@ fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
 }
 
 /// A file wins over a preset of the same name.
-fn open(path: &Path) -> anyhow::Result<TomlFile> {
+pub fn open(path: &Path) -> anyhow::Result<TomlFile> {
     let name = path.to_string_lossy();
     if name == "-" {
         return Ok(TomlFile::decode("standard input", &read(path)?)?);

@@ -1,10 +1,11 @@
 //! The commands that simulate, through the real binary.
 
-use std::fs;
-use std::process::{Command, Output};
+mod desk;
 
+use std::fs;
+
+use desk::Desk;
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
 const TWO_JOBS: &str = r#"storage.bandwidth = "1 GB/s"
 [[job]]
@@ -20,33 +21,12 @@ volume = "1 GB"
 iterations = 1
 "#;
 
-/// A directory that holds `two.toml`.
-struct Desk(TempDir);
-
 impl Desk {
+    /// With `two.toml` on it.
     fn new() -> Self {
-        let dir = tempfile::tempdir().unwrap();
-        fs::write(dir.path().join("two.toml"), TWO_JOBS).unwrap();
-        Self(dir)
-    }
-
-    /// In the script, `ebbtide` is the binary under test.
-    fn shell(&self, script: &str) -> Output {
-        let script = format!("ebbtide() {{ \"$0\" \"$@\"; }}; {script}");
-        let arguments = ["-euc", &script, env!("CARGO_BIN_EXE_ebbtide")];
-        Command::new("bash").args(arguments).current_dir(self.0.path()).output().unwrap()
-    }
-
-    #[track_caller]
-    fn text(&self, script: &str) -> String {
-        let output = self.shell(script);
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap()
-    }
-
-    #[track_caller]
-    fn json(&self, script: &str) -> Value {
-        serde_json::from_str(&self.text(&format!("{script} --json"))).unwrap()
+        let desk = Self::empty();
+        desk.put("two.toml", TWO_JOBS);
+        desk
     }
 }
 

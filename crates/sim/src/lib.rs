@@ -4,6 +4,7 @@
 //! file, and a scenario with its seed always gives the same result.
 #![forbid(unsafe_code)]
 
+pub mod advice;
 pub mod bounds;
 mod course;
 pub mod delta;

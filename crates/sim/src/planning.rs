@@ -63,6 +63,36 @@ impl Scenario {
         Ok(())
     }
 
+    /// If the jobs never all run at once, the moment at which they ask most of the storage, and the
+    /// scenario with those that run then.
+    pub fn busiest_moment(&self) -> Option<(Seconds, Self)> {
+        let end = |job: &Job| {
+            job.start
+                + job.period(&self.storage) * job.iterations.map_or(f64::INFINITY, |it| it as f64)
+        };
+        let duties = self.jobs().iter().filter_map(|job| {
+            let periodic = self.periodic(job)?;
+            Some((job, periodic.volume / periodic.period() / self.plannable_bandwidth()))
+        });
+        // A job counts for a little even if it moves next to nothing, so that several beat one.
+        let changes = duties
+            .flat_map(|(job, duty)| [(job.start, duty.sqrt(), 1), (end(job), -duty.sqrt(), -1)]);
+        let mut changes = Vec::from_iter(changes);
+        changes.sort_by(|a, b| a.0.0.total_cmp(&b.0.0).then(a.2.cmp(&b.2)));
+        let (mut load, mut running, mut busiest) = (0.0, 0, (false, 0.0, Seconds::ZERO));
+        for &(at, duty, change) in &changes {
+            (load, running) = (load + duty, running + change);
+            if running * 2 == changes.len() as i64 {
+                return None;
+            } else if change > 0 && (running > 1, load) > (busiest.0, busiest.1) {
+                busiest = (running > 1, load, at);
+            }
+        }
+        let at = busiest.2;
+        let jobs = self.jobs().iter().filter(|job| job.start <= at && at < end(job));
+        (!changes.is_empty()).then(|| (at, self.with_jobs(jobs.cloned().collect())))
+    }
+
     /// All the jobs that can be planned, whenever they start and end.
     pub fn problem(&self) -> Problem {
         self.problem_of(self.jobs().iter().filter_map(|job| self.periodic(job)).collect())

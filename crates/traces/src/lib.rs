@@ -4,9 +4,15 @@
 #![forbid(unsafe_code)]
 
 pub mod activity;
+pub mod darshan;
+mod import;
+pub mod input;
+pub mod sacct;
+pub mod swf;
 mod table;
 
 use ebbtide_core::text::printable;
+pub use import::{Import, Kind, LoggedJob, Skipped};
 
 /// In words for the user, starting with the file and the place.
 #[derive(Clone, Debug, thiserror::Error)]

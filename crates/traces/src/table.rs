@@ -7,13 +7,13 @@ use ebbtide_core::Seconds;
 
 use crate::ReadError;
 
-const SEPARATORS: [u8; 4] = *b",;\t|";
+pub const SEPARATORS: [u8; 4] = *b",;\t|";
 /// The header must be among this many first lines.
-const TITLE_LINES: usize = 30;
+pub const TITLE_LINES: usize = 30;
 
 #[derive(Clone)]
 pub struct Column {
-    index: usize,
+    pub index: usize,
     heading: String,
     /// From a heading such as `Rate (MB/s)`.
     unit: Option<String>,
@@ -34,7 +34,7 @@ pub struct Row<'a> {
     record: StringRecord,
 }
 
-fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
+pub fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
     let mut builder = ReaderBuilder::new();
     builder.delimiter(separator).has_headers(false).flexible(true).trim(Trim::All);
     builder.from_reader(text.as_bytes())
@@ -45,7 +45,7 @@ fn key(heading: &str) -> String {
 }
 
 impl Header {
-    fn of(line: &str, separator: u8) -> Self {
+    pub fn of(line: &str, separator: u8) -> Self {
         let record = reader(line, separator).records().flatten().next().unwrap_or_default();
         let column = |(index, heading): (usize, &str)| {
             let (name, unit) = heading.split_once(['(', '[']).unwrap_or((heading, ""));
@@ -53,6 +53,18 @@ impl Header {
             (key(name), Column { index, heading: heading.into(), unit: unit.map(String::from) })
         };
         Self(record.iter().enumerate().map(column).collect())
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn heading(&self, index: usize) -> &str {
+        &self.0[index].1.heading
+    }
+
+    pub fn is_heading(&self, index: usize, cell: &str) -> bool {
+        cell.eq_ignore_ascii_case(self.heading(index))
     }
 
     /// The column with the first of these names that is there.

@@ -57,6 +57,11 @@ impl TomlFile {
         })
     }
 
+    /// Those at the very top, without their `#`.
+    pub fn comments(&self) -> Vec<String> {
+        self.text.lines().map_while(|line| Some(line.strip_prefix('#')?.trim().into())).collect()
+    }
+
     /// The same file with these values in place of its own. Later settings win.
     #[must_use]
     pub fn with(&self, settings: impl IntoIterator<Item = Setting>) -> Self {

@@ -176,12 +176,17 @@ pub fn crowd(program: &Path, seconds: f64) -> anyhow::Result<Vec<Figure>> {
         }
     }
     let after = crowd.usage()?;
+    let mut tails =
+        Vec::from_iter(times.chunks_mut(100_000).map(|it| quantile(it, 0.99) as f32 * 1e3));
+    eprintln!("p99 of each 10 s, ms: {tails:.1?}");
+    tails.sort_by(f32::total_cmp);
     Ok(vec![
         ("connecting all, one by one, s", None, connected_s),
         ("its processor time for a connection, µs", None, before.1 / AGENTS as f64 * 1e6),
         ("phase events a second, thousands", None, 2.0 * times.len() as f64 / seconds / 1e3),
         ("request to grant, median ms", None, quantile(&mut times, 0.5) * 1e3),
         ("request to grant, p99 ms", Some(5.0), quantile(&mut times, 0.99) * 1e3),
+        ("p99 of the median 10 s, ms", None, tails[tails.len() / 2].into()),
         ("memory, MB", Some(300.0), after.0),
         ("memory at the end / halfway", Some(1.02), after.0 / halfway.unwrap_or(f64::NAN)),
         ("processor time for a phase, µs", None, (after.1 - before.1) / times.len() as f64 * 1e6),

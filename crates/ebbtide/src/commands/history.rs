@@ -8,10 +8,11 @@ use ebbtide_core::{Bytes, Rate, Seconds};
 use ebbtide_live::dirs::ServerDir;
 use ebbtide_live::history::{self, PastJob, Query};
 use ebbtide_live::wire::direction;
-use ebbtide_sim::replay::{Recorded, scenario_text};
+use ebbtide_sim::replay::{Assumptions, Replay};
 use serde::Serialize;
 
-use crate::output::{Format, csv, fail, print, print_json, table};
+use crate::logs::of_history;
+use crate::output::{Format, csv, date, fail, print, print_json, table};
 
 /// Unless --last says otherwise, the table shows this many jobs.
 const USUAL_ROWS: u32 = 50;
@@ -72,9 +73,8 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
         },
     };
     if options.scenario {
-        print(
-            scenario_text(Vec::from_iter(jobs.iter().map(recorded)), options.bandwidth)?.trim_end(),
-        )?;
+        let assumptions = Assumptions { bandwidth: options.bandwidth, ..Assumptions::default() };
+        print(Replay::new(&of_history(&jobs)?, assumptions)?.text().trim_end())?;
     } else if json {
         print_json(&Report { jobs })?;
     } else if csv {
@@ -92,22 +92,10 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn recorded(job: &PastJob) -> Recorded {
-    Recorded {
-        name: job.name.clone(),
-        processes: job.processes,
-        start: Seconds(job.started_at_s),
-        length: Seconds(job.wall_s),
-        phases: job.phases.iter().map(|phase| phase.seen()).collect(),
-    }
-}
-
 fn row(job: &PastJob) -> Vec<String> {
-    let ended = jiff::Timestamp::from_second((job.started_at_s + job.wall_s) as i64);
-    let local = ended.unwrap_or_default().to_zoned(jiff::tz::TimeZone::system());
     vec![
         printable(&job.name),
-        local.strftime("%Y-%m-%d %H:%M:%S").to_string(),
+        date(job.started_at_s + job.wall_s),
         job.exit_code.map_or("?".into(), |code| code.to_string()),
         Seconds(job.wall_s).to_string(),
         Bytes::from(job.bytes_written).to_string(),

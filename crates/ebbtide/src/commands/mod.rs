@@ -1,5 +1,6 @@
 //! One module for each command. An error returned from one is bad input, and exits with 2.
 
+pub mod advise;
 pub mod agent;
 pub mod calibrate;
 pub mod compare;
@@ -8,6 +9,7 @@ pub mod demo;
 pub mod doctor;
 pub mod forecast;
 pub mod history;
+pub mod import;
 pub mod mpicc;
 pub mod plan;
 pub mod profile;

@@ -102,6 +102,60 @@ pub fn signed_time(seconds: f64) -> String {
     format!("{}{}", if seconds <= -5e-7 { "-" } else { "" }, ebbtide_core::Seconds(seconds.abs()))
 }
 
+/// A share, to about two figures.
+pub fn percent(share: f64) -> String {
+    match share * 100.0 {
+        part if part == 0.0 || part.abs() >= 9.95 => format!("{part:.0}%"),
+        part if part.abs() >= 0.995 => format!("{part:.1}%"),
+        part if part.abs() >= 0.005 => format!("{part:.2}%"),
+        _ => "under 0.01%".into(),
+    }
+}
+
+/// In local time.
+pub fn date(since_1970: f64) -> String {
+    let moment = jiff::Timestamp::from_second(since_1970 as i64).unwrap_or_default();
+    moment.to_zoned(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
+}
+
+/// In lines that fit 80 columns, the first after `bullet` and the rest in line with it.
+pub fn wrapped(bullet: &str, text: &str) -> String {
+    let indent = " ".repeat(bullet.len());
+    textwrap::fill(
+        text,
+        textwrap::Options::new(80)
+            .initial_indent(bullet)
+            .subsequent_indent(&indent)
+            .word_splitter(textwrap::WordSplitter::NoHyphenation),
+    )
+}
+
+/// A table that can be shown in a terminal or in a page.
+#[derive(Serialize)]
+pub struct Table {
+    pub headings: Vec<String>,
+    pub text_columns: usize,
+    pub rows: Vec<Vec<String>>,
+}
+
+impl Table {
+    pub fn new(
+        headings: &[&str],
+        text_columns: usize,
+        rows: impl IntoIterator<Item = Vec<String>>,
+    ) -> Self {
+        let headings = headings.iter().map(|heading| heading.to_string()).collect();
+        Self { headings, text_columns, rows: rows.into_iter().collect() }
+    }
+}
+
+impl Display for Table {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let headings = Vec::from_iter(self.headings.iter().map(String::as_str));
+        f.write_str(&table(&headings, self.text_columns, &self.rows))
+    }
+}
+
 /// The first `text_columns` columns are aligned left, and the figures after them right.
 pub fn table(headings: &[&str], text_columns: usize, rows: &[Vec<String>]) -> String {
     let headings: Vec<String> =

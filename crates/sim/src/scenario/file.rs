@@ -98,6 +98,7 @@ pub struct JobTable {
     pub nodes: Option<Nodes>,
     pub processes: Option<Count<1_000_000_000>>,
     pub start: Option<Written<Seconds>>,
+    pub bandwidth: Option<Positive<Rate>>,
     pub latest_start: Option<Spanned<Written<Seconds>>>,
     pub random_start: Option<bool>,
     pub compute: Option<Written<Seconds>>,

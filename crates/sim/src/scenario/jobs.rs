@@ -117,12 +117,13 @@ fn model(
     });
     let once = (!given.repeat.unwrap_or(given.phases.is_none())).then_some(1);
     let node_bandwidth = file.platform.and_then(|platform| platform.node_bandwidth);
+    let of_nodes = node_bandwidth.map_or(Rate::UNLIMITED, |rate| rate.0 * f64::from(nodes));
     Ok(Job {
         name,
         nodes,
         processes: given.processes.map_or(nodes, |processes| processes.0 as u32),
         start,
-        demand: node_bandwidth.map_or(Rate::UNLIMITED, |rate| rate.0 * f64::from(nodes)),
+        demand: given.bandwidth.map_or(of_nodes, |rate| rate.0),
         targets: Arc::new([]),
         width: 0,
         steps,

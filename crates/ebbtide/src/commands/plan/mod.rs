@@ -59,6 +59,9 @@ pub struct Options {
     /// Leave each job this share of its period in hand, such as 0.02, for real jobs that run late
     #[arg(long, default_value = "0", value_name = "FRACTION", allow_hyphen_values = true, value_parser = within(0.0, 1.0))]
     slack: f64,
+    /// Plan all the jobs as if they ran at once [default: those of the busiest moment]
+    #[arg(long)]
+    all_jobs: bool,
     /// For persched, list efficiency and dilation for every period tried
     #[arg(long)]
     list_periods: bool,
@@ -98,7 +101,15 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
     if let Some(output) = &options.output {
         check_writable(output, Some(path)).with_context(|| format!("cannot write {output:?}"))?;
     }
-    let scenario = Draft::parse(options.overrides.load(path)?)?.scenario_without_end()?;
+    let mut scenario = Draft::parse(options.overrides.load(path)?)?.scenario_without_end()?;
+    if let Some((at, busiest)) = scenario.busiest_moment().filter(|_| !options.all_jobs) {
+        let (some, all) = (busiest.jobs().len(), scenario.jobs().len());
+        say(&format!(
+            "warning: the {all} jobs never all run at once, so the plan is for the {some} that run at the \
+             busiest moment, {at} in; --all-jobs plans all"
+        ));
+        scenario = busiest;
+    }
     let mut problem = scenario.problem();
     problem.jobs.iter_mut().for_each(|job| job.slack = job.period() * options.slack);
     let bar = spinner("planning");

@@ -1,0 +1,205 @@
+//! Advice, in words.
+
+use console::style;
+use ebbtide_core::text::printable;
+use ebbtide_core::written::Quantity;
+use ebbtide_core::{Rate, Seconds};
+use ebbtide_sim::advice::{Advice, Effect, Moment, Party, Verdict};
+use serde::Serialize;
+
+use crate::output::{Table, date, figure, percent, wrapped};
+
+#[derive(Serialize)]
+pub struct Report {
+    pub finding: String,
+    #[serde(flatten)]
+    pub advice: Advice,
+    pub measured: Vec<String>,
+    pub assumed: Vec<String>,
+    /// Of the first job, since 1970, if the logs say.
+    pub started_at_s: Option<f64>,
+    pub config: String,
+}
+
+fn finding(advice: &Advice) -> String {
+    let Advice { node_hours, node_hours_lost: lost, node_hours_saved: saved, policy, .. } = *advice;
+    let loss = format!(
+        "{} of their {} node-hours ({})",
+        figure(lost),
+        figure(node_hours),
+        percent(lost / node_hours)
+    );
+    let [plain, ordered] =
+        [advice.policies.first(), advice.policies.iter().find(|it| it.policy == policy)]
+            .map(|effect| figure(effect.map_or(1.0, |it| it.mean_dilation)));
+    let mut text = match advice.verdict {
+        Verdict::LittleContention => {
+            format!("Scheduling would not help here: jobs lose only {loss} to each other's I/O.")
+        }
+        Verdict::NoGain if advice.load > 0.8 => format!(
+            "Scheduling would not help here: jobs lose {loss}, but because the storage is too slow for them in any order."
+        ),
+        Verdict::NoGain => format!(
+            "Scheduling would not help here: jobs lose {loss}, but no safe order wins that back."
+        ),
+        Verdict::Helps if saved < node_hours * 1e-3 => format!(
+            "Scheduling would help the jobs that suffer, but not the machine: {policy} takes the mean dilation \
+             from {plain} to {ordered}, while jobs lose only {loss} to each other's I/O."
+        ),
+        Verdict::Helps => {
+            let extra = advice
+                .extra_bandwidth
+                .map_or("which no amount of bandwidth would".into(), |extra| {
+                    format!("as {} more bandwidth would", percent(extra))
+                });
+            format!(
+                "Scheduling would help: jobs lose {loss} to each other's I/O, and {policy} wins back {}, {extra}.",
+                figure(saved)
+            )
+        }
+    };
+    let (others, all) = (
+        advice.sensitivity.iter().filter(|it| it.helps != advice.helps).count(),
+        advice.sensitivity.len(),
+    );
+    if others > 0 {
+        text += &format!(" The answer changes under {others} of {all} other assumptions.");
+    }
+    text
+}
+
+impl Report {
+    pub fn new(
+        advice: Advice,
+        measured: Vec<String>,
+        assumed: Vec<String>,
+        started_at_s: Option<f64>,
+    ) -> Self {
+        let config = format!(
+            "policy = \"{}\"\nmode = \"observe\"  # \"enforce\", once `ebbtide savings` shows a gain\nmax_wait = \"{}\"\n\n\
+             [[filesystem]]\npath = \"/scratch\"  # your shared file system\nbandwidth = \"{}\"\n",
+            advice.policy,
+            Seconds(advice.max_wait_s).exact(),
+            Rate(advice.bytes_per_s).exact()
+        );
+        Self { finding: finding(&advice), advice, measured, assumed, started_at_s, config }
+    }
+
+    pub fn how_often(&self) -> String {
+        let (advice, it) = (&self.advice, &self.advice.collisions);
+        format!(
+            "Over {}, {} jobs use {} of the storage's {}. On average {} run at once, each in I/O for {} of its \
+             time, so the probability of concurrent access is {}. Of {} phases, {} meet another and {} take over a \
+             tenth longer.",
+            Seconds(advice.span_s),
+            advice.job_count,
+            percent(advice.load),
+            Rate(advice.bytes_per_s).exact(),
+            format_args!("{:.1}", it.mean_running_jobs),
+            percent(it.io_share),
+            percent(it.probability_of_concurrent_access),
+            it.phases,
+            percent(it.overlapping_share),
+            percent(it.slowed_share)
+        )
+    }
+
+    /// Each with its title. Those with no rows are left out.
+    pub fn tables(&self) -> Vec<(&'static str, Table)> {
+        let advice = &self.advice;
+        let party = |it: &Party| {
+            let figures =
+                [it.dilation, it.scheduled_dilation, it.node_hours_lost, it.node_hours_caused];
+            [printable(&it.name), it.nodes.to_string()]
+                .into_iter()
+                .chain(figures.map(figure))
+                .collect()
+        };
+        let parties = |all: &[Party]| {
+            Table::new(
+                &["JOB", "NODES", "DILATION", "SCHEDULED", "NODE-H LOST", "NODE-H CAUSED"],
+                1,
+                all.iter().map(party),
+            )
+        };
+        let moment = |it: &Moment| {
+            let when = self
+                .started_at_s
+                .map_or(format!("at {}", Seconds(it.start_s)), |start| date(start + it.start_s));
+            let more = it.job_count - it.jobs.len();
+            let jobs = printable(&it.jobs.join(", "))
+                + &if more > 0 { format!(" and {more} more") } else { String::new() };
+            vec![when, jobs, Seconds(it.end_s - it.start_s).to_string(), figure(it.node_hours_lost)]
+        };
+        let effect = |it: &Effect| {
+            let mark = if it.policy == advice.policy && advice.helps { " *" } else { "" };
+            let figures =
+                [it.node_hours_lost, it.node_hours_saved, it.mean_dilation, it.worst_job_vs_none];
+            [format!("{}{mark}", it.policy)]
+                .into_iter()
+                .chain(figures.map(figure))
+                .chain([it.jobs_harmed.to_string()])
+                .collect()
+        };
+        let given = ("as given", advice.helps, advice.node_hours_lost, advice.node_hours_saved);
+        let others = advice
+            .sensitivity
+            .iter()
+            .map(|it| (&*it.assumption, it.helps, it.node_hours_lost, it.node_hours_saved));
+        let variants = [given].into_iter().chain(others).map(|(label, helps, lost, saved)| {
+            vec![label.into(), if helps { "yes" } else { "no" }.into(), figure(lost), figure(saved)]
+        });
+        let effects =
+            ["POLICY", "NODE-H LOST", "SAVED", "MEAN DILATION", "WORST JOB", "HARMED BY 5%"];
+        let tables = [
+            ("Who suffers", parties(&advice.sufferers)),
+            ("Who causes it", parties(&advice.causes)),
+            (
+                "The worst moments",
+                Table::new(
+                    &["WHEN", "JOBS", "FOR", "NODE-H LOST"],
+                    2,
+                    advice.worst_moments.iter().map(moment),
+                ),
+            ),
+            (
+                "What each policy would change",
+                Table::new(&effects, 1, advice.policies.iter().map(effect)),
+            ),
+            (
+                "How the answer moves",
+                Table::new(&["WITH", "HELPS", "NODE-H LOST", "SAVED"], 2, variants),
+            ),
+        ];
+        tables.into_iter().filter(|(_, table)| !table.rows.is_empty()).collect()
+    }
+
+    pub fn config_title(&self) -> &'static str {
+        if self.advice.helps {
+            "A config to start from"
+        } else {
+            "A config to check this with, which delays nothing"
+        }
+    }
+
+    pub fn describe(&self) -> String {
+        let list = |lines: &[String]| {
+            Vec::from_iter(lines.iter().map(|it| wrapped("- ", &printable(it)))).join("\n")
+        };
+        let mut parts = vec![("How often bursts collide", wrapped("", &self.how_often()))];
+        parts.extend(self.tables().into_iter().map(|(title, table)| (title, table.to_string())));
+        parts.extend([
+            ("Measured", list(&self.measured)),
+            ("Assumed", list(&self.assumed)),
+            (self.config_title(), self.config.trim_end().into()),
+        ]);
+        let parts = parts.into_iter().filter(|(_, body)| !body.is_empty());
+        let parts =
+            parts.map(|(title, body)| format!("{}\n{body}", style(title).bold().underlined()));
+        let note = "Losses and gains are simulated. A dilation is a job's time against its time alone,\n\
+                    and WORST JOB the most that any takes against its time under none.";
+        let (first, last) =
+            (style(wrapped("", &self.finding)).bold().to_string(), style(note).dim().to_string());
+        Vec::from_iter([first].into_iter().chain(parts).chain([last])).join("\n\n")
+    }
+}

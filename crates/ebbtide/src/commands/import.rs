@@ -1,0 +1,165 @@
+//! `ebbtide import`.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, ensure};
+use console::style;
+use ebbtide_core::{Bytes, Seconds};
+use ebbtide_live::run::say;
+use ebbtide_sim::replay::{Measured, Replay};
+use ebbtide_traces::{Import, Kind, LoggedJob, Skipped};
+use serde::Serialize;
+
+use crate::logs::{Assuming, Reading, of_log};
+use crate::output::{check_writable, date, print, print_json, shell_word, table};
+
+/// Beyond this many jobs, the table shows the largest.
+const MOST_ROWS: usize = 20;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  ebbtide import darshan /var/darshan/2026/3 -o march.toml\n  \
+    sacct -aP -S 2026-03-01 -o JobIDRaw,Start,Elapsed,NNodes,NCPUS,TRESUsageInTot,TRESUsageOutTot |\n    \
+    ebbtide import sacct - --bandwidth 100GB/s -o march.toml")]
+pub struct Options {
+    /// darshan, swf or sacct
+    kind: Kind,
+    /// Logs, plain or compressed; for Darshan, folders too; otherwise - for standard input
+    #[arg(required = true, value_name = "FILE")]
+    paths: Vec<PathBuf>,
+    /// Write the jobs as a scenario; - prints it
+    #[arg(long, short, value_name = "SCENARIO")]
+    output: Option<PathBuf>,
+    /// Print one JSON object, in seconds and bytes
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    reading: Reading,
+    #[command(flatten)]
+    assuming: Assuming,
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    name: &'a str,
+    processes: u32,
+    nodes: Option<u32>,
+    started_at_s: f64,
+    run_time_s: f64,
+    bytes_read: Option<u64>,
+    bytes_written: Option<u64>,
+    mpiio_bytes_read: Option<u64>,
+    mpiio_bytes_written: Option<u64>,
+    period_s: Option<f64>,
+    measured: Measured,
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    jobs: Vec<Line<'a>>,
+    skipped: &'a [Skipped],
+}
+
+pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
+    let prints_scenario = options.output.as_deref() == Some(Path::new("-"));
+    ensure!(!(prints_scenario && options.json), "-o - and --json would both print; choose one");
+    if let Some(output) = options.output.as_ref().filter(|_| !prints_scenario) {
+        let check = |input: &PathBuf| check_writable(output, Some(input));
+        options
+            .paths
+            .iter()
+            .try_for_each(check)
+            .with_context(|| format!("cannot write {output:?}"))?;
+    }
+    let import = options.reading.read(options.kind, &options.paths)?;
+    let recorded = Vec::from_iter(import.jobs.iter().map(of_log));
+    let replay = Replay::new(&recorded, options.assuming.assumptions());
+    if let Some(output) = &options.output {
+        let replay = replay.as_ref().map_err(Clone::clone)?;
+        if options.assuming.bandwidth.is_none() {
+            say(
+                "warning: the storage's bandwidth is a guess; give --bandwidth, or edit the scenario",
+            );
+        }
+        if prints_scenario {
+            return print(replay.text().trim_end()).map(|()| ExitCode::SUCCESS);
+        }
+        std::fs::write(output, replay.text())
+            .with_context(|| format!("cannot write {output:?}"))?;
+    }
+    if options.json {
+        let jobs = import.jobs.iter().zip(&recorded).map(|(job, it)| line(job, it.measured()));
+        print_json(&Report { jobs: jobs.collect(), skipped: &import.skipped })?;
+    } else {
+        print(describe(&import, replay.ok().as_ref(), options.output.as_deref()))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn line(job: &LoggedJob, measured: Measured) -> Line<'_> {
+    Line {
+        name: &job.id,
+        processes: job.processes,
+        nodes: job.nodes,
+        started_at_s: job.start.0,
+        run_time_s: job.run_time.0,
+        bytes_read: job.bytes[0],
+        bytes_written: job.bytes[1],
+        mpiio_bytes_read: job.mpiio_bytes.map(|it| it[0]),
+        mpiio_bytes_written: job.mpiio_bytes.map(|it| it[1]),
+        period_s: job.period.map(|it| it.0),
+        measured,
+    }
+}
+
+fn row(job: &LoggedJob) -> Vec<String> {
+    let [read, written] =
+        job.bytes.map(|it| it.map_or("-".into(), |it| Bytes::from(it).to_string()));
+    // A log that starts at zero counts from its own first job.
+    let start = if job.start < Seconds(1e8) { job.start.to_string() } else { date(job.start.0) };
+    let phases =
+        if job.phases.is_empty() { "assumed".into() } else { job.phases.len().to_string() };
+    let period = job.period.map_or("-".into(), |period| period.to_string());
+    vec![
+        job.id.clone(),
+        start,
+        job.processes.to_string(),
+        job.run_time.to_string(),
+        read,
+        written,
+        phases,
+        period,
+    ]
+}
+
+fn describe(import: &Import, replay: Option<&Replay>, output: Option<&Path>) -> String {
+    let mut jobs = Vec::from_iter(&import.jobs);
+    let mut lines = Vec::new();
+    if jobs.len() > MOST_ROWS {
+        let size = |job: &LoggedJob| {
+            (
+                job.bytes.iter().flatten().max().copied(),
+                (job.run_time.0 * f64::from(job.processes)) as u64,
+            )
+        };
+        jobs.sort_by_key(|job| std::cmp::Reverse(size(job)));
+        lines.push(format!("The {MOST_ROWS} largest of {} jobs; --json lists all.", jobs.len()));
+    }
+    let headings = ["JOB", "STARTED", "PROCESSES", "TOOK", "READ", "WRITTEN", "PHASES", "PERIOD"];
+    let rows = Vec::from_iter(jobs.into_iter().take(MOST_ROWS).map(row));
+    lines.insert(
+        0,
+        if rows.is_empty() { "There are no jobs.".into() } else { table(&headings, 2, &rows) },
+    );
+    lines.push(String::new());
+    lines.extend(import.skipped.iter().map(|it| format!("Skipped {}: {}", it.count, it.reason)));
+    if let Some(replay) = replay {
+        lines.extend(replay.what_was_measured().iter().map(|it| format!("Measured: {it}")));
+        lines.extend(replay.what_was_assumed().iter().map(|it| format!("Assumed: {it}")));
+        let next = output.map_or("-o FILE writes these jobs as a scenario.".into(), |path| {
+            format!("Next: ebbtide advise {}", shell_word(&path.to_string_lossy()))
+        });
+        lines.extend([String::new(), style(next).dim().to_string()]);
+    }
+    lines.join("\n").trim_end().into()
+}

@@ -1,0 +1,169 @@
+//! Darshan logs.
+
+use serde_json::json;
+
+use crate::writer::{Log, READ, STDIO};
+use crate::{Desk, data, pick};
+
+const KEYS: &str = "name processes run_time_s bytes_read bytes_written";
+
+fn desk_with(log: &[u8]) -> Desk {
+    let desk = Desk::empty();
+    desk.put("log", log);
+    desk
+}
+
+#[test]
+fn every_format_order_and_compression_reads_alike() {
+    let formats = [
+        (0, [1, 1, 1, 1]),
+        (10, [2, 1, 1, 1]),
+        (10, [3, 2, 1, 1]),
+        (20, [4, 3, 2, 1]),
+        (21, [4, 3, 2, 1]),
+        (41, [4, 3, 2, 2]),
+    ];
+    for ((minor, versions), turn) in formats.iter().flat_map(|it| (0..6).map(|turn| (*it, turn))) {
+        let log = Log {
+            minor,
+            versions,
+            is_big_endian: turn > 2,
+            compression: turn % 3,
+            has_dxt: true,
+            ..Log::new()
+        };
+        let jobs = &desk_with(&log.bytes()).json("ebbtide import darshan log")["jobs"];
+        assert_eq!(
+            pick(jobs, KEYS),
+            json!([["77", 4, 160.0, READ + STDIO[0], 8_000_000_000 + STDIO[1]]]),
+            "3.{minor}"
+        );
+        assert_eq!(jobs[0]["mpiio_bytes_written"], 2);
+        assert!((jobs[0]["period_s"].as_f64().unwrap() - 20.0).abs() < 0.2, "{jobs}");
+    }
+}
+
+#[test]
+fn phases_come_from_the_heatmap_of_posix_or_are_marked_as_assumed() {
+    let desk = desk_with(&Log { has_heatmap: true, ..Log::new() }.bytes());
+    assert_eq!(
+        pick(&desk.json("gzip log; ebbtide import darshan log.gz")["jobs"], "period_s measured"),
+        json!([[20.0, "phases"]])
+    );
+    let scenario = desk.text("ebbtide import darshan log.gz -o -");
+    assert_eq!(scenario.matches("{ compute = \"19 s\", volume = \"1").count(), 7, "{scenario}");
+    desk.put("bare", Log::new().bytes());
+    assert_eq!(
+        pick(&desk.json("ebbtide import darshan bare")["jobs"], "period_s measured"),
+        json!([[null, "bytes"]])
+    );
+    assert!(
+        desk.text("ebbtide import darshan bare -o -")
+            .contains("[[job]]  # bytes measured, phases assumed")
+    );
+}
+
+#[test]
+fn a_tree_s_logs_merge_by_job_and_bad_ones_are_reported() {
+    let (desk, log) = (Desk::empty(), Log { has_heatmap: true, ..Log::new() });
+    desk.put("logs/1/a.darshan", log.bytes());
+    desk.put(
+        "logs/2/b.darshan",
+        Log { start: log.start + 20, is_partial: true, ..log.clone() }.bytes(),
+    );
+    desk.put(
+        "logs/2/next-year.darshan",
+        Log { start: log.start + 30_000_000, ..log.clone() }.bytes(),
+    );
+    desk.put("logs/other.darshan", Log { id: 78, start: log.start + 500, ..log.clone() }.bytes());
+    desk.put("logs/cut.darshan", &log.bytes()[..1400]);
+    desk.put("logs/notes.txt", "hello");
+    let found =
+        desk.json("mkfifo logs/pipe; ebbtide import darshan logs logs/1 -o site.toml 2>said");
+    assert_eq!(
+        pick(&found["jobs"], "name processes run_time_s"),
+        json!([["77", 8, 180.0], ["78", 4, 160.0], ["77#2", 4, 160.0]])
+    );
+    assert_eq!(
+        (found["jobs"][0]["period_s"].as_f64().unwrap().round(), pick(&found["skipped"], "count")),
+        (20.0, json!([[1], [1], [1]]))
+    );
+    let said = desk.text("cat said");
+    assert!(
+        said.contains("logs/cut.darshan: it is cut short")
+            && said.contains("b.darshan: its records are partial"),
+        "{said}"
+    );
+    let run = desk.json("ebbtide simulate site.toml");
+    assert_eq!(pick(&run["jobs"], "start_s"), json!([[0.0], [500.0], [3e7]]));
+    desk.text("ebbtide compare site.toml && ebbtide plan site.toml && ! grep -E 'solver|secret|1234|logs/' site.toml");
+    assert!(
+        desk.text("ebbtide import darshan logs --names -o -")
+            .contains("name = \"78 uid1234 solver\"")
+    );
+}
+
+#[test]
+fn a_damaged_log_is_refused_by_its_cause() {
+    let log = Log { has_dxt: true, ..Log::new() };
+    let changed = |at: usize, to: &[u8]| {
+        let mut bytes = log.bytes();
+        bytes[at..][..to.len()].copy_from_slice(to);
+        bytes
+    };
+    let bomb = log.pack(&vec![0; 704 * 4096]).repeat(2000);
+    let endless = [[0; 88].as_slice(), &[0xff; 16], &[1; 64]].concat();
+    for (bytes, cause) in [
+        (Vec::new(), "it is empty"),
+        (changed(0, b"2.06"), "Darshan 2.x log"),
+        (changed(0, b"3.99"), "format 3.99"),
+        (changed(8, b"x"), "magic number"),
+        (changed(16, &[9]), "kind of compression"),
+        (changed(64, &[0xff; 8]), "outside the file"),
+        (changed(1340, &[0xff; 8]), "damaged"),
+        (Log { versions: [5, 3, 2, 1], ..log.clone() }.bytes(), "POSIX records are of version 5"),
+        (log.with(vec![(1, 4, bomb)]), "expands more than 400-fold"),
+        (log.with(vec![(10, 1, log.pack(&endless))]), "cut short"),
+    ] {
+        let said = desk_with(&bytes).refusal("ebbtide import darshan log");
+        assert!(said.contains("log: ") && said.contains(cause), "{cause}: {said}");
+    }
+    let (desk, whole) = (Desk::empty(), log.bytes());
+    (1..whole.len())
+        .step_by(7)
+        .for_each(|length| desk.put(&format!("cuts/{length}"), &whole[..length]));
+    assert!(desk.refusal("ebbtide import darshan cuts").contains("cut short"));
+}
+
+#[test]
+fn public_logs_give_what_pydarshan_does() {
+    let Some(data) = data() else { return };
+    let (desk, mut periods) = (Desk::empty(), 0);
+    for row in csv::Reader::from_path(format!("{data}/expected/darshan.csv")).unwrap().deserialize()
+    {
+        let row: std::collections::HashMap<String, String> = row.unwrap();
+        let job = &desk.json(&format!("ebbtide import darshan {data}/darshan/{}", row["file"]))["jobs"]
+            [0];
+        let count = |key: &str| row[key].parse::<u64>().unwrap_or(0);
+        let bytes =
+            |way| count(&format!("posix_bytes_{way}")) + count(&format!("stdio_bytes_{way}"));
+        let expected = json!([[count("nprocs"), bytes("read"), bytes("written")]]);
+        assert_eq!(
+            pick(&json!([job]), "processes bytes_read bytes_written"),
+            expected,
+            "{}",
+            row["file"]
+        );
+        if row["period_note"].starts_with("clear") {
+            let ratio =
+                job["period_s"].as_f64().unwrap() / row["visible_period_s"].parse::<f64>().unwrap();
+            assert!((ratio - 1.0).abs() < 0.1, "{job}");
+            periods += 1;
+        }
+        assert!(!row["period_note"].starts_with("none seen") || job["period_s"].is_null(), "{job}");
+    }
+    assert_eq!(periods, 3);
+    assert!(
+        desk.refusal(&format!("ebbtide import darshan {data}/darshan/v2*")).contains("Darshan 2.x")
+    );
+}

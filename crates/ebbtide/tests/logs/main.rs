@@ -1,0 +1,33 @@
+//! `import` and `advise`, through the real binary.
+
+mod advise;
+mod darshan;
+#[path = "../desk/mod.rs"]
+mod desk;
+mod text;
+mod writer;
+
+use desk::Desk;
+use serde_json::Value;
+
+impl Desk {
+    /// What a script says as it exits with 2.
+    #[track_caller]
+    fn refusal(&self, script: &str) -> String {
+        let output = self.shell(script);
+        let said = String::from_utf8(output.stderr).unwrap();
+        assert_eq!((output.status.code(), &*output.stdout), (Some(2), &[][..]), "{said}");
+        said
+    }
+}
+
+/// These keys of each item of a list.
+fn pick(list: &Value, keys: &str) -> Value {
+    let row = |item: &Value| Value::from_iter(keys.split(' ').map(|key| item[key].clone()));
+    list.as_array().unwrap().iter().map(row).collect()
+}
+
+/// The folder of public logs, if there is one.
+fn data() -> Option<String> {
+    std::env::var("EBBTIDE_TEST_DATA").ok()
+}

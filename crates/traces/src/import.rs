@@ -1,0 +1,156 @@
+//! What any kind of log yields: jobs, and an account of everything else that it held.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::path::Path;
+
+use ebbtide_core::Seconds;
+use ebbtide_core::forecast::Seen;
+use serde::Serialize;
+
+use crate::{ReadError, darshan, input, sacct, swf};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Darshan,
+    Swf,
+    Sacct,
+}
+
+impl Kind {
+    pub const CHOICES: &[(&str, Self)] =
+        &[("darshan", Self::Darshan), ("swf", Self::Swf), ("sacct", Self::Sacct)];
+
+    /// By its content. A directory is taken to hold Darshan logs.
+    pub fn of(path: &Path) -> Result<Option<Self>, ReadError> {
+        if path.is_dir() {
+            return Ok(Some(Self::Darshan));
+        }
+        let head = input::head(path)?;
+        if darshan::version(&head).is_some() {
+            return Ok(Some(Self::Darshan));
+        }
+        let text = input::decode("", head).unwrap_or_default();
+        let kinds = [(sacct::has_header(&text), Self::Sacct), (swf::has_rows(&text), Self::Swf)];
+        Ok(kinds.into_iter().find_map(|(fits, kind)| fits.then_some(kind)))
+    }
+}
+
+ebbtide_core::named_choices!(Kind, "kind of log");
+
+/// What is `None` was not recorded.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LoggedJob {
+    /// As the log spells it.
+    pub id: String,
+    /// The number by which Darshan knows it.
+    pub number: Option<u64>,
+    /// Its name or its program's, and its user: not to be shown unless asked for.
+    pub title: Option<String>,
+    pub user: Option<String>,
+    pub processes: u32,
+    pub nodes: Option<u32>,
+    /// Since 1970, where the log says.
+    pub start: Seconds,
+    pub run_time: Seconds,
+    /// Read, and written.
+    pub bytes: [Option<u64>; 2],
+    /// The part of them that went through MPI-IO, as that layer counted it.
+    pub mpiio_bytes: Option<[u64; 2]>,
+    /// What its slowest process spent reading and writing.
+    pub io_time: Option<Seconds>,
+    /// In order, timed from its start. Empty unless the log tells when bytes moved.
+    pub phases: Vec<Seen>,
+    pub period: Option<Seconds>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Skipped {
+    pub reason: String,
+    pub count: u64,
+    /// Where the first few are. A path may name a user, so it is for the terminal alone.
+    #[serde(skip)]
+    pub places: Vec<String>,
+    /// It could not be read, as against being no job.
+    #[serde(skip)]
+    pub is_fault: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Import {
+    pub jobs: Vec<LoggedJob>,
+    pub skipped: Vec<Skipped>,
+    pub warnings: Vec<String>,
+    /// The machine's, if the log says.
+    pub nodes: Option<u32>,
+}
+
+const MOST_PLACES: usize = 5;
+/// Beyond this many, reasons are lumped together.
+const MOST_REASONS: usize = 50;
+
+impl Import {
+    /// For what is rightly in a log, and is no job.
+    pub(crate) fn pass_over(&mut self, reason: &str) -> &mut Skipped {
+        let known = |it: &Self, reason: &str| it.skipped.iter().position(|it| it.reason == reason);
+        let has_room = self.skipped.len() < MOST_REASONS || known(self, reason).is_some();
+        let reason = if has_room { reason } else { "other faults" };
+        let index = known(self, reason).unwrap_or_else(|| {
+            let (reason, places) = (reason.into(), Vec::new());
+            self.skipped.push(Skipped { reason, count: 0, places, is_fault: false });
+            self.skipped.len() - 1
+        });
+        self.skipped[index].count += 1;
+        &mut self.skipped[index]
+    }
+
+    pub(crate) fn reject(&mut self, reason: &str, place: impl Display) {
+        let skipped = self.pass_over(reason);
+        skipped.is_fault = true;
+        if skipped.places.len() < MOST_PLACES {
+            skipped.places.push(place.to_string());
+        }
+    }
+
+    /// Puts the jobs in order of their starts. It is an error if nothing at all could be read.
+    pub fn finish(mut self, name: impl Display) -> Result<Self, ReadError> {
+        self.jobs.sort_by(|a, b| a.start.0.total_cmp(&b.start.0));
+        if !self.jobs.is_empty() || self.skipped.iter().any(|it| !it.is_fault) {
+            return Ok(self);
+        }
+        Err(match self.skipped.iter().max_by_key(|it| it.count) {
+            Some(most) => ReadError::new(&most.places[0], &most.reason),
+            None => ReadError::new(name, "it holds no jobs"),
+        })
+    }
+
+    /// Gives each job the I/O of the Darshan logs that have its number.
+    pub fn join(&mut self, logs: Self) {
+        let mut numbered = HashMap::<u64, Vec<usize>>::new();
+        for (index, job) in self.jobs.iter().enumerate() {
+            job.number.into_iter().for_each(|it| numbered.entry(it).or_default().push(index));
+        }
+        for log in logs.jobs {
+            // A requeued job has several rows.
+            let rows = log.number.and_then(|number| numbered.get_mut(&number));
+            let gap = |index: &usize| (self.jobs[*index].start - log.start).0.abs();
+            let Some((rows, row)) = rows.and_then(|rows| {
+                let nearest = rows.iter().copied().min_by(|a, b| gap(a).total_cmp(&gap(b)))?;
+                Some((rows, nearest))
+            }) else {
+                self.pass_over("a Darshan log's job id is in no row");
+                continue;
+            };
+            rows.retain(|other| *other != row);
+            let job = &mut self.jobs[row];
+            // The two clocks may be of different time zones.
+            let delay = (log.start - job.start).min(job.run_time - log.run_time).max(Seconds::ZERO);
+            let delayed = |it: &Seen| Seen { start: it.start + delay, end: it.end + delay, ..*it };
+            job.phases = log.phases.iter().map(delayed).collect();
+            (job.bytes, job.mpiio_bytes) = (log.bytes, log.mpiio_bytes);
+            (job.io_time, job.period) = (log.io_time, log.period);
+        }
+        self.skipped.extend(logs.skipped);
+        self.warnings.extend(logs.warnings);
+    }
+}
