@@ -29,7 +29,7 @@ lint: packages
 	scripts/lint
 
 bench:
-	cargo bench --bench live --bench cluster
+	cargo bench --bench live --bench cluster --bench logs
 	cargo bench -p ebbtide-sim --bench auto --bench plans --bench speed
 	cargo bench -p ebbtide-core --bench forecasts
 

@@ -6,6 +6,7 @@
 //! leads its shadow, which then has phases queued that the job has already done.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
 use crate::fluid::{Flow, Pool};
@@ -15,6 +16,8 @@ use crate::units::{Bytes, Ordered, Rate, Seconds};
 /// The most phases that a job may lead by. Beyond it whole iterations are dropped, which leaves
 /// the shadow of a periodic job as it was and only asks more of the schedule.
 const MAX_LEAD: usize = 64;
+const MOST_GHOSTS: usize = 10_000;
+const FIRST_GHOST: u32 = 1 << 31;
 
 /// Where a job's current phase stands in the shadow.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -59,10 +62,49 @@ struct Course {
     squared_delays: f64,
 }
 
+/// A job that has left ahead of its shadow lingers there until its work is done. Otherwise the shadow
+/// would give others the bandwidth that the job has really used, and they could never keep up with it.
+#[derive(Debug, Default)]
+struct Courses {
+    real: Vec<Course>,
+    /// With ids from [`FIRST_GHOST`], since their own may be given out again.
+    ghosts: Vec<Course>,
+    free: Vec<JobId>,
+}
+
+impl Index<JobId> for Courses {
+    type Output = Course;
+    fn index(&self, job: JobId) -> &Course {
+        job.0
+            .checked_sub(FIRST_GHOST)
+            .map_or_else(|| &self.real[job.index()], |it| &self.ghosts[it as usize])
+    }
+}
+
+impl IndexMut<JobId> for Courses {
+    fn index_mut(&mut self, job: JobId) -> &mut Course {
+        match job.0.checked_sub(FIRST_GHOST) {
+            Some(ghost) => &mut self.ghosts[ghost as usize],
+            None => &mut self.real[job.index()],
+        }
+    }
+}
+
+impl Courses {
+    fn new_ghost(&mut self) -> Option<JobId> {
+        self.free.pop().or_else(|| {
+            (self.ghosts.len() < MOST_GHOSTS).then(|| {
+                self.ghosts.push(Course::default());
+                JobId(FIRST_GHOST + self.ghosts.len() as u32 - 1)
+            })
+        })
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Shadow {
     pools: Vec<Pool>,
-    courses: Vec<Course>,
+    courses: Courses,
     computing: BTreeSet<(Ordered, JobId)>,
     joint: Joint,
 }
@@ -84,24 +126,24 @@ impl Shadow {
 
     /// Of a phase in progress.
     pub fn standing(&self, job: JobId) -> Standing {
-        self.courses[job.index()].standing.expect("a phase that has begun has a standing")
+        self.courses[job].standing.expect("a phase that has begun has a standing")
     }
 
     /// Whether the shadow has ended a phase that is really still in progress.
     pub fn has_finished(&self, job: JobId) -> bool {
-        self.courses[job.index()].legs.is_empty()
+        self.courses[job].legs.is_empty()
     }
 
     /// How long the shadow has to go with a due phase, if no other begins.
     pub fn time_to_finish(&self, now: Seconds, job: JobId) -> Seconds {
-        let flows = self.courses[job.index()].flows.iter();
+        let flows = self.courses[job].flows.iter();
         let times = flows.map(|(on, flow)| self.pools[on.index()].time_to_finish(now, flow));
         times.fold(Seconds::ZERO, Seconds::max)
     }
 
     /// Of a due phase.
     pub fn bytes_left(&self, now: Seconds, job: JobId) -> Bytes {
-        let course = &self.courses[job.index()];
+        let course = &self.courses[job];
         let flowing =
             course.flows.iter().map(|(on, flow)| self.pools[on.index()].served(now, flow));
         course.legs.front().map_or(Bytes::ZERO, |leg| leg.bytes - course.served - flowing.sum())
@@ -115,12 +157,12 @@ impl Shadow {
     /// Roughly how far another uncoordinated run would have strayed from this one by now. Which
     /// phases collide is chaotic, so a lead smaller than this may be none at all.
     pub fn doubt(&self, job: JobId) -> Seconds {
-        Seconds(self.courses[job.index()].squared_delays.sqrt())
+        Seconds(self.courses[job].squared_delays.sqrt())
     }
 
     /// How far coordination has set the job back.
     pub fn owed(&self, job: JobId) -> Seconds {
-        self.courses.get(job.index()).map_or(Seconds::ZERO, |course| course.owed)
+        self.courses.real.get(job.index()).map_or(Seconds::ZERO, |course| course.owed)
     }
 
     pub fn began(&mut self, now: Seconds, phase: &Phase) {
@@ -132,7 +174,7 @@ impl Shadow {
                     self.joint.clock.max(self.pools[target.index()].virtual_time(now));
             }
         }
-        let course = grown(&mut self.courses, phase.job.index());
+        let course = grown(&mut self.courses.real, phase.job.index());
         let (ended, held) = course.last_real.unwrap_or((now, Seconds::ZERO));
         let mut leg = leg_of(phase, (now - ended).max(Seconds::ZERO));
         let due_at = match course.last_real {
@@ -174,7 +216,7 @@ impl Shadow {
                 ..leg_of(phase, Seconds::ZERO)
             },
         );
-        let course = &mut self.courses[phase.job.index()];
+        let course = &mut self.courses[phase.job];
         course.last_real = Some((at, phase.held));
         course.standing = None;
         if course.legs.is_empty() && phase.size.is_guess() {
@@ -184,11 +226,23 @@ impl Shadow {
     }
 
     pub fn left(&mut self, now: Seconds, job: JobId) {
-        if job.index() < self.courses.len() {
-            self.advance(now);
-            self.stop_flows(now, job);
-            if let Some(until) = std::mem::take(&mut self.courses[job.index()]).computing_until {
-                self.computing.remove(&(Ordered(until.0), job));
+        if job.index() >= self.courses.real.len() {
+            return;
+        }
+        self.advance(now);
+        self.stop_flows(now, job);
+        let mut course = std::mem::take(&mut self.courses[job]);
+        let until = course.computing_until;
+        until.iter().for_each(|until| _ = self.computing.remove(&(Ordered(until.0), job)));
+        if course.standing.take().is_some() {
+            course.legs.pop_back();
+        }
+        let has_work = course.legs.front().is_some_and(|leg| leg.bytes > course.served);
+        if let Some(ghost) = has_work.then(|| self.courses.new_ghost()).flatten() {
+            self.courses[ghost] = course;
+            match until {
+                Some(until) => _ = self.computing.insert((Ordered(until.0), ghost)),
+                None => self.start_flows(now, ghost),
             }
         }
     }
@@ -204,7 +258,7 @@ impl Shadow {
         for target in 0..self.pools.len() {
             while let Some((_, job)) = self.pools[target].next_finish().filter(|(at, _)| *at <= now)
             {
-                let course = &mut self.courses[job.index()];
+                let course = &mut self.courses[job];
                 let index = course.flows.iter().position(|(on, _)| on.index() == target);
                 let (_, flow) = course.flows.swap_remove(index.expect("the job has a flow here"));
                 course.served += self.pools[target].remove(now, flow);
@@ -232,7 +286,7 @@ impl Shadow {
     /// Replaces the leg of the job's current phase, keeping the compute before it.
     fn rewrite(&mut self, now: Seconds, job: JobId, leg: Leg) {
         self.advance(now);
-        let course = &mut self.courses[job.index()];
+        let course = &mut self.courses[job];
         let under_way = course.legs.len() <= 1 && course.computing_until.is_none();
         let finished = course.legs.is_empty();
         match course.legs.back_mut() {
@@ -243,7 +297,7 @@ impl Shadow {
         }
         if under_way {
             self.stop_flows(now, job);
-            let course = &self.courses[job.index()];
+            let course = &self.courses[job];
             if finished || course.legs[0].bytes > course.served {
                 self.start_flows(now, job);
             } else {
@@ -254,20 +308,25 @@ impl Shadow {
 
     /// Returns whether that began or ended the job's current phase.
     fn next_leg(&mut self, now: Seconds, job: JobId) -> bool {
-        let course = &mut self.courses[job.index()];
+        let course = &mut self.courses[job];
         if let Some(leg) = course.legs.pop_front() {
             course.squared_delays += (now - course.asked_at - leg.alone).0.max(0.0).powi(2);
         }
         course.idle_since = now;
         match course.legs.front().map(|leg| now + leg.compute) {
             Some(until) => self.compute_until(now, job, until),
+            None if job.0 >= FIRST_GHOST => {
+                *course = Course::default();
+                self.courses.free.push(job);
+                false
+            }
             None => course.standing.is_some(),
         }
     }
 
     /// Returns whether the job's current phase became due.
     fn compute_until(&mut self, now: Seconds, job: JobId, until: Seconds) -> bool {
-        let course = &mut self.courses[job.index()];
+        let course = &mut self.courses[job];
         course.served = Bytes::ZERO;
         course.computing_until = (until > now).then_some(until);
         if until > now {
@@ -288,7 +347,7 @@ impl Shadow {
     }
 
     fn start_flows(&mut self, now: Seconds, job: JobId) {
-        let course = &mut self.courses[job.index()];
+        let course = &mut self.courses[job];
         let leg = &course.legs[0];
         let width = leg.targets.len() as f64;
         let bytes = (leg.bytes - course.served) / width;
@@ -300,7 +359,7 @@ impl Shadow {
     }
 
     fn stop_flows(&mut self, now: Seconds, job: JobId) {
-        let course = &mut self.courses[job.index()];
+        let course = &mut self.courses[job];
         for (target, flow) in course.flows.drain(..) {
             course.served += self.pools[target.index()].remove(now, flow);
         }

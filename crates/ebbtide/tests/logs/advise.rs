@@ -62,10 +62,7 @@ fn a_small_job_suffers_and_a_big_one_causes_it() {
         json!(["small", 5.5, 1.0])
     );
     assert_eq!(advice["causes"].as_array().unwrap().len(), 2, "{advice}");
-    assert!(
-        desk.text("ebbtide advise site.toml")
-            .starts_with("Scheduling would help")
-    );
+    assert!(desk.text("ebbtide advise site.toml").starts_with("Scheduling would help"));
     assert!(
         desk.text("ebbtide plan site.toml 2>&1").contains("the 2 that run at the busiest moment")
     );

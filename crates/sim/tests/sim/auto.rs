@@ -57,3 +57,12 @@ fn it_lets_go_where_targets_overlap_in_part() {
         assert!(against_none(&workload, "").0 <= 1.0 + 1e-9, "{workload}");
     }
 }
+
+#[test]
+fn jobs_that_leave_early_do_not_make_the_rest_late() {
+    // The first ends at 10 s, 90 s ahead of plain sharing. Were its share then forgotten, the other
+    // nine would seem overdue, and keep a newcomer waiting.
+    let text = jobs(&[&burst(0.0, 10.0, "count = 10"), &burst(85.0, 0.1, "name = 'late'")]);
+    let (worst, _) = against_none(&text, "");
+    assert!(worst <= 1.0 + 1e-9, "{worst}");
+}

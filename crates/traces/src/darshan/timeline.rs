@@ -22,6 +22,7 @@ struct Bin {
 
 pub struct Timeline {
     width: f64,
+    per_second: f64,
     /// Of reading, and of writing.
     bins: [Vec<Bin>; 2],
     pub bytes: f64,
@@ -35,7 +36,7 @@ impl Timeline {
     pub fn binned(length: Seconds, width: f64) -> Self {
         let width = width.max(length.0 / BINS);
         let bins = vec![Bin::default(); (length.0 / width) as usize + 2];
-        Self { width, bins: [bins.clone(), bins], bytes: 0.0 }
+        Self { width, per_second: 1.0 / width, bins: [bins.clone(), bins], bytes: 0.0 }
     }
 
     /// It takes the same time however many bins the transfer spans.
@@ -45,8 +46,8 @@ impl Timeline {
         }
         self.bytes += bytes;
         let bins = &mut self.bins[direction];
-        let [from, to] =
-            [time.start, time.end].map(|it| (it / self.width).clamp(0.0, (bins.len() - 1) as f64));
+        let [from, to] = [time.start, time.end]
+            .map(|it| (it * self.per_second).clamp(0.0, (bins.len() - 1) as f64));
         // A transfer that fills a bin exactly leaves no crumbs in its neighbours.
         let (first, last) = ((from + 1e-6) as usize, (to - 1e-6).max(0.0) as usize);
         if last <= first {
@@ -84,10 +85,15 @@ impl Timeline {
 
     /// From afar first, where the beat of single calls does not hide that of the phases.
     fn read(&self, samples: &[Sample]) -> (Vec<Seen>, Option<Rhythm>) {
-        // Bins make any three phases look evenly spaced.
-        let read = |samples: &[Sample]| match read_series(samples) {
-            (phases, _) if phases.len() < 4 => (phases, None),
-            found => found,
+        let read = |samples: &[Sample]| {
+            let (phases, rhythm) = read_series(samples);
+            // Bins make any three phases look even, and a beat may be that of a short stretch alone.
+            let is_telling = |it: &Rhythm| {
+                let span = phases[phases.len() - 1].start - phases[0].start;
+                phases.len() > 3 && it.main.period * phases.len() as f64 > span * 0.6
+            };
+            let rhythm = rhythm.filter(is_telling);
+            (phases, rhythm)
         };
         let length = Seconds(self.width * self.bins[0].len() as f64);
         let coarse = (self.bins[0].len() as f64 > 4.0 * COARSE_BINS).then(|| {
