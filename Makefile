@@ -3,6 +3,7 @@
 PREFIX ?= /usr/local
 BINDIR ?= $(PREFIX)/bin
 SYSCONFDIR ?= $(if $(filter /usr /usr/local,$(PREFIX)),/etc,$(PREFIX)/etc)
+SHARE = $(DESTDIR)$(PREFIX)/share
 BINARY ?= target/release/ebbtide
 
 build:
@@ -19,8 +20,14 @@ install:
 	install -D -m 644 packaging/ebbtide.sysusers "$(DESTDIR)$(PREFIX)/lib/sysusers.d/ebbtide.conf"
 	test -e "$(DESTDIR)$(SYSCONFDIR)/ebbtide/ebbtide.toml" || \
 		install -D -m 644 packaging/ebbtide.toml "$(DESTDIR)$(SYSCONFDIR)/ebbtide/ebbtide.toml"
+	"$(BINARY)" manual "$(SHARE)/man/man1"
+	install -d "$(SHARE)/bash-completion/completions" "$(SHARE)/zsh/site-functions" "$(SHARE)/fish/vendor_completions.d"
+	"$(BINARY)" completions bash >"$(SHARE)/bash-completion/completions/ebbtide"
+	"$(BINARY)" completions zsh >"$(SHARE)/zsh/site-functions/_ebbtide"
+	"$(BINARY)" completions fish >"$(SHARE)/fish/vendor_completions.d/ebbtide.fish"
+	install -m 644 packaging/alerts.yml packaging/grafana.json "$(SHARE)/ebbtide"
 	install -m 644 README.md LICENSE "$(DESTDIR)$(PREFIX)/share/doc/ebbtide"
-	install -m 644 docs/*.md "$(DESTDIR)$(PREFIX)/share/doc/ebbtide/docs"
+	install -m 644 docs/* "$(DESTDIR)$(PREFIX)/share/doc/ebbtide/docs"
 
 test: packages
 	scripts/test

@@ -1,17 +1,19 @@
 //! The `ebbtide` binary: parses the command line, and prints what the other crates find.
 
 mod commands;
+mod dashboard;
+mod ledger;
 mod logs;
 mod output;
 mod source;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use commands::{
-    advise, agent, calibrate, compare, delta, demo, doctor, forecast, history, import, mpicc, plan,
-    profile, resize, run, savings, scenario, sdk, serve, simulate, slurm, status, steer, testbed,
-    workload,
+    advise, agent, calibrate, compare, delta, demo, doctor, forecast, history, import, manual,
+    mpicc, plan, profile, resize, run, savings, scenario, sdk, serve, simulate, slurm, status,
+    steer, testbed, top, workload,
 };
 
 /// An I/O scheduler for HPC clusters: jobs take turns at shared storage instead of slowing each
@@ -33,6 +35,10 @@ enum Command {
     Run(run::Options),
     /// List the running jobs and the storage that they use
     Status(status::Options),
+    /// Watch the jobs and the storage in a terminal
+    Top(top::Options),
+    /// Print the link to the daemon's dashboard
+    Dashboard(commands::dashboard::Options),
     /// List finished jobs, or export them
     History(history::Options),
     /// Run the daemon in the foreground
@@ -40,10 +46,15 @@ enum Command {
     /// Show or switch the policy of a running daemon
     Policy(steer::PolicyOptions),
     /// Stop holding jobs back, at once and until `resume`
+    #[command(after_help = "Example:\n  ebbtide pause")]
     Pause,
     /// Undo `pause`
+    #[command(after_help = "Example:\n  ebbtide resume")]
     Resume,
     /// Have the daemon read its config again
+    #[command(
+        after_help = "A config with a mistake is refused, and the old one stays.\n\nExample:\n  ebbtide reload"
+    )]
     Reload,
     /// Estimate what coordination has saved or, in observe mode, would have
     Savings(savings::Options),
@@ -85,6 +96,10 @@ enum Command {
     Testbed(testbed::Options),
     /// Be a job that computes and writes in bursts, for experiments
     Workload(workload::Options),
+    /// Print a script with which a shell completes commands and flags
+    Completions(manual::CompletionOptions),
+    /// Write the man pages
+    Manual(manual::ManualOptions),
     #[command(hide = true)]
     Agent(agent::Options),
     #[command(hide = true)]
@@ -95,6 +110,10 @@ fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Run(options) => run::main(options),
         Command::Status(options) => status::main(&options),
+        Command::Top(options) => top::main(&options),
+        Command::Dashboard(options) => commands::dashboard::main(&options),
+        Command::Completions(options) => manual::completions(&options, &Cli::command()),
+        Command::Manual(options) => manual::manual(&options, Cli::command()),
         Command::History(options) => history::main(&options),
         Command::Plan(options) => plan::main(&options),
         Command::Forecast(options) => forecast::main(&options),

@@ -92,6 +92,11 @@ impl ServerDir {
         self.shared().join("key")
     }
 
+    /// From which the dashboard's tokens are made.
+    pub fn http_key(&self) -> PathBuf {
+        self.shared().join("http-key")
+    }
+
     /// While it is there, a daemon starts paused.
     pub fn paused_marker(&self) -> PathBuf {
         self.path.join("paused")

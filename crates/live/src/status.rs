@@ -42,6 +42,32 @@ pub struct Status {
     pub paused: bool,
     #[prost(string, tag = "16")]
     pub host: String,
+    #[prost(message, required, tag = "17")]
+    pub totals: Lifetime,
+    /// Where the dashboard is.
+    #[prost(string, optional, tag = "18")]
+    pub http: Option<String>,
+    /// Told only to them.
+    #[prost(uint32, repeated, tag = "19")]
+    #[serde(skip)]
+    pub admins: Vec<u32>,
+}
+
+/// Of all jobs, since the daemon started.
+#[derive(Clone, Copy, PartialEq, Message, Serialize)]
+pub struct Lifetime {
+    #[prost(uint64, tag = "1")]
+    pub bytes_written: u64,
+    #[prost(uint64, tag = "2")]
+    pub bytes_read: u64,
+    #[prost(double, tag = "3")]
+    pub wait_s: f64,
+    #[prost(uint64, tag = "4")]
+    pub phases: u64,
+    #[prost(uint64, tag = "5")]
+    pub jobs_finished: u64,
+    #[prost(uint64, tag = "6")]
+    pub refusals: u64,
 }
 
 #[derive(Clone, PartialEq, Message, Serialize)]
@@ -167,6 +193,9 @@ pub struct FilesystemStatus {
     /// `idle`, `free`, `coordinating`, `let-go` or `planned`.
     #[prost(string, tag = "5")]
     pub state: String,
+    /// The ids of the first few jobs whose turn it is.
+    #[prost(uint64, repeated, tag = "6")]
+    pub moving: Vec<u64>,
 }
 
 #[derive(Clone, PartialEq, Message, Serialize)]
@@ -218,6 +247,12 @@ pub struct JobStatus {
     pub exempt: bool,
     #[prost(double, tag = "19")]
     pub weight: f64,
+    /// Its own, for as long as this daemon runs.
+    #[prost(uint64, tag = "20")]
+    pub id: u64,
+    /// The file system on which it waits for its turn; a planned job waits for its slot instead.
+    #[prost(string, optional, tag = "21")]
+    pub waiting_on: Option<String>,
 }
 
 /// How a job has spent its time. Waiting for a turn is part of I/O.

@@ -119,8 +119,7 @@ static uint32_t ownership(int fd) {
 
 static unsigned target_of(int fd, uint64_t device) {
     unsigned target = LOAD(job->by_directory) ? target_by_path(fd) : target_by_device(fd, device);
-    /* The standard streams were opened outside any container, and go by their true names. */
-    if (target == ELSEWHERE && LOAD(job->by_directory) && fd > STDERR_FILENO)
+    if (target == ELSEWHERE && LOAD(job->by_directory))
         target = target_by_other_name(device);
     return target != ELSEWHERE && LOAD(job->striped) ? 0 : target;
 }

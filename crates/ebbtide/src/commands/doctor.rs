@@ -22,7 +22,9 @@ use crate::output::{print, print_json};
 const PROBE_BYTES: [usize; 2] = [1000, 30_000];
 
 #[derive(clap::Args)]
-#[command(after_help = "Exits with 1 if a check fails. Never starts a daemon.")]
+#[command(
+    after_help = "Exits with 1 if a check fails. Never starts a daemon.\n\nExample:\n  ebbtide doctor --config /etc/ebbtide/ebbtide.toml"
+)]
 pub struct Options {
     /// Also check this config
     #[arg(long, value_name = "FILE")]

@@ -12,6 +12,7 @@ use ebbtide_sim::replay::{Assumptions, Replay};
 use serde::Serialize;
 
 use crate::logs::of_history;
+use crate::output::trace::Trace;
 use crate::output::{Format, csv, date, fail, print, print_json, table};
 
 /// Unless --last says otherwise, the table shows this many jobs.
@@ -41,6 +42,9 @@ pub struct Options {
     /// With --json, add each job's phases; with --csv, print a row for each phase
     #[arg(long)]
     phases: bool,
+    /// Also write the jobs' phases to this file, as a trace that Perfetto opens
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
     /// Print a scenario in which the jobs run again
     #[arg(long, conflicts_with_all = ["json", "csv", "phases"])]
     scenario: bool,
@@ -62,16 +66,22 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
         name: options.name.clone(),
         since_s: options.since.map(|age| (ebbtide_live::wall_clock() - age).0),
         most: options.last.or(usual).unwrap_or(u32::MAX),
-        with_phases: options.phases || options.scenario,
+        with_phases: options.phases || options.scenario || options.trace.is_some(),
         ..Query::default()
     };
-    let jobs = match &options.file {
+    let mut jobs = match &options.file {
         Some(path) => history::read_file(path, query)?,
         None => match history::read(&ServerDir::from_environment(), query) {
             Ok(jobs) => jobs,
             Err(error) => return Ok(fail(1, format_args!("{error:#}"))),
         },
     };
+    if let Some(path) = &options.trace {
+        write_trace(&jobs, Trace::create(path, options.file.as_deref())?)?;
+        jobs.iter_mut()
+            .filter(|_| !options.phases && !options.scenario)
+            .for_each(|job| job.phases.clear());
+    }
     if options.scenario {
         let assumptions = Assumptions { bandwidth: options.bandwidth, ..Assumptions::default() };
         print(Replay::new(&of_history(&jobs)?, assumptions)?.text().trim_end())?;
@@ -90,6 +100,27 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// A job's reads and its writes on each file system are tracks of their own, since they may overlap.
+fn write_trace(jobs: &[PastJob], mut trace: Trace) -> anyhow::Result<()> {
+    let origin = jobs.iter().map(|job| job.started_at_s).fold(f64::INFINITY, f64::min);
+    let mut tracks = std::collections::HashMap::new();
+    for (index, job) in jobs.iter().enumerate() {
+        for it in &job.phases {
+            let (count, start) = (tracks.len(), job.started_at_s - origin);
+            let track = *tracks.entry((index, it.writes, it.target)).or_insert(count);
+            let facts = serde_json::json!({ "bytes": it.bytes, "wait_s": it.wait_s });
+            trace.slice(
+                track,
+                &job.name,
+                direction(it.writes),
+                start + it.start_s..start + it.end_s,
+                facts,
+            );
+        }
+    }
+    trace.finish()
 }
 
 fn row(job: &PastJob) -> Vec<String> {

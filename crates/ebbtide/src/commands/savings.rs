@@ -32,47 +32,64 @@ pub struct Options {
 }
 
 #[derive(Clone, Default, Serialize)]
-struct Line {
+pub struct Line {
+    #[serde(skip)]
+    pub uid: u32,
+    /// The id of a job that is running.
+    #[serde(skip)]
+    pub running: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    name: Option<String>,
+    pub name: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    user: Option<String>,
+    pub user: Option<String>,
     #[serde(flatten)]
-    io_time: Saving,
-    saved_s: f64,
-    node_hours_saved: f64,
+    pub io_time: Saving,
+    pub wait_s: f64,
+    pub saved_s: f64,
+    pub node_hours_saved: f64,
 }
 
 #[derive(Serialize)]
-struct Report {
+pub struct Report {
     policy: PolicyName,
     /// How many of the jobs ran uncoordinated, and how many did not.
     observed_jobs: usize,
     enforced_jobs: usize,
     #[serde(flatten)]
-    total: Line,
+    pub total: Line,
     bytes_per_s: BTreeMap<String, f64>,
-    users: Vec<Line>,
-    jobs: Vec<Line>,
+    pub users: Vec<Line>,
+    pub jobs: Vec<Line>,
 }
 
 fn sum<'a>(lines: impl Iterator<Item = &'a Line>, user: Option<String>) -> Line {
     lines.fold(Line { user, ..Line::default() }, |mut sum, line| {
         sum.io_time.uncoordinated_s += line.io_time.uncoordinated_s;
         sum.io_time.coordinated_s += line.io_time.coordinated_s;
+        (sum.uid, sum.wait_s) = (line.uid, sum.wait_s + line.wait_s);
         sum.saved_s += line.saved_s;
         sum.node_hours_saved += line.node_hours_saved;
         sum
     })
 }
 
+/// The jobs that ended within `since`, and then the running ones; and how many the former are.
+pub fn gather(dir: &ServerDir, since: Seconds, most: u32) -> anyhow::Result<(Vec<PastJob>, usize)> {
+    let query = Query {
+        since_s: Some((wall_clock() - since).0),
+        most,
+        with_phases: true,
+        ..Query::default()
+    };
+    let mut jobs = history::read(dir, query.clone())?;
+    let finished = jobs.len();
+    jobs.extend(history::running(dir, query)?);
+    Ok((jobs, finished))
+}
+
 pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
-    let (dir, since_s) = (ServerDir::from_environment(), Some((wall_clock() - options.since).0));
-    let query = Query { since_s, most: u32::MAX, with_phases: true, ..Query::default() };
-    let read = history::read(&dir, query.clone())
-        .and_then(|past| Ok([past, history::running(&dir, query)?].concat()));
-    let report = match read {
-        Ok(jobs) => Report::new(&jobs, options.policy),
+    let report = match gather(&ServerDir::from_environment(), options.since, u32::MAX) {
+        Ok((jobs, finished)) => Report::new(&jobs, finished, options.policy),
         Err(error) => return Ok(fail(1, format_args!("{error:#}"))),
     };
     if options.json { print_json(&report) } else { print(report.describe()) }?;
@@ -80,14 +97,19 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
 }
 
 impl Report {
-    fn new(past: &[PastJob], policy: PolicyName) -> Self {
+    pub fn new(past: &[PastJob], finished: usize, policy: PolicyName) -> Self {
         let (estimate, mut names) = (estimate(past, policy), BTreeMap::new());
-        let counted = || past.iter().zip(&estimate.jobs).filter(|(_, it)| it.uncoordinated_s > 0.0);
-        let mut jobs = Vec::from_iter(counted().map(|(job, &io_time)| {
+        let counted = || {
+            past.iter().enumerate().zip(&estimate.jobs).filter(|(_, it)| it.uncoordinated_s > 0.0)
+        };
+        let mut jobs = Vec::from_iter(counted().map(|((index, job), &io_time)| {
             let user = names.entry(job.uid).or_insert_with(|| users::name_of(job.uid)).clone();
             let saved_s = io_time.uncoordinated_s - io_time.coordinated_s;
             let node_hours_saved = saved_s * f64::from(job.nodes.max(1)) / 3600.0;
             Line {
+                uid: job.uid,
+                running: (index >= finished).then_some(job.id as u64),
+                wait_s: job.wait_s,
                 name: Some(job.name.clone()),
                 user: Some(user),
                 io_time,
@@ -102,7 +124,7 @@ impl Report {
         for lines in [&mut jobs, &mut users] {
             lines.sort_by(|a, b| b.node_hours_saved.abs().total_cmp(&a.node_hours_saved.abs()));
         }
-        let enforced_jobs = counted().filter(|(job, _)| job.enforced).count();
+        let enforced_jobs = counted().filter(|((_, job), _)| job.enforced).count();
         Self {
             policy,
             observed_jobs: jobs.len() - enforced_jobs,
@@ -116,6 +138,23 @@ impl Report {
             users,
             jobs,
         }
+    }
+
+    /// No job was ever held.
+    pub fn is_hypothetical(&self) -> bool {
+        self.enforced_jobs == 0 && self.observed_jobs > 0
+    }
+
+    pub fn in_brief(&self) -> String {
+        let verb = if self.is_hypothetical() { "Would have saved" } else { "Saved" };
+        format!("{verb} in 24 h: about {}", signed_time(self.total.saved_s))
+    }
+
+    pub fn method(&self) -> String {
+        format!(
+            "Estimated: I/O time as it was measured, against the same phases simulated the other way, with {}.",
+            self.policy
+        )
     }
 
     fn describe(&self) -> String {
@@ -155,15 +194,11 @@ impl Report {
             table(&headings, names.len(), &Vec::from_iter(lines.iter().take(MOST_ROWS).map(row)))
                 + &more.unwrap_or_default()
         };
-        let method = format!(
-            "Estimated: I/O time as it was measured, against the same phases simulated the other way, with {}.",
-            self.policy
-        );
         [
             finding,
             part(&["USER"], &self.users),
             part(&["JOB", "USER"], &self.jobs),
-            style(method).dim().to_string(),
+            style(self.method()).dim().to_string(),
         ]
         .join("\n\n")
     }

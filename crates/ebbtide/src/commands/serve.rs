@@ -49,6 +49,10 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
     } else {
         log.init()
     }
-    ebbtide_live::daemon::serve(&ServerDir::from_environment(), config, options.private)?;
+    let dir = ServerDir::from_environment();
+    if let Some(address) = &config.http {
+        config.http_bound = Some(crate::dashboard::start(address, &dir)?);
+    }
+    ebbtide_live::daemon::serve(&dir, config, options.private)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -3,15 +3,18 @@
 use std::process::ExitCode;
 
 use ebbtide_core::text::printable;
-use ebbtide_core::{Bytes, Rate, Seconds};
+use ebbtide_core::{Bytes, Seconds};
 use ebbtide_live::client::Connection;
 use ebbtide_live::dirs::ServerDir;
 use ebbtide_live::status::{Collision, FilesystemStatus, JobStatus, Status, Times};
 
+use crate::output::jobs::{next_in, rate, settings, time};
 use crate::output::{fail, figure, print, print_json, table};
 
 #[derive(clap::Args)]
-#[command(after_help = "Exits with 0 only when a daemon answers, and never starts one.")]
+#[command(
+    after_help = "Exits with 0 only when a daemon answers, and never starts one.\n\nExample:\n  ebbtide status --json"
+)]
 pub struct Options {
     /// Print one JSON object, in seconds and bytes
     #[arg(long)]
@@ -30,24 +33,8 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
 
 fn describe(status: &Status) -> String {
     let kind = if status.private { "Private daemon" } else { "Daemon" };
-    let observing = match status.mode.as_str() {
-        _ if status.paused => ", paused",
-        "enforce" => "",
-        _ => ", observing only",
-    };
-    let elastic = if status.elastic == "none" {
-        String::new()
-    } else {
-        format!(", elastic {}", status.elastic)
-    };
-    let mut parts = vec![printable(&format!(
-        "{kind} {} on {}: policy {}, sharing {}, max_wait {}{elastic}{observing}",
-        status.pid,
-        status.host,
-        status.policy,
-        status.sharing,
-        Seconds(status.max_wait_s)
-    ))];
+    let title = format!("{kind} {} on {}: {}", status.pid, status.host, settings(status));
+    let mut parts = vec![printable(&title)];
     if !status.filesystems.is_empty() {
         let rows: Vec<_> = status.filesystems.iter().map(filesystem_row).collect();
         parts.push(table(&["FILE SYSTEM", "STATE", "RATE", "LEARNED", "CONFIGURED"], 2, &rows));
@@ -105,10 +92,6 @@ fn describe(status: &Status) -> String {
     parts.join("\n\n")
 }
 
-fn rate(bytes_per_s: Option<f64>) -> String {
-    bytes_per_s.filter(|rate| *rate > 0.0).map_or("-".into(), |rate| Rate(rate).to_string())
-}
-
 fn filesystem_row(fs: &FilesystemStatus) -> Vec<String> {
     vec![
         printable(&fs.path),
@@ -131,9 +114,8 @@ fn job_row(job: &JobStatus) -> Vec<String> {
         Bytes::from(job.bytes_read).to_string(),
         Seconds(job.wait_s).to_string(),
         shares(job.last_period.unwrap_or(job.times)),
-        job.forecast.period_s.map_or("-".into(), |period| Seconds(period).to_string()),
-        (job.forecast.next_phases.iter().find(|phase| phase.start_s > 0.0))
-            .map_or("-".into(), |phase| Seconds(phase.start_s).to_string()),
+        time(job.forecast.period_s),
+        time(next_in(job)),
     ]
 }
 

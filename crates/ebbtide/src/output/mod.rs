@@ -1,6 +1,10 @@
 //! The one style of tables, JSON and errors.
 
+pub mod charts;
 pub mod csv;
+pub mod export;
+pub mod jobs;
+pub mod trace;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -130,30 +134,16 @@ pub fn wrapped(bullet: &str, text: &str) -> String {
     )
 }
 
-/// A table that can be shown in a terminal or in a page.
-#[derive(Serialize)]
-pub struct Table {
-    pub headings: Vec<String>,
-    pub text_columns: usize,
-    pub rows: Vec<Vec<String>>,
+pub fn show(it: &ebbtide_views::Table) -> String {
+    table(&Vec::from_iter(it.headings.iter().map(String::as_str)), it.text_columns, &it.rows)
 }
 
-impl Table {
-    pub fn new(
-        headings: &[&str],
-        text_columns: usize,
-        rows: impl IntoIterator<Item = Vec<String>>,
-    ) -> Self {
-        let headings = headings.iter().map(|heading| heading.to_string()).collect();
-        Self { headings, text_columns, rows: rows.into_iter().collect() }
-    }
-}
-
-impl Display for Table {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let headings = Vec::from_iter(self.headings.iter().map(String::as_str));
-        f.write_str(&table(&headings, self.text_columns, &self.rows))
-    }
+/// Each figure is a name, a value and a remark.
+pub fn show_figures(figures: &[[String; 3]]) -> String {
+    let width = figures.iter().map(|[name, ..]| name.len() + 1).max().unwrap_or(0);
+    let lines =
+        figures.iter().map(|[name, value, note]| format!("{name:width$}{value:>10}  ({note})"));
+    Vec::from_iter(lines).join("\n")
 }
 
 /// The first `text_columns` columns are aligned left, and the figures after them right.

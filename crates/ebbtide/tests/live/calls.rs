@@ -72,8 +72,7 @@ fn a_write_across_the_size_limit_is_short_and_not_fatal() {
 #[test]
 fn a_full_disk_gives_a_short_write_and_then_enospc() {
     need!(has_namespaces(), NAMESPACES);
-    let script =
-        "unshare -rm sh -c 'mount -t tmpfs -o size=3M full . && cd $PWD && $AWAY/calls disk_full'";
+    let script = "unshare -rm sh -c 'mount -t tmpfs -o size=3M full . && cd $PWD && $AWAY/calls disk_full' | cat";
     let (outcome, _) = site_with("calls").compare(script);
     assert!(outcome.stdout.contains("No space left on device"));
     assert_eq!(outcome.written(), 2 * 3 * MIB);

@@ -4,6 +4,7 @@
 //! generous that only a hang reaches it.
 
 mod api;
+mod browser;
 mod calls;
 mod cluster;
 mod commands;
@@ -18,9 +19,11 @@ mod mpi;
 mod operations;
 mod plans;
 mod programs;
+mod reports;
 mod run;
 mod security;
 mod slurm;
 mod stand_in;
 mod support;
 mod turns;
+mod watching;

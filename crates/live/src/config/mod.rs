@@ -58,6 +58,9 @@ pub struct Config {
     pub retention: Retention,
     pub elastic: Elastic,
     pub listen: Option<Listen>,
+    /// The dashboard's address, and what whoever serves it has made of that.
+    pub http: Option<String>,
+    pub http_bound: Option<std::net::SocketAddr>,
     pub limits: Limits,
     /// Besides root and the daemon's own user.
     pub admins: Vec<u32>,
@@ -90,6 +93,8 @@ impl Default for Config {
             retention: Retention::default(),
             elastic: ElasticTable::default().resolve(),
             listen: None,
+            http: None,
+            http_bound: None,
             limits: LimitsTable::default().resolve(),
             admins: Vec::new(),
             job_rules: Vec::new(),
@@ -117,6 +122,7 @@ struct ConfigFile {
     #[serde(default)]
     elastic: ElasticTable,
     listen: Option<Spanned<String>>,
+    http: Option<Spanned<String>>,
     advertise: Option<String>,
     standby: Option<bool>,
     auth: Option<AuthTable>,
@@ -245,18 +251,15 @@ impl Config {
             given.admins.iter().map(|user| site::uid(file, user)).collect::<Result<_, _>>()?;
         config.job_rules =
             given.rule.into_iter().map(|rule| rule.resolve(file)).collect::<Result<_, _>>()?;
+        config.http =
+            given.http.map(|it| site::address(file, &it, "127.0.0.1:7601")).transpose()?;
         if let Some(address) = given.listen {
             let refuse = |cause| file.error(address.span(), cause);
             let cause = r#"`listen` is refused without [auth]; add that section, with method = "munge" or "key""#;
             let AuthTable { method, munge_socket } = given.auth.ok_or_else(|| refuse(cause))?;
-            let (address, port) =
-                (address.get_ref().trim(), address.get_ref().trim().rsplit_once(':'));
-            if port.is_none_or(|(host, port)| host.is_empty() || port.parse::<u16>().is_err()) {
-                return Err(refuse(r#"write an address and a port, such as "0.0.0.0:7600""#));
-            }
+            let address = site::address(file, &address, "0.0.0.0:7600")?;
             let (advertise, standby) = (given.advertise, given.standby.unwrap_or(false));
-            config.listen =
-                Some(Listen { address: address.into(), advertise, standby, method, munge_socket });
+            config.listen = Some(Listen { address, advertise, standby, method, munge_socket });
         }
         for table in given.filesystem {
             let refuse = |cause: &str| file.error(table.path.span(), cause);

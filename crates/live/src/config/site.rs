@@ -77,6 +77,21 @@ pub(super) fn uid(file: &TomlFile, user: &Spanned<User>) -> Result<u32, FileErro
     }
 }
 
+pub(super) fn address(
+    file: &TomlFile,
+    given: &Spanned<String>,
+    example: &str,
+) -> Result<String, FileError> {
+    let address = given.get_ref().trim();
+    match address.rsplit_once(':') {
+        Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => Ok(address.into()),
+        _ => {
+            Err(file
+                .error(given.span(), &format!("write an address and a port, such as {example:?}")))
+        }
+    }
+}
+
 impl LimitsTable {
     pub fn resolve(&self) -> Limits {
         let count =

@@ -78,7 +78,8 @@ pub fn serve(dir: &ServerDir, config: Config, private: bool) -> anyhow::Result<(
     tokio::spawn(connection::accept_local(UnixListener::from_std(local)?, inbox.clone()));
     let published = listening.map(|listening| listening.start(dir, inbox)).transpose()?;
     let (socket, listen) = (dir.socket(), published.as_ref().map(|it| it.address.as_str()));
-    tracing::info!(?socket, listen, policy = config.policy.name(), mode = %config.mode, "serving");
+    let http = config.http_bound.map(|address| format!("http://{address}/"));
+    tracing::info!(?socket, listen, http, policy = config.policy.name(), mode = %config.mode, "serving");
 
     let (errands, outcomes) = Errands::start(dir, &config)?;
     let identity = Identity {

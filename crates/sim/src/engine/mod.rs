@@ -139,6 +139,14 @@ impl<'a> Run<'a> {
         })
     }
 
+    /// The jobs that are in a phase, each with its rate over all targets.
+    pub fn phases(&self) -> impl Iterator<Item = (JobId, Rate)> {
+        let moving = self.runners.iter().zip(0..).filter(|(it, _)| it.state == State::Moving);
+        moving.map(|(it, id)| {
+            (JobId(id), it.rates(&self.storage.targets).map(|(_, rate)| rate).sum())
+        })
+    }
+
     pub fn nodes_in_use(&self) -> u32 {
         let running =
             self.runners.iter().filter(|it| it.state != State::Done && it.job.start <= self.now);

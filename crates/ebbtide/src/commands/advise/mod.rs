@@ -1,5 +1,6 @@
 //! `ebbtide advise`.
 
+mod page;
 mod report;
 
 use std::path::{Path, PathBuf};
@@ -16,6 +17,7 @@ use ebbtide_traces::Kind;
 use report::Report;
 
 use crate::logs::{Assuming, Reading, of_history, of_log};
+use crate::output::export::Export;
 use crate::output::{print, print_json, spinner};
 use crate::source;
 
@@ -40,17 +42,21 @@ pub struct Options {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    export: Export,
+    #[command(flatten)]
     reading: Reading,
     #[command(flatten)]
     assuming: Assuming,
 }
 
 pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
+    options.export.check(&options.paths)?;
     let report = match options.recorded()? {
         Some(jobs) => of_jobs(&jobs, options.assuming.assumptions())?,
         None => options.of_scenario(&options.paths[0])?,
     };
     if options.json { print_json(&report) } else { print(report.describe()) }?;
+    options.export.write(|| page::page(&report))?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -5,9 +5,13 @@ use ebbtide_core::text::printable;
 use ebbtide_core::written::Quantity;
 use ebbtide_core::{Rate, Seconds};
 use ebbtide_sim::advice::{Advice, Effect, Moment, Party, Verdict};
+use ebbtide_views::Table;
 use serde::Serialize;
 
-use crate::output::{Table, date, figure, percent, wrapped};
+use crate::output::{date, figure, percent, show, wrapped};
+
+pub const NOTE: &str = "Losses and gains are simulated. A dilation is a job's time against its time alone, \
+    and WORST JOB the most that any takes against its time under none.";
 
 #[derive(Serialize)]
 pub struct Report {
@@ -187,7 +191,7 @@ impl Report {
             Vec::from_iter(lines.iter().map(|it| wrapped("- ", &printable(it)))).join("\n")
         };
         let mut parts = vec![("How often bursts collide", wrapped("", &self.how_often()))];
-        parts.extend(self.tables().into_iter().map(|(title, table)| (title, table.to_string())));
+        parts.extend(self.tables().into_iter().map(|(title, table)| (title, show(&table))));
         parts.extend([
             ("Measured", list(&self.measured)),
             ("Assumed", list(&self.assumed)),
@@ -196,10 +200,10 @@ impl Report {
         let parts = parts.into_iter().filter(|(_, body)| !body.is_empty());
         let parts =
             parts.map(|(title, body)| format!("{}\n{body}", style(title).bold().underlined()));
-        let note = "Losses and gains are simulated. A dilation is a job's time against its time alone,\n\
-                    and WORST JOB the most that any takes against its time under none.";
-        let (first, last) =
-            (style(wrapped("", &self.finding)).bold().to_string(), style(note).dim().to_string());
+        let (first, last) = (
+            style(wrapped("", &self.finding)).bold().to_string(),
+            style(wrapped("", NOTE)).dim().to_string(),
+        );
         Vec::from_iter([first].into_iter().chain(parts).chain([last])).join("\n\n")
     }
 }

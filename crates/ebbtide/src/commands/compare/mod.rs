@@ -1,5 +1,6 @@
 //! `ebbtide compare` and `ebbtide merge`.
 
+mod page;
 mod report;
 
 use std::path::PathBuf;
@@ -10,6 +11,7 @@ use ebbtide_core::policy::PolicyName;
 use ebbtide_core::text::printable;
 use ebbtide_sim::sweep::{self, Axis, MOST_TRIALS, Part, Shard, Sweep};
 
+use crate::output::export::Export;
 use crate::output::{Format, print_json, progress};
 use crate::source::{self, Source};
 
@@ -17,7 +19,7 @@ use crate::source::{self, Source};
 const USUAL_SEEDS: usize = 10;
 
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  ebbtide compare mixed\n  \
+#[command(after_help = "Examples:\n  ebbtide compare mixed --html report.html\n  \
     ebbtide compare jupiter-2 --random-starts --vary storage.interference=0,0.02,0.05 --csv\n  \
     ebbtide compare mira --seeds 100 --shard slurm > part-$SLURM_ARRAY_TASK_ID.json")]
 pub struct Options {
@@ -31,7 +33,7 @@ pub struct Options {
     #[arg(long, value_name = "KEY=A,B,C")]
     vary: Vec<Axis>,
     /// Run only part K of N, or with `slurm` this task's part of a job array, and print it for `merge`
-    #[arg(long, value_name = "K/N", value_parser = shard, conflicts_with_all = ["csv", "each_seed"])]
+    #[arg(long, value_name = "K/N", value_parser = shard, conflicts_with_all = ["csv", "each_seed", "html", "svg"])]
     shard: Option<Shard>,
     #[command(flatten)]
     source: Source,
@@ -56,9 +58,12 @@ struct View {
     /// With --csv, give each seed a row in place of their means
     #[arg(long, requires = "csv")]
     each_seed: bool,
+    #[command(flatten)]
+    export: Export,
 }
 
 pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
+    options.view.export.check([&options.source.scenario])?;
     let all = PolicyName::CHOICES.iter().map(|(_, name)| *name);
     let mut names: Vec<_> = if options.policy.is_empty() { all.collect() } else { Vec::new() };
     for name in &options.policy {
@@ -81,6 +86,7 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
 }
 
 pub fn merge(options: &MergeOptions) -> anyhow::Result<ExitCode> {
+    options.view.export.check(&options.parts)?;
     let read = |path: &PathBuf| -> anyhow::Result<(String, Part)> {
         let (name, text) = source::read_text(path)?;
         let part = serde_json::from_str(&text)

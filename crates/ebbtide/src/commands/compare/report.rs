@@ -4,10 +4,11 @@ use console::style;
 use ebbtide_core::Seconds;
 use ebbtide_core::text::printable;
 use ebbtide_sim::sweep::{Estimate, FIGURES, Inputs, Part, Row, summarise};
+use ebbtide_views::Table;
 use serde_json::{Map, Value, json};
 
 use super::View;
-use crate::output::{self, Format, command_line, csv, figure, fingerprint, print_json, table};
+use crate::output::{self, Format, command_line, csv, figure, fingerprint, print_json, show};
 
 pub fn print(whole: &Part, view: &View) -> anyhow::Result<()> {
     let rows = summarise(whole);
@@ -16,7 +17,8 @@ pub fn print(whole: &Part, view: &View) -> anyhow::Result<()> {
         Format { csv: true, .. } if view.each_seed => print_runs(whole),
         Format { csv: true, .. } => print_means(&whole.inputs, &rows),
         _ => output::print(describe(&whole.inputs, &rows)),
-    }
+    }?;
+    view.export.write(|| super::page::page(whole))
 }
 
 /// The policy, the value of each axis, the seed and the figures of every run.
@@ -89,7 +91,15 @@ fn print_means(inputs: &Inputs, rows: &[Row]) -> anyhow::Result<()> {
     print_csv(inputs, headings.chain(["first_seed".into(), "seeds".into()]).collect(), rows)
 }
 
-fn describe(inputs: &Inputs, rows: &[Row]) -> String {
+/// The values that a group of rows has in common.
+pub fn group_title(inputs: &Inputs, group: &[Row]) -> String {
+    let values = inputs.vary.iter().zip(&group[0].values);
+    printable(
+        &Vec::from_iter(values.map(|(axis, value)| format!("{} = {value}", axis.key))).join(", "),
+    )
+}
+
+pub fn group_table(group: &[Row]) -> Table {
     const HEADINGS: [&str; 8] = [
         "POLICY",
         "EFFICIENCY",
@@ -100,36 +110,31 @@ fn describe(inputs: &Inputs, rows: &[Row]) -> String {
         "SLOWDOWN",
         "NODE-H LOST",
     ];
-    let mut text = String::new();
-    for group in rows.chunks(inputs.policies.len().max(1)) {
-        let values = inputs.vary.iter().zip(&group[0].values);
-        let title: Vec<String> =
-            values.map(|(axis, value)| format!("{} = {value}", axis.key)).collect();
-        if !title.is_empty() {
-            text += &format!("{}\n", style(printable(&title.join(", "))).bold());
-        }
-        let mut lines: Vec<Vec<String>> = group.iter().map(line).collect();
-        let mut bounds = vec![String::new(); HEADINGS.len()];
-        bounds[0] = "(bound)".into();
-        bounds[1] = within(group[0].figures["efficiency_bound"], |value| format!("{value:.4}"));
-        bounds[3] = within(group[0].figures["dilation_floor"], figure);
-        lines.push(bounds);
-        // Jobs that never compute have no efficiency.
-        if group[0].figures["efficiency_bound"].most == 0.0 {
-            lines.iter_mut().for_each(|line| line[1..3].fill("-".into()));
-        }
-        let mut headings = HEADINGS.to_vec();
-        if group.iter().any(|row| row.figures["extra_node_hours"].most > 0.0) {
-            // The bounds are for jobs that keep their size.
-            lines.pop();
-            headings.extend(["WAIT", "EXTRA NODE-H"]);
-            for (line, Row { figures, .. }) in lines.iter_mut().zip(group) {
-                line.push(Seconds(figures["total_wait_s"].mean).to_string());
-                line.push(figure(figures["extra_node_hours"].mean));
-            }
-        }
-        text += &format!("{}\n\n", table(&headings, 1, &lines));
+    let mut lines: Vec<Vec<String>> = group.iter().map(line).collect();
+    let mut bounds = vec![String::new(); HEADINGS.len()];
+    bounds[0] = "(bound)".into();
+    bounds[1] = within(group[0].figures["efficiency_bound"], |value| format!("{value:.4}"));
+    bounds[3] = within(group[0].figures["dilation_floor"], figure);
+    lines.push(bounds);
+    // Jobs that never compute have no efficiency.
+    if group[0].figures["efficiency_bound"].most == 0.0 {
+        lines.iter_mut().for_each(|line| line[1..3].fill("-".into()));
     }
+    let mut headings = HEADINGS.to_vec();
+    if group.iter().any(|row| row.figures["extra_node_hours"].most > 0.0) {
+        // The bounds are for jobs that keep their size.
+        lines.pop();
+        headings.extend(["WAIT", "EXTRA NODE-H"]);
+        for (line, Row { figures, .. }) in lines.iter_mut().zip(group) {
+            line.push(Seconds(figures["total_wait_s"].mean).to_string());
+            line.push(figure(figures["extra_node_hours"].mean));
+        }
+    }
+    Table::new(&headings, 1, lines)
+}
+
+/// How to read the tables, and the seeds.
+pub fn notes(inputs: &Inputs) -> (String, String) {
     let (first, last) = (inputs.first_seed, inputs.seed_of(inputs.seeds - 1));
     let (seeds, means) = if first == last {
         (format!("seed {first}"), "")
@@ -139,9 +144,21 @@ fn describe(inputs: &Inputs, rows: &[Row]) -> String {
             " on any seed.\nThe rest are means; ± gives 95% confidence",
         )
     };
+    (format!("WORST JOB is the most that a job took longer than under none{means}."), seeds)
+}
+
+fn describe(inputs: &Inputs, rows: &[Row]) -> String {
+    let mut text = String::new();
+    for group in rows.chunks(inputs.policies.len().max(1)) {
+        let title = group_title(inputs, group);
+        if !title.is_empty() {
+            text += &format!("{}\n", style(title).bold());
+        }
+        text += &format!("{}\n\n", show(&group_table(group)));
+    }
+    let (legend, seeds) = notes(inputs);
     let notes = format!(
-        "WORST JOB is the most that a job took longer than under none{means}.\n\
-         Simulated by Ebbtide {}, {seeds}, scenario {}:\n  {}",
+        "{legend}\nSimulated by Ebbtide {}, {seeds}, scenario {}:\n  {}",
         printable(&inputs.version),
         fingerprint(&inputs.scenario),
         command_line()

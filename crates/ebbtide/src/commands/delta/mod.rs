@@ -1,6 +1,7 @@
 //! `ebbtide delta`.
 
 mod measure;
+mod page;
 mod report;
 
 use std::path::PathBuf;
@@ -15,6 +16,7 @@ use ebbtide_sim::{Draft, VERSION};
 use measure::Bench;
 use report::{Curve, Graph, Inputs, Point};
 
+use crate::output::export::Export;
 use crate::output::{Format, print, print_json, progress};
 use crate::source::Overrides;
 
@@ -47,6 +49,8 @@ pub struct Options {
     overrides: Overrides,
     #[command(flatten)]
     format: Format,
+    #[command(flatten)]
+    export: Export,
 }
 
 fn signed(text: &str) -> Result<Seconds, String> {
@@ -59,6 +63,7 @@ fn signed(text: &str) -> Result<Seconds, String> {
 }
 
 pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
+    options.export.check([&options.scenario])?;
     let draft = Draft::parse(options.overrides.load(&options.scenario)?)?;
     let pair = Pair::of(&draft.scenario_without_end()?)
         .with_context(|| format!("cannot use {:?}", options.scenario))?;
@@ -80,6 +85,7 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
         Format { csv: true, .. } => graph.print_csv()?,
         _ => print(graph.describe())?,
     }
+    options.export.write(|| page::page(&graph))?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -13,11 +13,11 @@ const BAR: usize = 16;
 /// Each pair of figures is for A and B.
 #[derive(Serialize)]
 pub struct Point {
-    delay_s: Seconds,
-    io_time_s: [Seconds; 2],
+    pub delay_s: Seconds,
+    pub io_time_s: [Seconds; 2],
     /// Time over time alone: CALCioM's interference factor.
-    slowdown: [f64; 2],
-    simulated_s: [Seconds; 2],
+    pub slowdown: [f64; 2],
+    pub simulated_s: [Seconds; 2],
 }
 
 #[derive(Serialize)]

@@ -1,6 +1,7 @@
 //! `ebbtide demo`: the same real processes, run alone, together, and together under Ebbtide.
 
 mod malleable;
+mod page;
 mod recording;
 mod report;
 mod scenes;
@@ -17,6 +18,7 @@ use recording::Recorder;
 use report::SceneReport;
 use scenes::{Part, Scene};
 
+use crate::output::export::Export;
 use crate::output::{print, print_json};
 
 const TESTBED_BANDWIDTH: Rate = Rate(100.0 * MIB);
@@ -24,6 +26,9 @@ const TESTBED_BANDWIDTH: Rate = Rate(100.0 * MIB);
 const MOST_SPACE: Bytes = Bytes(8192.0 * MIB);
 
 #[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  ebbtide demo\n  ebbtide demo --dir /scratch/me --html demo.html"
+)]
 pub struct Options {
     /// Use the real storage under this directory, with O_DIRECT, instead of the testbed
     #[arg(long)]
@@ -34,9 +39,12 @@ pub struct Options {
     /// Print one JSON object, in seconds and bytes
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    export: Export,
 }
 
 pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
+    options.export.check([])?;
     let stop = super::stop_flag()?;
     let tell = |text: String| if options.json { Ok(()) } else { print(text) };
     let (stage, real_dir) = set_stage(options.dir.as_deref())?;
@@ -91,6 +99,8 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
                 }
             }
         }
+        let resizing = || malleable.as_ref().map(|it| (malleable::TITLE, it.describe()));
+        options.export.write(|| page::page(&storage, &reports, resizing()))?;
         if options.json {
             let storage = if real_dir.is_some() { "real" } else { "testbed" };
             return print_json(

@@ -2,32 +2,33 @@
 
 use console::{Color, style};
 use ebbtide_core::{Bytes, Rate, Seconds};
+use ebbtide_views::Table;
 use serde::Serialize;
 
 use super::recording::Track;
 use super::scenes::Scene;
-use crate::output::table;
+use crate::output::show;
 
 const COLUMNS: usize = 64;
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 const COLOURS: [Color; 4] = [Color::Blue, Color::Yellow, Color::Cyan, Color::Magenta];
 
 #[derive(Serialize)]
-struct JobReport {
-    name: &'static str,
+pub struct JobReport {
+    pub name: &'static str,
     processes: u32,
     bytes: Bytes,
-    alone_s: Seconds,
-    uncoordinated_s: Seconds,
-    coordinated_s: Seconds,
+    pub alone_s: Seconds,
+    pub uncoordinated_s: Seconds,
+    pub coordinated_s: Seconds,
 }
 
 #[derive(Serialize)]
 pub struct SceneReport {
-    title: &'static str,
-    jobs: Vec<JobReport>,
+    pub title: &'static str,
+    pub jobs: Vec<JobReport>,
     #[serde(skip)]
-    runs: [Vec<Track>; 2],
+    pub runs: [Vec<Track>; 2],
 }
 
 impl SceneReport {
@@ -66,11 +67,11 @@ impl SceneReport {
             "",
             style(format!("0 s{key:^width$}{span:>8}", width = COLUMNS - 11)).dim()
         ));
-        lines.extend(self.table().lines().map(|line| format!("  {line}")));
+        lines.extend(show(&self.table()).lines().map(|line| format!("  {line}")));
         lines.join("\n")
     }
 
-    fn table(&self) -> String {
+    pub fn table(&self) -> Table {
         let times = |alone: Seconds, before: Seconds, after: Seconds| {
             let slowed = |time: Seconds| format!("{time} ({:.1}×)", time / alone);
             [
@@ -92,10 +93,10 @@ impl SceneReport {
         );
         let mut rows: Vec<Vec<String>> = self.jobs.iter().map(row).collect();
         rows.push([&["sum".into(), String::new(), String::new()][..], &total].concat());
-        table(
+        Table::new(
             &["I/O TIME", "PROCS", "SIZE", "ALONE", "UNCOORDINATED", "UNDER EBBTIDE", "CHANGE"],
             1,
-            &rows,
+            rows,
         )
     }
 }

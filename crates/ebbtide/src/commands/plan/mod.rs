@@ -1,5 +1,6 @@
 //! `ebbtide plan`.
 
+mod page;
 mod report;
 
 use std::path::PathBuf;
@@ -13,6 +14,7 @@ use ebbtide_live::run::say;
 use ebbtide_sim::{Draft, Scenario};
 use report::{Report, Search};
 
+use crate::output::export::Export;
 use crate::output::{check_writable, fail, print, print_json, spinner};
 use crate::source::{self, Overrides};
 
@@ -78,6 +80,8 @@ pub struct Options {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    export: Export,
+    #[command(flatten)]
     overrides: Overrides,
 }
 
@@ -89,6 +93,7 @@ fn within(least: f64, most: f64) -> impl Fn(&str) -> Result<f64, String> + Clone
 }
 
 pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
+    options.export.check(options.scenario.iter().chain(&options.check))?;
     let Some(path) = &options.scenario else {
         let (problem, plan) = source::read_plan(options.check.as_ref().expect("clap requires it"))?;
         return options.show(&Report::new(&problem, plan, None)?);
@@ -165,6 +170,7 @@ impl Options {
 
     fn show(&self, report: &Report) -> anyhow::Result<ExitCode> {
         if self.json { print_json(report) } else { print(report.describe()) }?;
+        self.export.write(|| page::page(report))?;
         Ok(ExitCode::SUCCESS)
     }
 }

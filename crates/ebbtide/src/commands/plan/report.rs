@@ -1,15 +1,18 @@
 //! A plan, and how good it is, as a table or JSON.
 
 use std::fmt;
+use std::ops::Range;
 
 use anyhow::Context;
 use ebbtide_core::Seconds;
 use ebbtide_core::plan::{Figures, Plan, PlanFile, PlannedJob, Problem};
 use ebbtide_core::text::printable;
+use ebbtide_views::Table;
 use serde::Serialize;
 
 use super::Method;
-use crate::output::table;
+use crate::output::charts::spread;
+use crate::output::{show, show_figures, table};
 
 /// Beyond this many jobs, the table shows those that are slowed most.
 const MOST_ROWS: usize = 50;
@@ -36,13 +39,13 @@ impl Default for Search {
 #[derive(Serialize)]
 pub struct Report {
     /// For any plan, and for one within the limit on dilation.
-    efficiency_bound: f64,
+    pub efficiency_bound: f64,
     efficiency_bound_within_limit: f64,
-    dilation_floor: f64,
+    pub dilation_floor: f64,
     #[serde(flatten)]
-    search: Option<Search>,
+    pub search: Option<Search>,
     #[serde(flatten)]
-    file: PlanFile,
+    pub file: PlanFile,
 }
 
 #[derive(Serialize)]
@@ -91,16 +94,18 @@ impl Report {
     pub fn describe(&self) -> String {
         let search = self.search.as_ref();
         let periods = search.and_then(|search| search.periods.as_deref()).map(periods_table);
-        let parts = periods.into_iter().chain([self.jobs_table(), self.totals()]);
+        let (jobs, cut) = self.jobs_table(true);
+        let jobs = format!("{}\n{cut}", show(&jobs)).trim_end().into();
+        let parts = periods.into_iter().chain([jobs, show_figures(&self.totals())]);
         Vec::from_iter(parts).join("\n\n")
     }
 
-    fn jobs_table(&self) -> String {
+    /// With what it leaves out.
+    pub fn jobs_table(&self, has_strips: bool) -> (Table, String) {
         let mut jobs: Vec<&PlannedJob> = self.file.jobs.iter().collect();
         let mut cut = String::new();
         if jobs.len() > MOST_ROWS {
-            cut =
-                format!("\nThe {MOST_ROWS} most slowed of {} jobs; --json lists all.", jobs.len());
+            cut = format!("The {MOST_ROWS} most slowed of {} jobs; --json lists all.", jobs.len());
             jobs.sort_by(|a, b| b.dilation.total_cmp(&a.dilation));
             jobs.truncate(MOST_ROWS);
         }
@@ -109,19 +114,26 @@ impl Report {
         let shown = period * (3.0 / most as f64).min(1.0);
         let row = |job: &&PlannedJob| {
             let figures = [job.nodes as usize, job.instances.len()].map(|count| count.to_string());
-            let mut row = vec![printable(&job.name), strip(job, period, shown)];
+            let mut row = vec![printable(&job.name)];
+            row.extend(has_strips.then(|| strip(job, period, shown)));
             row.extend(figures.into_iter().chain([format!("{:.4}", job.dilation)]));
             row
         };
         let start = format!("TRANSFERS IN THE FIRST {}", Seconds(shown));
-        let rows = Vec::from_iter(jobs.iter().map(row));
-        table(&["JOB", &start, "NODES", "INSTANCES", "DILATION"], 2, &rows) + &cut
+        let texts = &["JOB", &start][..1 + usize::from(has_strips)];
+        let headings = [texts, &["NODES", "INSTANCES", "DILATION"]].concat();
+        (Table::new(&headings, texts.len(), jobs.iter().map(row)), cut)
     }
 
-    fn totals(&self) -> String {
-        let (file, search) = (&self.file, self.search.as_ref());
+    /// The share by which it falls short of the bound.
+    pub fn gap(&self) -> f64 {
         let bound = self.efficiency_bound_within_limit;
-        let gap = if bound > 0.0 { (1.0 - file.system_efficiency / bound).max(0.0) } else { 0.0 };
+        if bound > 0.0 { (1.0 - self.file.system_efficiency / bound).max(0.0) } else { 0.0 }
+    }
+
+    pub fn totals(&self) -> Vec<[String; 3]> {
+        let (file, search) = (&self.file, self.search.as_ref());
+        let (bound, gap) = (self.efficiency_bound_within_limit, self.gap());
         let limit = search.and_then(|search| search.max_dilation_limit);
         let limit = limit.map_or(String::new(), |limit| format!("the limit is {limit:.4}; "));
         let instances: usize = file.jobs.iter().map(|job| job.instances.len()).sum();
@@ -146,28 +158,30 @@ impl Report {
             let note = format!("efficiency, at a dilation of {:.4}", theirs.max_dilation);
             ("PerSched", format!("{:.4}", theirs.system_efficiency), note)
         }));
-        let lines =
-            lines.iter().map(|(name, value, note)| format!("{name:18}{value:>10}  ({note})"));
-        Vec::from_iter(lines).join("\n")
+        lines.into_iter().map(|(name, value, note)| [name.into(), value, note]).collect()
     }
+}
+
+/// When the job moves data in the first `shown` seconds of a period, and at what rate.
+pub fn transfers(
+    job: &PlannedJob,
+    period: f64,
+    shown: f64,
+) -> impl Iterator<Item = (Range<f64>, f64)> {
+    let all = job.instances.iter().flat_map(|instance| &instance.transfers);
+    let wrapped = all.flat_map(move |it| {
+        [0.0, period, 2.0 * period].map(|back| (it.start_s - back..it.end_s - back, it.bytes_per_s))
+    });
+    wrapped.filter(move |(time, _)| time.start < shown && time.end > 0.0)
 }
 
 /// The job's rate over the first `shown` seconds, against its rate alone.
 fn strip(job: &PlannedJob, period: f64, shown: f64) -> String {
-    let (mut moved, width) = ([0.0; STRIP_CELLS], shown / STRIP_CELLS as f64);
-    for transfer in job.instances.iter().flat_map(|instance| &instance.transfers) {
-        let starts = [0.0, 1.0, 2.0].map(|periods| transfer.start_s - periods * period);
-        for start in starts.into_iter().filter(|start| *start < shown) {
-            let end = start + transfer.end_s - transfer.start_s;
-            for (cell, index) in moved.iter_mut().zip(0..) {
-                let from = f64::from(index) * width;
-                *cell += (end.min(from + width) - start.max(from)).max(0.0) * transfer.bytes_per_s;
-            }
-        }
-    }
-    let level =
-        |bytes: f64| (bytes / width / job.max_bytes_per_s * 8.0 - 1e-6).ceil().clamp(0.0, 8.0);
-    moved.iter().flat_map(|bytes| "·▁▂▃▄▅▆▇█".chars().nth(level(*bytes) as usize)).collect()
+    let mut rates = [0.0; STRIP_CELLS];
+    transfers(job, period, shown)
+        .for_each(|(time, rate)| spread(&mut rates, &(0.0..shown), time, rate));
+    let level = |rate: f64| (rate / job.max_bytes_per_s * 8.0 - 1e-6).ceil().clamp(0.0, 8.0);
+    rates.iter().flat_map(|rate| "·▁▂▃▄▅▆▇█".chars().nth(level(*rate) as usize)).collect()
 }
 
 fn periods_table(periods: &[Figures]) -> String {

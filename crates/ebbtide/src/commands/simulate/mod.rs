@@ -1,5 +1,7 @@
 //! `ebbtide simulate`.
 
+mod closeup;
+mod page;
 mod report;
 mod watcher;
 
@@ -13,12 +15,14 @@ use ebbtide_sim::{Draft, simulate};
 use report::Report;
 use watcher::Watcher;
 
+use crate::output::export::Export;
+use crate::output::trace::Trace;
 use crate::output::{Format, print, print_json};
 use crate::source::{Source, read_plan};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  ebbtide simulate jupiter-3\n  \
-    ebbtide simulate site.toml --policy srpt --horizon 24h --events phases.csv")]
+    ebbtide simulate site.toml --policy srpt --horizon 24h --html report.html")]
 pub struct Options {
     #[arg(long, help = super::policy_help("The policy [default: auto]"))]
     policy: Option<String>,
@@ -32,6 +36,11 @@ pub struct Options {
     /// Write every phase to this file, as CSV
     #[arg(long, value_name = "FILE")]
     events: Option<PathBuf>,
+    /// Write every phase to this file, as a trace that Perfetto opens
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    #[command(flatten)]
+    export: Export,
 }
 
 pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
@@ -45,7 +54,10 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
         let (problem, plan) = read_plan(path)?;
         scenario.follow(problem, plan).with_context(|| format!("{path:?}"))?;
     }
-    let mut watcher = Watcher::new(&scenario, options.events.as_deref(), &options.source.scenario)?;
+    let source = &options.source.scenario;
+    options.export.check(options.plan.iter().chain([source]))?;
+    let trace = options.trace.as_ref().map(|path| Trace::create(path, Some(source))).transpose()?;
+    let mut watcher = Watcher::new(&scenario, options.events.as_deref(), trace, source)?;
     let outcome = simulate(&scenario, scenario.policy.build(&scenario.parameters), &mut watcher);
     let written = watcher.finish();
     let report = Report::new(&draft, &scenario, outcome);
@@ -55,5 +67,6 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
         Format { csv: true, .. } => report.print_csv()?,
         _ => print(report.describe())?,
     }
+    options.export.write(|| page::page(&report, &scenario))?;
     written.map(|()| ExitCode::SUCCESS)
 }

@@ -9,9 +9,10 @@ use ebbtide_live::run::say;
 use ebbtide_sim::bounds::Bounds;
 use ebbtide_sim::outcome::JobOutcome;
 use ebbtide_sim::{Draft, Outcome, Scenario, VERSION, simulate};
+use ebbtide_views::Table;
 use serde::Serialize;
 
-use crate::output::{command_line, csv, figure, fingerprint, signed_time, table};
+use crate::output::{command_line, csv, figure, fingerprint, show, show_figures, signed_time};
 
 /// Beyond this many jobs, the table shows those that were slowed most.
 const MOST_ROWS: usize = 50;
@@ -41,9 +42,9 @@ pub struct Report<'a> {
     #[serde(flatten)]
     savings: Option<Savings>,
     #[serde(flatten)]
-    bounds: Bounds,
+    pub bounds: Bounds,
     #[serde(flatten)]
-    outcome: Outcome,
+    pub outcome: Outcome,
     inputs: Inputs,
     #[serde(skip)]
     scenario: &'a Scenario,
@@ -95,18 +96,22 @@ impl<'a> Report<'a> {
         }
     }
 
-    pub fn describe(&self) -> String {
-        let Self { outcome, bounds, inputs, .. } = self;
-        let mut jobs: Vec<&JobOutcome> = outcome.jobs.iter().collect();
+    /// With what it leaves out.
+    pub fn jobs_table(&self) -> (Table, String) {
+        let mut jobs: Vec<&JobOutcome> = self.outcome.jobs.iter().collect();
         let mut cut = String::new();
         if jobs.len() > MOST_ROWS {
-            cut = format!("\nThe {MOST_ROWS} most slowed of {} jobs; --csv lists all.", jobs.len());
+            cut = format!("The {MOST_ROWS} most slowed of {} jobs; --csv lists all.", jobs.len());
             jobs.sort_by(|a, b| b.dilation.total_cmp(&a.dilation));
             jobs.truncate(MOST_ROWS);
         }
         let headings =
             ["JOB", "NODES", "PHASES", "DILATION", "I/O TIME", "WAIT", "SLOWDOWN", "NODE-H LOST"];
-        let rows: Vec<Vec<String>> = jobs.into_iter().map(row).collect();
+        (Table::new(&headings, 1, jobs.into_iter().map(row)), cut)
+    }
+
+    pub fn totals(&self) -> Vec<[String; 3]> {
+        let Self { outcome, bounds, .. } = self;
         let (io_time, wait) = (Seconds(outcome.total_io_time_s), Seconds(outcome.total_wait_s));
         let mut totals = vec![
             (
@@ -146,9 +151,11 @@ impl<'a> Report<'a> {
                 ),
             ]);
         }
-        let totals =
-            totals.iter().map(|(name, value, note)| format!("{name:20}{value:>10}  ({note})"));
-        let totals = Vec::from_iter(totals);
+        totals.into_iter().map(|(name, value, note)| [name.into(), value, note]).collect()
+    }
+
+    pub fn describe(&self) -> String {
+        let Self { outcome, inputs, .. } = self;
         let record = format!(
             "Simulated {} under {} by Ebbtide {VERSION}, seed {}, scenario {}:\n  {}",
             Seconds(outcome.end_s),
@@ -157,8 +164,14 @@ impl<'a> Report<'a> {
             fingerprint(&inputs.scenario),
             command_line()
         );
-        let jobs = table(&headings, 1, &rows);
-        format!("{jobs}{cut}\n\n{}\n\n{}", totals.join("\n"), style(record).dim())
+        let (jobs, cut) = self.jobs_table();
+        let jobs = format!("{}\n{cut}", show(&jobs));
+        format!(
+            "{}\n\n{}\n\n{}",
+            jobs.trim_end(),
+            show_figures(&self.totals()),
+            style(record).dim()
+        )
     }
 
     /// One row for each job, with the whole run's figures repeated.

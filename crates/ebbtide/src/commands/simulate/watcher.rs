@@ -1,4 +1,4 @@
-//! Follows a simulation: its progress bar and its event file.
+//! Follows a simulation: its progress bar and the files of its phases.
 
 use std::fs::File;
 use std::path::Path;
@@ -6,7 +6,9 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use ebbtide_sim::{Observer, PhaseRecord, Scenario};
 use indicatif::ProgressBar;
+use serde_json::json;
 
+use crate::output::trace::Trace;
 use crate::output::{csv, progress};
 
 const STEPS: f64 = 1000.0;
@@ -23,7 +25,8 @@ struct Events<'a> {
 }
 
 pub struct Watcher<'a> {
-    horizon: f64,
+    scenario: &'a Scenario,
+    trace: Option<Trace>,
     expected: f64,
     phases: u64,
     bar: ProgressBar,
@@ -33,8 +36,9 @@ pub struct Watcher<'a> {
 impl<'a> Watcher<'a> {
     /// `source` is where the scenario came from.
     pub fn new(
-        scenario: &Scenario,
+        scenario: &'a Scenario,
         events: Option<&'a Path>,
+        trace: Option<Trace>,
         source: &Path,
     ) -> anyhow::Result<Self> {
         let open = |path: &'a Path| {
@@ -46,7 +50,8 @@ impl<'a> Watcher<'a> {
             Ok(Events { path, names, writer: csv::writer(file, &HEADINGS) })
         };
         Ok(Self {
-            horizon: scenario.horizon.0,
+            scenario,
+            trace,
             expected: scenario.phases_alone(),
             phases: 0,
             events: events.map(open).transpose()?,
@@ -55,6 +60,7 @@ impl<'a> Watcher<'a> {
     }
 
     pub fn finish(self) -> anyhow::Result<()> {
+        self.trace.map(Trace::finish).transpose()?;
         let Some(Events { path, writer, .. }) = self.events else { return Ok(()) };
         let flushed = writer.and_then(|mut writer| Ok(writer.flush()?));
         flushed.with_context(|| format!("the events in {path:?} are incomplete"))
@@ -65,8 +71,20 @@ impl Observer for Watcher<'_> {
     fn phase(&mut self, record: &PhaseRecord) {
         self.phases += 1;
         if self.phases.is_multiple_of(REDRAW_EVERY) {
-            let done = (self.phases as f64 / self.expected).max(record.ended_at.0 / self.horizon);
+            let done = (self.phases as f64 / self.expected)
+                .max(record.ended_at.0 / self.scenario.horizon.0);
             self.bar.set_position((done * STEPS) as u64);
+        }
+        if let Some(trace) = &mut self.trace {
+            let (job, PhaseRecord { asked_at, started_at, ended_at, .. }) =
+                (record.job.index(), *record);
+            let name = &self.scenario.jobs()[job].name;
+            if started_at > asked_at {
+                trace.slice(job, name, "waiting", asked_at.0..started_at.0, json!({}));
+            }
+            let facts =
+                json!({ "bytes": record.bytes, "wait_s": record.wait, "alone_s": record.alone });
+            trace.slice(job, name, "I/O", started_at.0..ended_at.0, facts);
         }
         if let Some(events) = &mut self.events
             && let Ok(writer) = &mut events.writer

@@ -79,11 +79,12 @@ impl Clients {
     }
 
     pub(super) fn reload(&mut self, now: Seconds, mut config: Config) -> Result<(), String> {
-        if config.listen != self.config.listen {
+        if (&config.listen, &config.http) != (&self.config.listen, &self.config.http) {
             return Err(
-                "`listen` and [auth] change only with a restart, which running jobs survive".into(),
+                "`listen`, `http` and [auth] change only with a restart, which running jobs survive".into(),
             );
         }
+        config.http_bound = self.config.http_bound;
         config.file.clone_from(&self.config.file);
         let has_moved =
             config.filesystems != std::mem::replace(&mut self.config, config.clone()).filesystems;

@@ -14,7 +14,7 @@ use crate::wall_clock;
 use crate::wire::{JobInfo, LONGEST_NAME, Redirect, Reply, Request, Totals};
 
 /// Of running jobs with their phases, in one answer.
-const PAGE: usize = 1000;
+const PAGE: usize = 100;
 
 pub(super) struct Job {
     pub uid: u32,
@@ -155,6 +155,7 @@ impl Clients {
         if job.gather.is_empty() {
             let job = self.jobs.remove(&id).expect("it is running");
             tracing::debug!(job = ?job.info.name, uid = job.uid, "a job left");
+            self.lifetime.jobs_finished += 1;
             self.keyed.remove(&(job.uid, job.info.key.clone()));
             let past = PastJob {
                 sizes: self.resizing.leave(now, id),
@@ -180,12 +181,21 @@ impl Clients {
                 self.resizing.report(now, id, size, self.coordinator.targets_of(id, true))
             }
             Request::Totals(totals) => {
+                let (all, old) = (&mut self.lifetime, job.totals);
+                all.bytes_read =
+                    all.bytes_read.wrapping_add(totals.bytes_read.saturating_sub(old.bytes_read));
+                all.bytes_written = all
+                    .bytes_written
+                    .wrapping_add(totals.bytes_written.saturating_sub(old.bytes_written));
+                all.wait_s += Seconds::from_nanos(totals.wait_ns.saturating_sub(old.wait_ns)).0;
                 (job.totals, job.most.1) = (totals, job.most.1.max(totals.nodes));
                 self.review_standing(now, id);
             }
             Request::Log(log) => {
-                let is_farewell = log.is_farewell;
+                let (is_farewell, before) = (log.is_farewell, job.record.count);
                 job.record.take(now, log);
+                self.lifetime.phases =
+                    self.lifetime.phases.wrapping_add(job.record.count.saturating_sub(before));
                 if !is_farewell {
                     self.review_habit(now, id);
                 }

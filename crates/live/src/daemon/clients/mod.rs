@@ -16,6 +16,7 @@ use super::resizing::Resizing;
 use crate::config::Config;
 use crate::history::Page;
 use crate::net::Key;
+use crate::status::Lifetime;
 use crate::wire::{Answer, Hello, Reply, Request, VERSION, Welcome};
 
 /// Of the jobs that one user's questions may have the daemon go through: each second, and at once.
@@ -66,6 +67,7 @@ pub struct Clients {
     resizing: Resizing,
     replies: VecDeque<(ClientId, Reply)>,
     errands: VecDeque<Errand>,
+    lifetime: Lifetime,
     retired: bool,
 }
 
@@ -84,6 +86,7 @@ impl Clients {
             keyed: HashMap::new(),
             replies: VecDeque::new(),
             errands: VecDeque::new(),
+            lifetime: Lifetime::default(),
             retired: false,
         }
     }
@@ -118,6 +121,7 @@ impl Clients {
     pub fn refuse(&mut self, now: Seconds, id: ClientId, reason: String) {
         if let Some(client) = self.clients.get(&id) {
             tracing::warn!(uid = client.uid, ?reason, "refused a client");
+            self.lifetime.refusals += 1;
             self.replies.push_back((id, Reply::Refused(reason)));
             self.disconnected(now, id);
         }

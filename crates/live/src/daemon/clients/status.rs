@@ -19,6 +19,7 @@ impl Clients {
             let is_visible = job.uid == viewer || self.is_admin(viewer);
             jobs.extend(is_visible.then(|| JobStatus {
                 name: job.info.name.clone(),
+                id: id.0,
                 uid: job.uid,
                 pid: job.info.pid,
                 bytes_written: job.totals.bytes_written,
@@ -42,7 +43,11 @@ impl Clients {
                 phases,
             }));
         }
+        let admins = [0, self.identity.owner].into_iter().chain(self.config.admins.iter().copied());
         Status {
+            totals: self.lifetime,
+            http: self.config.http_bound.map(|address| address.to_string()),
+            admins: Vec::from_iter(admins.filter(|_| self.is_admin(viewer))),
             policy: self.config.policy.name().into(),
             mode: self.config.mode.to_string(),
             sharing: self.config.rules.sharing.to_string(),

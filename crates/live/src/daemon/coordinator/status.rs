@@ -6,9 +6,10 @@ use std::sync::Arc;
 use ebbtide_core::forecast::Expected;
 use ebbtide_core::periodic::Timetable;
 use ebbtide_core::plan::Figures;
-use ebbtide_core::{Seconds, TargetId};
+use ebbtide_core::{JobId, Seconds, TargetId};
 
 use super::{ClientId, Coordinator, Target};
+use crate::daemon::streams::Role;
 use crate::status::{FilesystemStatus, JobStatus, PlanStatus};
 use crate::wire::Activity;
 
@@ -22,6 +23,9 @@ impl Coordinator {
             };
             let held =
                 phase.terms.limit == Some(0.0) && phase.report.activity() == Activity::Waiting;
+            if held {
+                status.waiting_on = Some(self.targets[stream.targets[0].index()].name.clone());
+            }
             rank = rank.max(if held { 3 } else { 1 + usize::from(stream.writes) });
             status.processes = status.processes.max(phase.report.processes);
             status.bytes_per_s += phase.report.rate;
@@ -92,7 +96,18 @@ impl Coordinator {
                 2.. if target.governor.has_let_go() => "let-go",
                 _ => "free",
             };
+            let has_turn = |id: &&JobId| {
+                let phase = self.streams.phase(**id);
+                phase.is_active() && phase.role == Role::InLine && phase.terms.limit != Some(0.0)
+            };
             FilesystemStatus {
+                moving: target
+                    .open
+                    .iter()
+                    .filter(has_turn)
+                    .take(3)
+                    .map(|id| self.streams[*id].client.0)
+                    .collect(),
                 path: target.name.clone(),
                 configured_bytes_per_s: target.governor.configured().map(|rate| rate.0),
                 learned_bytes_per_s: target.governor.learned().map(|rate| rate.0),

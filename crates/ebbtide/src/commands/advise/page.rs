@@ -1,0 +1,106 @@
+//! Advice as a report.
+
+use ebbtide_core::Seconds;
+use ebbtide_views::{Axis, Block, Chart, Colour, Mark, Page, Series, Shape, Unit};
+
+use super::report::{NOTE, Report};
+use crate::output::charts::slowdowns;
+use crate::output::export::record;
+use crate::output::{figure, percent};
+
+pub fn page(report: &Report) -> Page {
+    let advice = &report.advice;
+    let figures = [
+        (
+            "Node-hours lost",
+            figure(advice.node_hours_lost),
+            format!("of {}", figure(advice.node_hours)),
+        ),
+        ("Node-hours saved", figure(advice.node_hours_saved), format!("under {}", advice.policy)),
+        (
+            "As extra bandwidth",
+            advice.extra_bandwidth.map_or("no amount".into(), percent),
+            "for the same gain".into(),
+        ),
+        (
+            "Concurrent access",
+            percent(advice.collisions.probability_of_concurrent_access),
+            "at any one moment".into(),
+        ),
+    ];
+    let losses =
+        Series::stack("with no coordination", Colour::Red, 0.0, advice.stretch_s, &advice.losses);
+    let lost = || Axis { covers: Some(0.0..0.0), ..Axis::new("Lost, node-hours", Unit::Plain) };
+    let time = Axis::time("Time from the first job", 0.0..advice.span_s);
+    let note = format!(
+        "{} phases of {} jobs, aggregated into sums over {}.",
+        advice.collisions.phases,
+        advice.job_count,
+        Seconds(advice.stretch_s)
+    );
+    let bars = |name: &str, colour, is_wanted: bool| {
+        let lanes = advice
+            .policies
+            .iter()
+            .zip((0..).map(f64::from))
+            .filter(|(it, _)| (it.jobs_harmed == 0) == is_wanted);
+        let shape = if is_wanted { Shape::Bars(0.7) } else { Shape::Outlines };
+        Series::new(
+            name,
+            colour,
+            shape,
+            lanes.map(|(it, lane)| Mark::over(0.0..it.node_hours_lost, lane)),
+        )
+    };
+    let policies = Axis {
+        label: "Policy".into(),
+        ..Axis::lanes(advice.policies.iter().map(|it| it.policy.to_string()))
+    };
+    let bars =
+        [bars("slows no job by 5%", Colour::Blue, true), bars("slows some", Colour::Red, false)];
+    let sufferers = Vec::from_iter(
+        advice.sufferers.iter().map(|it| (&*it.name, it.dilation, it.scheduled_dilation)),
+    );
+    let mut blocks = vec![
+        Block::Figures(figures.map(|(name, value, note)| [name.into(), value, note]).into()),
+        Block::Text("How often bursts collide".into(), vec![report.how_often()]),
+    ];
+    if advice.node_hours_lost > 0.0 {
+        blocks.push(Block::Chart(
+            Chart::new("losses", "When the time is lost", time, lost(), [losses]),
+            note,
+        ));
+        blocks.push(Block::Chart(
+            Chart::new("policies", "What is lost under each policy", lost(), policies, bars),
+            String::new(),
+        ));
+    }
+    if !sufferers.is_empty() {
+        let chart = slowdowns(
+            "slowdown",
+            "Dilation, × time alone",
+            &format!("under {}", advice.policy),
+            &sufferers,
+        );
+        blocks.push(Block::Chart(chart, "The jobs that suffer most.".into()));
+    }
+    blocks.extend(
+        report
+            .tables()
+            .into_iter()
+            .map(|(title, table)| Block::Table(title.into(), table, String::new())),
+    );
+    let lists = [("Measured", &report.measured), ("Assumed", &report.assumed)]
+        .into_iter()
+        .filter(|it| !it.1.is_empty());
+    blocks.extend(lists.map(|(title, lines)| {
+        Block::Text(title.into(), lines.iter().map(|it| format!("• {it}")).collect())
+    }));
+    blocks.push(Block::Code(report.config_title().into(), report.config.clone()));
+    Page {
+        title: "Advice".into(),
+        finding: report.finding.clone(),
+        blocks,
+        record: format!("{NOTE} {}", record("Advised")),
+    }
+}

@@ -1,0 +1,207 @@
+//! What one viewer is shown, and the parts that all pages have.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use ebbtide_core::Seconds;
+use ebbtide_live::status::{JobStatus, Status};
+use ebbtide_views::{Axis, Block, Chart, Colour, Mark, Page, Series, Shape, frame};
+use maud::html;
+
+use super::access::Viewer;
+use super::monitor::{Monitor, Track};
+use crate::ledger::Reckoning;
+use crate::output::charts::{bandwidth, spread, states};
+use crate::output::jobs::{Order, Reason, capacity, settings};
+
+const WINDOWS: [(&str, f64); 3] =
+    [("30 s", 30.0), ("2 min", 120.0), ("10 min", super::monitor::MEMORY)];
+const STEPS: usize = 150;
+
+pub struct View<'a> {
+    pub monitor: &'a Monitor,
+    pub viewer: Viewer,
+    pub reckoning: Option<Arc<Reckoning>>,
+    pub filter: String,
+    pub order: Order,
+    /// The seconds that charts look back.
+    pub window: f64,
+}
+
+impl<'a> View<'a> {
+    pub fn new(
+        monitor: &'a Monitor,
+        viewer: Viewer,
+        reckoning: Option<Arc<Reckoning>>,
+        query: &HashMap<Cow<str>, Cow<str>>,
+    ) -> Self {
+        let given = |name: &str| query.get(name).map_or("", |it| it.trim());
+        let window =
+            WINDOWS.into_iter().find(|(name, _)| *name == given("last")).unwrap_or(WINDOWS[0]).1;
+        Self {
+            monitor,
+            viewer,
+            reckoning,
+            filter: given("filter").into(),
+            order: given("sort").parse().unwrap_or_default(),
+            window,
+        }
+    }
+
+    pub fn name(&self, job: &JobStatus) -> String {
+        if self.viewer.knows(job.uid) { job.name.clone() } else { format!("job {}", job.id) }
+    }
+
+    pub fn user(&self, uid: u32) -> &str {
+        self.monitor.users.get(&uid).filter(|_| self.viewer.knows(uid)).map_or("-", String::as_str)
+    }
+
+    pub fn reason(&self, reason: &Reason) -> String {
+        let name =
+            |id| self.monitor.tracks.get(&id).map_or(format!("job {id}"), |it| self.name(&it.job));
+        match reason.words(name) {
+            (words, path) if path.is_empty() || self.monitor.status.filesystems.len() == 1 => words,
+            (words, path) => format!("{words} on {path}"),
+        }
+    }
+
+    pub fn state(&self, track: &Track) -> String {
+        match Reason::of(&track.job, &self.monitor.status) {
+            _ if !self.monitor.is_running(track) => "ended".into(),
+            Some(reason) => format!("waiting {}", self.reason(&reason)),
+            None => track.job.state.clone() + if track.job.exempt { " (exempt)" } else { "" },
+        }
+    }
+
+    pub fn running(&self) -> impl Iterator<Item = &'a Track> {
+        self.monitor.tracks.values().filter(|track| self.monitor.is_running(track))
+    }
+
+    /// As `status --json` has it, but with all jobs, and no more names than the viewer may know.
+    pub fn json(&self) -> String {
+        let hidden = |job: &JobStatus| JobStatus {
+            name: self.name(job),
+            uid: u32::MAX,
+            pid: 0,
+            slurm_job_id: None,
+            ..job.clone()
+        };
+        let jobs = self
+            .running()
+            .map(|it| if self.viewer.knows(it.job.uid) { it.job.clone() } else { hidden(&it.job) });
+        let mut status = Status { jobs: jobs.collect(), ..self.monitor.status.clone() };
+        for collision in status.collisions.iter_mut().filter(|_| self.viewer != Viewer::Admin) {
+            collision.others += std::mem::take(&mut collision.jobs).len() as u32;
+        }
+        serde_json::to_string(&status).expect("a status has a JSON form")
+    }
+
+    pub fn bandwidth(&self, tracks: &[&Track]) -> Block {
+        let (now, time) = (self.monitor.at, -self.window..0.0);
+        let rates = tracks.iter().filter_map(|track| {
+            let mut rates = vec![0.0; STEPS];
+            for span in track.spans.iter().rev().take_while(|it| it.time.end - now > time.start) {
+                spread(&mut rates, &time, span.time.start - now..span.time.end - now, span.rate);
+            }
+            rates.iter().any(|rate| *rate > 0.0).then(|| (self.name(&track.job), rates))
+        });
+        let (rates, title) = (Vec::from_iter(rates), "Bandwidth by job");
+        if rates.is_empty() {
+            return Block::Text(
+                title.into(),
+                vec![format!("Nothing has moved in the last {}.", Seconds(self.window))],
+            );
+        }
+        let limit = self.monitor.status.filesystems.iter().map(capacity).sum();
+        Block::Chart(bandwidth("bandwidth", title, self.axis(), rates, limit), String::new())
+    }
+
+    fn axis(&self) -> Axis {
+        Axis::time("Time from now", -self.window..0.0)
+    }
+
+    pub fn timeline(&self, tracks: &[&Track], note: String) -> Block {
+        let (now, ahead) = (self.monitor.at, self.window / 2.0);
+        let (mut marks, mut expected, mut resizes) =
+            ([Vec::new(), Vec::new(), Vec::new()], Vec::new(), Vec::new());
+        for (track, lane) in tracks.iter().zip((0..).map(f64::from)) {
+            let mark = |from: f64, to: f64| {
+                (to > -self.window && from < ahead)
+                    .then(|| Mark::over(from.max(-self.window)..to.min(ahead), lane))
+            };
+            marks[0].extend(mark(track.life.start - now, track.life.end - now));
+            let spans = Vec::from_iter(&track.spans);
+            for run in spans.chunk_by(|a, b| a.time.end == b.time.start && a.reason == b.reason) {
+                let (shown, reason) = (
+                    mark(run[0].time.start - now, run[run.len() - 1].time.end - now),
+                    run[0].reason.as_ref(),
+                );
+                let label =
+                    reason.map_or(String::new(), |it| format!("waiting {}", self.reason(it)));
+                marks[1 + usize::from(reason.is_none())].extend(shown.map(|it| it.named(label)));
+            }
+            let next = track
+                .job
+                .forecast
+                .next_phases
+                .iter()
+                .filter(|it| it.start_s > 0.0 && self.monitor.is_running(track));
+            expected.extend(next.filter_map(|it| mark(it.start_s, it.end_s)));
+            resizes.extend(track.resizes.iter().filter_map(|(at, size)| {
+                Some(mark(at - now, at - now)?.named(format!("to {size}")))
+            }));
+        }
+        let series = states(marks).into_iter().chain([
+            Series::new("forecast", Colour::Blue, Shape::Outlines, expected),
+            Series::new("resized", Colour::Pink, Shape::Dots, resizes),
+            Series::bound("now", Shape::Upright, 0.0),
+        ]);
+        let (x, y) = (
+            Axis { covers: Some(-self.window..ahead), ..self.axis() },
+            Axis::lanes(tracks.iter().map(|it| self.name(&it.job))),
+        );
+        Block::Chart(Chart::new("timeline", "Timeline", x, y, series), note)
+    }
+
+    pub fn page(&self, finding: String, blocks: Vec<Block>) -> Page {
+        let (status, pause) = (&self.monitor.status, Seconds(self.monitor.pause));
+        let hidden = if self.viewer == Viewer::Admin {
+            ""
+        } else {
+            " Other users' names are hidden from you."
+        };
+        let record = format!(
+            "Ebbtide {}: {}. Sampled every {pause}, so briefer phases may not show.{hidden}",
+            status.version,
+            settings(status)
+        );
+        Page { title: status.host.clone(), finding, blocks, record }
+    }
+
+    /// The controls stay outside `main`, which the script replaces.
+    pub fn document(&self, page: &Page, lists_jobs: bool) -> String {
+        let body = html! {
+            header {
+                b { a href="/" { "Ebbtide" } }
+                span { (page.title) }
+                form {
+                    @if lists_jobs {
+                        label { "Filter " input type="search" name="filter" size="14" value=(self.filter); }
+                        label { "Sort " select name="sort" {
+                            @for (name, order) in Order::CHOICES { option selected[*order == self.order] { (name) } }
+                        } }
+                    }
+                    label { "Last " select name="last" {
+                        @for (name, window) in WINDOWS { option selected[window == self.window] { (name) } }
+                    } }
+                    label { input #still type="checkbox"; " Hold still" }
+                }
+            }
+            #notice role="alert" {}
+            main { (page.content()) }
+            script src="/live.js" {}
+        };
+        frame(&page.title, body)
+    }
+}
