@@ -27,7 +27,7 @@ impl Colour {
 pub enum Unit {
     Seconds,
     BytesPerSecond,
-    /// The label names the unit.
+    /// The label names the unit, after a comma.
     #[default]
     Plain,
 }

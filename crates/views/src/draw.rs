@@ -83,8 +83,10 @@ impl Scale {
         };
         let unit = units.iter().rfind(|(.., from)| most - least >= *from);
         let is_log = unit.is_none() && least > 0.0 && most > least * 20.0;
-        let note = unit.map(|it| it.0).or(is_log.then_some("log scale"));
-        let label = note.map_or(axis.label.clone(), |note| format!("{} ({note})", axis.label));
+        let (name, plain) =
+            axis.label.split_once(", ").filter(|_| unit.is_none()).unwrap_or((&axis.label, ""));
+        let log = if is_log { ", log scale" } else { "" };
+        let label = format!("{name} ({}{log})", unit.map_or(plain, |it| it.0));
         let mut scale =
             Self { label, divisor: unit.map_or(1.0, |it| it.1), is_log, range: 0.0..1.0 };
         let (low, high) = (scale.of(least), scale.of(most));
@@ -184,9 +186,9 @@ impl Chart {
         builder
             .margin_top(top)
             .margin_right(24)
-            .margin_left(left - 70)
+            .margin_left(left - 84)
             .x_label_area_size(48)
-            .y_label_area_size(70);
+            .y_label_area_size(84);
         let mut plot = builder.build_cartesian_2d(x.range.clone(), y.range.clone())?;
         let (x_tick, y_tick) = (|at: &f64| x.tick(*at), |at: &f64| y.tick(*at));
         let mut mesh = plot.configure_mesh();

@@ -14,6 +14,7 @@ use ebbtide_live::wire::*;
 use ebbtide_testbed::stage::{Process, Stage};
 use rustix::event::{Timespec, epoll};
 
+use crate::audience::Audience;
 use crate::{Figure, LISTENING, contact};
 
 const AGENTS: usize = 10_000;
@@ -28,14 +29,14 @@ struct Crowd {
     poller: rustix::fd::OwnedFd,
     target: String,
     daemon: Process,
-    _stage: Stage,
+    stage: Stage,
 }
 
 impl Crowd {
-    fn new(program: &Path, count: usize) -> anyhow::Result<Self> {
+    fn new(program: &Path, count: usize, more: &str) -> anyhow::Result<Self> {
         let stage = Stage::in_directory(program, &std::env::temp_dir())?;
         let daemon = stage.serve(&format!(
-            "{CONFIG}{LISTENING}{}bandwidth = '100 GB/s'",
+            "{CONFIG}{more}{LISTENING}{}bandwidth = '100 GB/s'",
             stage.filesystem_table()
         ))?;
         let (dir, route) = (ServerDir::at(&stage.server_dir()), Route::Remote(contact(&stage)));
@@ -64,7 +65,7 @@ impl Crowd {
                 .for_each(|(it, _)| it.send_now(&Request::Totals(Totals::default()).into_frame()));
         }
         let target = stage.data().to_string_lossy().into_owned();
-        Ok(Self { agents, poller, target, daemon, _stage: stage })
+        Ok(Self { agents, poller, target, daemon, stage })
     }
 
     fn send(&self, agent: usize, requests: impl IntoIterator<Item = Request>) {
@@ -137,7 +138,7 @@ fn quantile(times: &mut [f32], share: f64) -> f64 {
 /// Latency counts from when a request was due, so a daemon that stalls the generator is charged too.
 pub fn crowd(program: &Path, seconds: f64) -> anyhow::Result<Vec<Figure>> {
     let connecting = Instant::now();
-    let mut crowd = Crowd::new(program, AGENTS)?;
+    let mut crowd = Crowd::new(program, AGENTS, "")?;
     let connected_s = connecting.elapsed().as_secs_f64();
     let (began, before) = (Instant::now(), crowd.usage()?);
     let (mut asked, mut open, mut times) = (vec![None; AGENTS], VecDeque::new(), Vec::new());
@@ -195,9 +196,11 @@ pub fn crowd(program: &Path, seconds: f64) -> anyhow::Result<Vec<Figure>> {
 
 /// One job after another begins a phase, while the rest stand at their gates and say so.
 /// The daemon's time includes TLS and its socket, and the round trip the generator's too.
-pub fn waiting(program: &Path, jobs: usize) -> anyhow::Result<Vec<Figure>> {
+pub fn waiting(program: &Path, jobs: usize, browsers: usize) -> anyhow::Result<Vec<Figure>> {
     let mut busy = 0.0;
-    let mut crowd = Crowd::new(program, jobs)?;
+    let http = if browsers > 0 { "http = '127.0.0.1:0'\n" } else { "" };
+    let mut crowd = Crowd::new(program, jobs, http)?;
+    let audience = (browsers > 0).then(|| Audience::gather(&crowd.stage, browsers)).transpose()?;
     let (mut phases, mut times) = (vec![1; jobs], Vec::new());
     (0..jobs).for_each(|agent| crowd.begin(agent, 1, Activity::Waiting));
     for round in 0..5000 {
@@ -222,10 +225,13 @@ pub fn waiting(program: &Path, jobs: usize) -> anyhow::Result<Vec<Figure>> {
         std::thread::sleep(std::time::Duration::from_micros(100));
         busy += crowd.usage()?.1;
     }
-    Ok(vec![
+    let mut figures = vec![
         ("the daemon's time for a request, µs", None, busy / times.len() as f64 * 1e6),
         ("round trip, median µs", None, quantile(&mut times, 0.5) * 1e6),
-    ])
+        ("round trip, p99 µs", None, quantile(&mut times, 0.99) * 1e6),
+    ];
+    figures.extend(audience.map(|it| it.figures(&crowd.stage)).transpose()?.into_iter().flatten());
+    Ok(figures)
 }
 
 /// The Scheduler alone: the job whose turn it is ends its phase, and begins the next.

@@ -2,6 +2,7 @@
 //!
 //! `cargo bench --bench cluster -- [--runs N] [--minutes M] [CASE…]`. All of it is on loopback.
 
+mod audience;
 #[path = "../live/cases.rs"]
 mod cases;
 mod load;
@@ -39,8 +40,9 @@ fn main() -> anyhow::Result<()> {
     files.current = files.maximum;
     setrlimit(Resource::Nofile, files)?;
     options.cases.case("waiting/scheduler", || Ok(load::deciding(1000)))?;
-    options.cases.case("waiting/2", || load::waiting(program, 2))?;
-    options.cases.case("waiting/1000", || load::waiting(program, 1000))?;
+    options.cases.case("waiting/2", || load::waiting(program, 2, 0))?;
+    options.cases.case("waiting/1000", || load::waiting(program, 1000, 0))?;
+    options.cases.case("waiting/watched", || load::waiting(program, 1000, 10))?;
     network::measure(&options.cases, program)?;
     observing::measure(&options.cases, program)?;
     options.cases.case("load", || load::crowd(program, options.minutes * 60.0))

@@ -14,6 +14,7 @@ pub fn bandwidth(
 ) -> Chart {
     let Range { start, end } = time.covers.clone().unwrap_or_default();
     let step = (end - start) / jobs.first().map_or(1, |(_, rates)| rates.len()) as f64;
+    jobs.retain(|(_, rates)| rates.iter().any(|rate| *rate > 0.0));
     let mut totals = Vec::from_iter(jobs.iter().map(|(_, rates)| rates.iter().sum::<f64>()));
     totals.sort_by(|a, b| b.total_cmp(a));
     let (least, mut room) =

@@ -68,10 +68,7 @@ fn each_report_stands_alone_and_has_the_numbers_of_the_json() {
     same(&browser.text(".figures b"), &advice["node_hours_lost"]);
     assert_eq!(browser.text("h1"), advice["finding"]);
     let graph = open("delta two.toml --points 1 --from 0s");
-    same(
-        &browser.rows("The worst slowdown at any delay")[0][2],
-        &graph["curves"][0]["points"][0]["slowdown"][1],
-    );
+    same(&browser.rows("Slowdown")[0][2], &graph["curves"][0]["points"][0]["slowdown"][1]);
     need!(has_fuse(), FUSE);
     let demo = open("demo --scenes 1");
     let cell = &browser.rows(demo["scenes"][0]["title"].as_str().unwrap())[0][3];

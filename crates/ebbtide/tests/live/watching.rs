@@ -122,8 +122,8 @@ fn names_are_for_their_owners_and_admins_and_other_hosts_need_a_token() {
 fn promtool_accepts_the_metrics_and_alerts_and_grafana_asks_for_none_that_is_missing() {
     need!(has(PROMTOOL) && has("curl"), "promtool, from scripts/install-packages");
     let (site, url) = site();
-    let _hog = site.hog_on("label \"x\"\n\\", None);
     site.run("head -c 8M /dev/zero > out");
+    let _hog = site.hog_on("label \"x\"\n\\", None);
     let metrics = || site.sh(&format!("{CURL} {url}metrics | tee metrics"));
     until("they are all there", || {
         let text = metrics();

@@ -43,12 +43,11 @@ pub fn page(report: &Report) -> Page {
             .policies
             .iter()
             .zip((0..).map(f64::from))
-            .filter(|(it, _)| (it.jobs_harmed == 0) == is_wanted);
-        let shape = if is_wanted { Shape::Bars(0.7) } else { Shape::Outlines };
+            .filter(|(it, _)| (it.policy == advice.policy) == is_wanted);
         Series::new(
             name,
             colour,
-            shape,
+            Shape::Bars(0.7),
             lanes.map(|(it, lane)| Mark::over(0.0..it.node_hours_lost, lane)),
         )
     };
@@ -56,8 +55,10 @@ pub fn page(report: &Report) -> Page {
         label: "Policy".into(),
         ..Axis::lanes(advice.policies.iter().map(|it| it.policy.to_string()))
     };
-    let bars =
-        [bars("slows no job by 5%", Colour::Blue, true), bars("slows some", Colour::Red, false)];
+    let bars = [
+        bars("advised", Colour::Blue, true),
+        bars("others; some harm jobs, as the table shows", Colour::Grey, false),
+    ];
     let sufferers = Vec::from_iter(
         advice.sufferers.iter().map(|it| (&*it.name, it.dilation, it.scheduled_dilation)),
     );

@@ -9,6 +9,10 @@ fn worst(curve: &Curve, job: usize) -> f64 {
     curve.points.iter().map(|point| point.slowdown[job]).fold(1.0, f64::max)
 }
 
+fn mean(curve: &Curve, job: usize) -> f64 {
+    curve.points.iter().map(|point| point.slowdown[job]).sum::<f64>() / curve.points.len() as f64
+}
+
 pub fn page(graph: &Graph) -> Page {
     let ([a, b], is_measured) = (&graph.jobs, graph.method != "simulated");
     let chart = |job: usize| {
@@ -43,36 +47,27 @@ pub fn page(graph: &Graph) -> Page {
         };
         Block::Chart(Chart::new(["delta-a", "delta-b"][job], &title, x, y, series), note)
     };
-    let cost = |curve: &Curve| worst(curve, 0).max(worst(curve, 1));
-    let say = |curve: &Curve| {
-        format!(
-            "under {}, {a} takes up to {:.2}× its time alone and {b} {:.2}×",
-            curve.policy,
-            worst(curve, 0),
-            worst(curve, 1)
-        )
-    };
+    let cost = |curve: &Curve| mean(curve, 0) + mean(curve, 1);
+    let say =
+        |it: &Curve| format!("{:.2}× and {:.2}× under {}", mean(it, 0), mean(it, 1), it.policy);
     let best = graph.curves[1..].iter().min_by(|a, b| cost(a).total_cmp(&cost(b)));
     let row = |curve: &Curve| {
-        vec![
-            curve.policy.to_string(),
-            format!("{:.2}×", worst(curve, 0)),
-            format!("{:.2}×", worst(curve, 1)),
-        ]
+        let figures = [mean(curve, 0), mean(curve, 1), worst(curve, 0), worst(curve, 1)];
+        [curve.policy.to_string()]
+            .into_iter()
+            .chain(figures.map(|it| format!("{it:.2}×")))
+            .collect()
     };
-    let table = Table::new(&["POLICY", a, b], 1, graph.curves.iter().map(row));
+    let [most_a, most_b] = [a, b].map(|name| format!("{name} AT WORST"));
+    let table = Table::new(&["POLICY", a, b, &most_a, &most_b], 1, graph.curves.iter().map(row));
     Page {
         title: "Δ-graph".into(),
         finding: format!(
-            "When they meet {}{}.",
+            "Over these delays, {a} and {b} are slowed on average by {}{}.",
             say(&graph.curves[0]),
-            best.map_or(String::new(), |it| format!("; {}", say(it)))
+            best.map_or(String::new(), |it| format!(", against {}", say(it)))
         ),
-        blocks: vec![
-            chart(0),
-            chart(1),
-            Block::Table("The worst slowdown at any delay".into(), table, String::new()),
-        ],
+        blocks: vec![chart(0), chart(1), Block::Table("Slowdown".into(), table, String::new())],
         record: record(&format!("Times {}", graph.method)),
     }
 }

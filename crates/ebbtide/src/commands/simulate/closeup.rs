@@ -13,7 +13,7 @@ use crate::output::charts::spread;
 /// The stretch is looked at this many times.
 pub const LOOKS: usize = 800;
 /// A run with more phases is not shown whole, but for this many lengths of its worst phase.
-const WHOLE: (u64, f64) = (120, 8.0);
+const WHOLE: (u64, f64) = (120, 4.0);
 const STEPS: usize = 200;
 
 /// Finds the phase that lost most.

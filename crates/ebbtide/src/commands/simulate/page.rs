@@ -12,6 +12,7 @@ use crate::output::export::record;
 use crate::output::{figure, percent};
 
 const MOST_LANES: usize = 16;
+const LOOKS_A_STEP: usize = 4;
 
 fn finding(policy: PolicyName, outcome: &Outcome, plain: &Outcome) -> String {
     let (lost, before) = (figure(outcome.node_hours_lost), figure(plain.node_hours_lost));
@@ -82,8 +83,10 @@ pub fn page(report: &Report, scenario: &Scenario) -> Page {
     }
     let (_, caption, _, closeup) = runs.last().expect("there is one");
     let rates = closeup.seen.iter().map(|(job, looks)| {
-        let mut rates = vec![0.0; LOOKS];
-        looks.iter().for_each(|(look, rate)| rates[*look] = *rate);
+        let mut rates = vec![0.0; LOOKS / LOOKS_A_STEP];
+        looks
+            .iter()
+            .for_each(|(look, rate)| rates[look / LOOKS_A_STEP] += rate / LOOKS_A_STEP as f64);
         (outcome.jobs[*job].name.clone(), rates)
     });
     blocks.push(Block::Chart(
