@@ -12,8 +12,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use commands::{
     advise, agent, calibrate, compare, delta, demo, doctor, forecast, history, import, manual,
-    mpicc, plan, profile, resize, run, savings, scenario, sdk, serve, simulate, slurm, status,
-    steer, testbed, top, workload,
+    mpicc, plan, profile, reproduce, resize, run, savings, scenario, sdk, serve, simulate, slurm,
+    status, steer, testbed, top, workload,
 };
 
 /// An I/O scheduler for HPC clusters: jobs take turns at shared storage instead of slowing each
@@ -88,6 +88,8 @@ enum Command {
     Scenario(scenario::Options),
     /// Show how two jobs slow each other, against the delay between them
     Delta(delta::Options),
+    /// Compute the papers' main results afresh, beside the published ones
+    Reproduce(reproduce::Options),
     /// Measure the storage under a directory, for configs and scenarios
     Calibrate(calibrate::Options),
     /// Write out the headers, libraries and examples for programs that use Ebbtide
@@ -137,6 +139,7 @@ fn main() -> ExitCode {
         Command::Merge(options) => compare::merge(&options),
         Command::Scenario(options) => scenario::main(&options),
         Command::Delta(options) => delta::main(&options),
+        Command::Reproduce(options) => reproduce::main(&options),
         Command::Calibrate(options) => calibrate::main(&options),
         Command::Sdk(options) => sdk::main(&options),
         Command::Testbed(options) => testbed::main(&options),

@@ -18,7 +18,7 @@ use crate::status::Status;
 use crate::wire::{Hello, JobInfo, Reply, Request, VERSION, Welcome, framed, read_message};
 
 /// How long a daemon may take to answer, and so the most that a frozen one delays a job's start.
-const PATIENCE: Duration = Duration::from_millis(1500);
+pub const PATIENCE: Duration = Duration::from_millis(1500);
 /// How long a private daemon may take to come up, on a machine that is starting many jobs.
 const START_PATIENCE: Duration = Duration::from_secs(5);
 const DISK_PATIENCE: Duration = Duration::from_secs(30);

@@ -12,17 +12,30 @@ fn stat_field(pid: u32, tid: u32, index: usize) -> Option<String> {
     String::from_utf8_lossy(&stat[name_end + 1..]).split_whitespace().nth(index).map(String::from)
 }
 
-/// The kernel's letter for what a thread is doing, such as `R`, `S`, `D`, `T` or `Z`.
-pub fn thread_state(pid: u32, tid: u32) -> Option<char> {
-    stat_field(pid, tid, 0)?.chars().next()
+/// Tells what a job's threads are doing.
+pub trait Threads {
+    /// The kernel's letter for it, such as `R`, `S`, `D`, `T` or `Z`.
+    fn state(&self, pid: u32, tid: u32) -> Option<char>;
+
+    fn is_alive(&self, pid: u32, tid: u32) -> bool {
+        self.state(pid, tid).is_some()
+    }
+}
+
+pub struct Kernel;
+
+impl Threads for Kernel {
+    fn state(&self, pid: u32, tid: u32) -> Option<char> {
+        stat_field(pid, tid, 0)?.chars().next()
+    }
+
+    fn is_alive(&self, pid: u32, tid: u32) -> bool {
+        rustix::fs::access(format!("/proc/{pid}/task/{tid}"), rustix::fs::Access::EXISTS).is_ok()
+    }
 }
 
 pub fn parent(pid: u32) -> Option<u32> {
     stat_field(pid, pid, 1)?.parse().ok()
-}
-
-pub fn is_alive(pid: u32, tid: u32) -> bool {
-    rustix::fs::access(format!("/proc/{pid}/task/{tid}"), rustix::fs::Access::EXISTS).is_ok()
 }
 
 pub fn numbered_entries(dir: &str) -> Vec<u32> {

@@ -8,12 +8,13 @@ use std::path::Path;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::SeqCst;
 
-use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::layout::{CHANNELS, Job, MAGIC};
 
 const SIZE: usize = size_of::<Job>();
+const ACCESS: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
 /// The clock that leases are written in.
 pub fn monotonic_ns() -> u64 {
@@ -35,16 +36,25 @@ impl JobMemory {
             OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(path)?;
         // Written out in full: touching a hole on a full file system would kill the job with SIGBUS.
         let filled = io::copy(&mut io::repeat(0).take(SIZE as u64), &mut file);
-        let job = filled
-            .and_then(|_| Self::map(&file))
-            .inspect_err(|_| drop(std::fs::remove_file(path)))?;
-        for (spare, channel) in job.lanes[..CHANNELS].iter().zip(1..) {
+        let job = filled.and_then(|_| Self::map(&file));
+        job.map(Self::prepare).inspect_err(|_| drop(std::fs::remove_file(path)))
+    }
+
+    /// For a job that is only simulated.
+    pub fn anonymous() -> io::Result<Self> {
+        // SAFETY: the kernel picks the address, so no memory in use is replaced.
+        let address = unsafe { mmap_anonymous(ptr::null_mut(), SIZE, ACCESS, MapFlags::PRIVATE)? };
+        NonNull::new(address.cast()).map(Self).map(Self::prepare).ok_or_else(not_a_job)
+    }
+
+    fn prepare(self) -> Self {
+        for (spare, channel) in self.lanes[..CHANNELS].iter().zip(1..) {
             spare.channel.store(channel, SeqCst);
         }
-        job.lanes_used.store(CHANNELS as u32, SeqCst);
-        job.epoch.store(1, SeqCst);
-        job.magic.store(MAGIC, SeqCst);
-        Ok(job)
+        self.lanes_used.store(CHANNELS as u32, SeqCst);
+        self.epoch.store(1, SeqCst);
+        self.magic.store(MAGIC, SeqCst);
+        self
     }
 
     pub fn open(path: &Path) -> io::Result<Self> {
@@ -56,9 +66,8 @@ impl JobMemory {
         if file.metadata()?.len() != SIZE as u64 {
             return Err(not_a_job());
         }
-        let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel picks the address, so no memory in use is replaced.
-        let address = unsafe { mmap(ptr::null_mut(), SIZE, access, MapFlags::SHARED, file, 0)? };
+        let address = unsafe { mmap(ptr::null_mut(), SIZE, ACCESS, MapFlags::SHARED, file, 0)? };
         NonNull::new(address.cast()).map(Self).ok_or_else(not_a_job)
     }
 }
@@ -79,7 +88,7 @@ impl Deref for JobMemory {
 
 impl Drop for JobMemory {
     fn drop(&mut self) {
-        // SAFETY: this is the range that `map` made, and no borrow of it outlives `self`.
+        // SAFETY: this is the range that was mapped, and no borrow of it outlives `self`.
         let _ = unsafe { munmap(self.0.as_ptr().cast(), SIZE) };
     }
 }

@@ -19,6 +19,7 @@ pub mod sweep;
 
 pub use engine::{Observer, PhaseRecord, simulate};
 pub use outcome::Outcome;
+pub use random::Random;
 pub use scenario::{Draft, Scenario};
 
 /// Why something that was asked for cannot be done, in words for the user.

@@ -162,17 +162,32 @@ fn malleable(jobs: &[MalleableJob], platform: u32) -> String {
 }
 
 fn buffer_workload(counts: &[u32; 7]) -> String {
+    let kinds = (0..).zip(counts).filter(|(_, count)| **count > 0);
+    buffer_scenario(
+        kinds.map(|(kind, count)| (kind, format!("name = 'J{}'\ncount = {count}\n", kind + 1))),
+    )
+}
+
+/// One of `w1` to `w12`, with its jobs in a random order, which is also that of their placement.
+pub fn shuffled_buffer_workload(number: usize, seed: u64) -> String {
+    let kinds = (0..).zip(BUFFER_WORKLOADS[number - 1]);
+    let mut jobs =
+        Vec::from_iter(kinds.flat_map(|(kind, count)| vec![(kind, String::new()); count as usize]));
+    let mut random = crate::Random::new(seed, "order", "");
+    jobs.sort_by_cached_key(|_| random.whole(0, u32::MAX.into()));
+    buffer_scenario(jobs)
+}
+
+/// Each job is one of [`BUFFER_JOBS`], with the keys that come first.
+fn buffer_scenario(jobs: impl IntoIterator<Item = (usize, String)>) -> String {
     let mut text = String::from("storage = { bandwidth = '5 GiB/s', targets = 128 }\n");
-    for (((processes, nodes, each, targets), count), number) in
-        BUFFER_JOBS.iter().zip(counts).zip(1..)
-    {
-        if *count > 0 {
-            text += &format!(
-                "[[job]]\nname = 'J{number}'\ncount = {count}\nnodes = {nodes}\n\
-                 processes = {processes}\nvolume = '{} MiB'\niterations = 1\ntargets = {targets}\n",
-                processes * each
-            );
-        }
+    for (kind, keys) in jobs {
+        let (processes, nodes, each, targets) = BUFFER_JOBS[kind];
+        text += &format!(
+            "[[job]]\n{keys}nodes = {nodes}\nprocesses = {processes}\n\
+             volume = '{} MiB'\niterations = 1\ntargets = {targets}\n",
+            processes * each
+        );
     }
     text
 }

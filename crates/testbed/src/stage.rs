@@ -112,21 +112,37 @@ impl Stage {
     }
 
     pub fn on_testbed(program: &Path, bandwidth: Rate) -> anyhow::Result<Self> {
-        let mut stage = Self::in_directory(program, &std::env::temp_dir())?;
-        let mut command = stage.command();
-        command.arg("testbed").arg(stage.data()).args([
+        Self::in_directory(program, &std::env::temp_dir())?.mount(bandwidth, None)
+    }
+
+    /// Its files can be read at full speed in [`Stage::backing`].
+    pub fn on_backed_testbed(program: &Path, bandwidth: Rate) -> anyhow::Result<Self> {
+        let stage = Self::in_directory(program, &std::env::temp_dir())?;
+        let backing = stage.backing();
+        fs::create_dir(&backing)?;
+        stage.mount(bandwidth, Some(&backing))
+    }
+
+    pub fn backing(&self) -> PathBuf {
+        self.home().join("backing")
+    }
+
+    fn mount(mut self, bandwidth: Rate, backing: Option<&Path>) -> anyhow::Result<Self> {
+        let mut command = self.command();
+        command.arg("testbed").arg(self.data()).args([
             "--until-eof",
             "--bandwidth",
             &format!("{} B/s", bandwidth.0),
         ]);
+        command.args(backing.iter().flat_map(|dir| [Path::new("--backing"), dir]));
         let mut testbed = Testbed(Process::start(
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()),
         )?);
         let mut line = String::new();
         BufReader::new(testbed.0.0.stdout.as_mut().expect("it is piped")).read_line(&mut line)?;
         ensure!(!line.is_empty(), "{}", testbed.0.error_text());
-        stage._testbed = Some(testbed);
-        Ok(stage)
+        self._testbed = Some(testbed);
+        Ok(self)
     }
 
     pub fn data(&self) -> &Path {

@@ -16,6 +16,8 @@ use serde::{Deserialize, Serialize};
 use crate::block::{ALIGNMENT, Block};
 
 const LARGEST_BLOCK: Bytes = Bytes((1u64 << 30) as f64);
+/// A job with a node bandwidth may catch up by this much, as queues along the way would let it.
+const NETWORK_BUFFER: Seconds = Seconds(0.02);
 
 #[derive(Args, Clone, Debug)]
 pub struct Workload {
@@ -48,6 +50,9 @@ pub struct Workload {
     /// Pause after each call, so that the job would reach this rate on instant storage
     #[arg(long, value_parser = Rate::positive)]
     pub rate: Option<Rate>,
+    /// Move no faster than this, as a job behind a network would
+    #[arg(long, value_name = "RATE", value_parser = Rate::positive)]
+    pub node_bandwidth: Option<Rate>,
     /// Read files that an earlier run left with --keep
     #[arg(long, requires = "name")]
     pub read: bool,
@@ -188,13 +193,18 @@ impl Workload {
     }
 
     fn one_phase(&self, file: &File, buffer: &mut [u8]) -> io::Result<()> {
-        let size = self.bytes_each();
+        let (size, mut due_at) = (self.bytes_each(), clock());
         for offset in (0..size).step_by(buffer.len()) {
             let length = buffer.len().min((size - offset) as usize);
             if self.read {
                 file.read_exact_at(&mut buffer[..length], offset)?;
             } else {
                 file.write_all_at(&buffer[..length], offset)?;
+            }
+            if let Some(rate) = self.node_bandwidth {
+                due_at += Bytes(length as f64) / rate * f64::from(self.processes);
+                due_at = due_at.max(clock() - NETWORK_BUFFER);
+                sleep((due_at - clock()).duration());
             }
             if let Some(rate) = self.rate {
                 sleep((Bytes(length as f64) / rate * f64::from(self.processes)).duration());

@@ -10,6 +10,7 @@ mod failures;
 mod malleable;
 mod mpi;
 mod plans;
+mod reality;
 
 use std::path::Path;
 
@@ -38,5 +39,6 @@ fn main() -> anyhow::Result<()> {
     mpi::measure(&options, program)?;
     malleable::measure(&options, program)?;
     plans::measure(&options, program)?;
+    reality::measure(&options, program)?;
     costs::measure(&options, program)
 }

@@ -15,6 +15,7 @@ pub mod manual;
 pub mod mpicc;
 pub mod plan;
 pub mod profile;
+pub mod reproduce;
 pub mod resize;
 pub mod run;
 pub mod savings;

@@ -9,6 +9,7 @@ mod calls;
 mod cluster;
 mod commands;
 mod daemon;
+mod differential;
 mod failures;
 mod hints;
 mod history;

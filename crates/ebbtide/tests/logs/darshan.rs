@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use crate::writer::{Log, READ, STDIO};
 use crate::{Desk, data, pick};
+use ebbtide_trials::darshan_log::{Log, READ, STDIO};
 
 const KEYS: &str = "name processes run_time_s bytes_read bytes_written";
 
@@ -30,7 +30,7 @@ fn every_format_order_and_compression_reads_alike() {
             is_big_endian: turn > 2,
             compression: turn % 3,
             has_dxt: true,
-            ..Log::new()
+            ..Log::default()
         };
         let jobs = &desk_with(&log.bytes()).json("ebbtide import darshan log")["jobs"];
         assert_eq!(
@@ -45,14 +45,14 @@ fn every_format_order_and_compression_reads_alike() {
 
 #[test]
 fn phases_come_from_the_heatmap_of_posix_or_are_marked_as_assumed() {
-    let desk = desk_with(&Log { has_heatmap: true, ..Log::new() }.bytes());
+    let desk = desk_with(&Log { has_heatmap: true, ..Log::default() }.bytes());
     assert_eq!(
         pick(&desk.json("gzip log; ebbtide import darshan log.gz")["jobs"], "period_s measured"),
         json!([[20.0, "phases"]])
     );
     let scenario = desk.text("ebbtide import darshan log.gz -o -");
     assert_eq!(scenario.matches("{ compute = \"19 s\", volume = \"1").count(), 7, "{scenario}");
-    desk.put("bare", Log::new().bytes());
+    desk.put("bare", Log::default().bytes());
     assert_eq!(
         pick(&desk.json("ebbtide import darshan bare")["jobs"], "period_s measured"),
         json!([[null, "bytes"]])
@@ -65,7 +65,7 @@ fn phases_come_from_the_heatmap_of_posix_or_are_marked_as_assumed() {
 
 #[test]
 fn a_tree_s_logs_merge_by_job_and_bad_ones_are_reported() {
-    let (desk, log) = (Desk::empty(), Log { has_heatmap: true, ..Log::new() });
+    let (desk, log) = (Desk::empty(), Log { has_heatmap: true, ..Log::default() });
     desk.put("logs/1/a.darshan", log.bytes());
     desk.put(
         "logs/2/b.darshan",
@@ -105,7 +105,7 @@ fn a_tree_s_logs_merge_by_job_and_bad_ones_are_reported() {
 
 #[test]
 fn a_damaged_log_is_refused_by_its_cause() {
-    let log = Log { has_dxt: true, ..Log::new() };
+    let log = Log { has_dxt: true, ..Log::default() };
     let changed = |at: usize, to: &[u8]| {
         let mut bytes = log.bytes();
         bytes[at..][..to.len()].copy_from_slice(to);

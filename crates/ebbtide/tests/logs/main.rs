@@ -5,7 +5,6 @@ mod darshan;
 #[path = "../desk/mod.rs"]
 mod desk;
 mod text;
-mod writer;
 
 use desk::Desk;
 use serde_json::Value;

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use crate::writer::Log;
 use crate::{Desk, data, pick};
+use ebbtide_trials::darshan_log::Log;
 
 pub const SWF: &str = "; MaxJobs: 9\n; MaxNodes: 4\n; MaxProcs: 16\n; UnixStartTime: 1000000000
 2 100.5 10 7200 8 -1 -1 8 9000 -1 1 5 1 3 1 1 -1 -1
@@ -141,8 +141,8 @@ fn what_cannot_be_told_is_refused_with_its_cause() {
 #[test]
 fn darshan_logs_join_by_job_id_and_names_stay_text() {
     let desk = desk_with(&SACCT.replace("weather", "\"]\u{1b}[2J"));
-    desk.put("logs/a", Log { has_heatmap: true, ..Log::new() }.bytes());
-    desk.put("logs/b", Log { id: 5, ..Log::new() }.bytes());
+    desk.put("logs/a", Log { has_heatmap: true, ..Log::default() }.bytes());
+    desk.put("logs/b", Log { id: 5, ..Log::default() }.bytes());
     let found = desk.json("ebbtide import sacct log --darshan logs --names -o site.toml");
     assert_eq!(
         pick(&found["jobs"], "name nodes period_s")[0],

@@ -13,9 +13,9 @@ use crate::wire::{JobInfo, Reply};
 const FIRST_RETRY: Duration = Duration::from_millis(20);
 const LAST_RETRY: Duration = Duration::from_secs(1);
 /// A daemon on another host answers each heartbeat. One that misses it by this much is given up.
-const DEAD_AFTER: Duration = Duration::from_millis(3200);
+pub const DEAD_AFTER: Duration = Duration::from_millis(3200);
 /// How often an agent that is with a standby looks for a daemon before it.
-const LOOK_BACK_EVERY: Duration = Duration::from_secs(3);
+pub const LOOK_BACK_EVERY: Duration = Duration::from_secs(3);
 
 pub enum News {
     Connected(Connection),

@@ -10,7 +10,7 @@ use ebbtide_core::units::KIB;
 use ebbtide_core::{Bytes, Rate, Seconds};
 use ebbtide_native::layout::{Channel, Job, LANE_MOVING, LANE_SYNCING, LANE_WAITING, Lane};
 
-use crate::procfs::{is_alive, thread_state};
+use crate::procfs::Threads;
 
 /// A thread is in a burst, and not just logging, from this much in a call or a tenth of a second.
 const BULK: Bytes = Bytes(64.0 * KIB);
@@ -146,17 +146,22 @@ impl Thread {
     }
 
     /// Whether it is in a call or at the gate, and neither dead nor stopped there.
-    fn is_busy(&mut self, now: Seconds, pid: u32, gate_closed: bool) -> bool {
-        if self.last.state == LANE_WAITING && !gate_closed {
-            return now - self.changed_at < STUCK || self.look_up(now, pid, STUCK);
+    fn is_busy(
+        &mut self,
+        now: Seconds,
+        gate_closed: bool,
+        state: impl Fn() -> Option<char>,
+    ) -> bool {
+        let every = match self.last.state {
+            LANE_WAITING if gate_closed => LOOK_AGAIN * 10.0,
+            LANE_WAITING => STUCK,
+            _ => LOOK_AGAIN,
+        };
+        if !self.last.is_busy() || now - self.changed_at < STUCK {
+            return self.last.is_busy();
         }
-        let every = if self.last.state == LANE_WAITING { LOOK_AGAIN * 10.0 } else { LOOK_AGAIN };
-        self.last.is_busy() && (now - self.changed_at < STUCK || self.look_up(now, pid, every))
-    }
-
-    fn look_up(&mut self, now: Seconds, pid: u32, every: Seconds) -> bool {
         if self.looked_up.is_none_or(|(_, at)| now - at >= every) {
-            self.looked_up = Some((thread_state(pid, self.last.tid).unwrap_or('X'), now));
+            self.looked_up = Some((state().unwrap_or('X'), now));
         }
         matches!(self.looked_up, Some(('R' | 'S' | 'D', _)))
     }
@@ -196,6 +201,7 @@ impl Meter {
         &mut self,
         now: Seconds,
         job: &Job,
+        threads: &dyn Threads,
         gate_closed: impl Fn(Channel) -> bool,
     ) -> BTreeMap<Channel, Reading> {
         let lanes = job.used_lanes();
@@ -210,25 +216,24 @@ impl Meter {
             let Some(channel) = lane.channel() else { continue };
             let (counts, pid) = (Counts::of(lane), lane.pid.load(Relaxed));
             thread.update(now, elapsed, counts);
-            if reaps && counts.tid != 0 && thread.changed_at < now {
-                free_if_dead(lane, pid, counts.tid);
+            if reaps
+                && counts.tid != 0
+                && thread.changed_at < now
+                && !threads.is_alive(pid, counts.tid)
+            {
+                lane.pending.store(0, Relaxed);
+                lane.state.store(LANE_MOVING, Relaxed);
+                lane.tid.store(0, SeqCst);
             }
             if channel.target().is_some() && (counts.moved > 0 || counts.is_busy()) {
                 let reading: &mut Reading = readings.entry(channel).or_default();
                 reading.moved = reading.moved.saturating_add(counts.moved);
                 reading.stored = reading.stored.saturating_add(counts.stored);
-                let busy = thread.is_busy(now, pid, gate_closed(channel));
+                let busy =
+                    thread.is_busy(now, gate_closed(channel), || threads.state(pid, counts.tid));
                 thread.add_to(reading, now, busy);
             }
         }
         readings
-    }
-}
-
-fn free_if_dead(lane: &Lane, pid: u32, tid: u32) {
-    if !is_alive(pid, tid) {
-        lane.pending.store(0, Relaxed);
-        lane.state.store(LANE_MOVING, Relaxed);
-        lane.tid.store(0, SeqCst);
     }
 }

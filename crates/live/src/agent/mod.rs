@@ -3,10 +3,11 @@
 //! `run` starts it, and it lives for as long as any of the job's `run`s. If it dies, the job's lease
 //! runs out and the job carries on unscheduled.
 
+mod callers;
 mod diary;
 mod escapes;
 mod ledger;
-mod link;
+pub mod link;
 mod members;
 mod meter;
 mod phases;
@@ -14,6 +15,7 @@ mod pilot;
 mod ranks;
 mod relay;
 mod resizer;
+mod steward;
 mod targets;
 mod timesheet;
 mod valve;
@@ -33,11 +35,12 @@ pub use escapes::Evidence;
 use link::News;
 use members::{Change, Members};
 pub(crate) use members::{Closing, Note, Word};
+use phases::Output;
 pub use phases::totals;
-use phases::{Output, Phases};
-use relay::{Call, Relay};
-use resizer::Resizer;
+use relay::Call;
+pub use relay::Line;
 use serde::{Deserialize, Serialize};
+pub use steward::Steward;
 pub use timesheet::Period;
 use warnings::Warnings;
 
@@ -45,13 +48,12 @@ use crate::dirs::ServerDir;
 use crate::gather::FAN_OUT;
 use crate::hints::Hints;
 use crate::net::Stream;
+use crate::procfs::Kernel;
+pub use crate::procfs::Threads;
 use crate::run::PhaseSummary;
-use crate::wire::{JobInfo, Reply, Request, Welcome, direction};
+use crate::wire::{JobInfo, direction};
 use crate::{now, procfs, slurm};
 
-/// How often lanes are read during a burst, and between bursts unless the shim rings.
-const TICK: Seconds = Seconds(0.005);
-const NAP: Seconds = Seconds(0.25);
 /// The batch system is asked for the time limit at these intervals, and oftener as it nears.
 const ASK_LIMIT_EVERY: (Seconds, Seconds) = (Seconds(60.0), Seconds(1800.0));
 
@@ -68,17 +70,14 @@ pub struct Brief {
 enum Input {
     Link(News),
     Member(Change),
-    Caller(Call),
+    Caller(Call<Stream>),
     EndsAt(Seconds),
 }
 
-#[derive(Default)]
 struct Agent {
-    phases: Phases,
-    resizer: Resizer,
+    steward: Steward<Stream>,
     escapes: Escapes,
     members: Members,
-    relay: Relay,
     warnings: Warnings,
 }
 
@@ -95,17 +94,19 @@ pub fn attend(memory_path: &Path, Brief { job, hints, is_shared }: Brief) -> any
     };
     let mut agent = Agent {
         members: Members::new(memory_path.into(), is_shared),
-        resizer: Resizer::new(hints.survey.clone()),
-        relay: Relay::new(job.clone().unwrap_or_default()),
-        ..Agent::default()
+        steward: Steward::new(job.clone().unwrap_or_default(), hints.clone()),
+        escapes: Escapes::default(),
+        warnings: Warnings::default(),
     };
     let dir = ServerDir::from_environment();
     let _ = std::env::set_current_dir("/");
     if let Some(mut job) = job {
         if !job.key.is_empty() && hints.nodes.unwrap_or_else(slurm::nodes) > FAN_OUT as u64 {
             let post = post.clone();
-            job.relay_port =
-                agent.relay.open(move |call| post(Input::Caller(call))).map_or(0, u32::from);
+            let port = callers::listen(agent.steward.relay.key.clone(), move |call| {
+                post(Input::Caller(call))
+            });
+            job.relay_port = port.map_or(0, u32::from);
         }
         let (post_news, post_limit) = (post.clone(), post.clone());
         thread::Builder::new()
@@ -116,19 +117,18 @@ pub fn attend(memory_path: &Path, Brief { job, hints, is_shared }: Brief) -> any
         }
     }
     members::listen(is_shared, move |change| post(Input::Member(change)))?;
-    agent.phases.hints = hints;
     while !agent.members.have_all_left() {
         let bell = memory.bell.load(SeqCst);
         // Set before looking, so that a burst which begins just after the look still rings.
-        memory.asleep.store(u32::from(!agent.phases.in_burst()), SeqCst);
+        memory.asleep.store(u32::from(!agent.steward.phases.in_burst()), SeqCst);
         for input in inbox.try_iter() {
             match input {
                 Input::Link(news) => agent.take_news(now(), &memory, news),
                 Input::Member(change) => agent.take_change(now(), &memory, change),
-                Input::Caller(call) => agent.relay.take(now(), call),
-                Input::EndsAt(at) => agent.phases.diary.ends_at = Some(at),
+                Input::Caller(call) => agent.steward.relay.take(now(), call),
+                Input::EndsAt(at) => agent.steward.phases.diary.ends_at = Some(at),
             }
-            agent.take_replies(&memory);
+            agent.steward.take_replies(now(), &memory);
         }
         let pause = agent.step(&memory);
         if !agent.members.have_all_left() {
@@ -163,19 +163,12 @@ impl Agent {
     fn take_news(&mut self, now: Seconds, memory: &JobMemory, news: News) {
         match news {
             News::Connected(connection) => {
-                self.start_over(now, memory, connection.stream, connection.welcome)
+                self.warnings.connected(connection.welcome.private);
+                self.steward.connected(now, memory, connection.stream, connection.welcome);
             }
-            // The daemon now schedules other directories.
-            News::Reply(Reply::Welcome(welcome)) => {
-                self.relay
-                    .stream()
-                    .into_iter()
-                    .for_each(|it| self.start_over(now, memory, it, welcome.clone()));
-            }
-            News::Reply(reply) => self.relay.hear(now, reply),
+            News::Reply(reply) => self.steward.heard(now, memory, reply),
             News::Lost(cause) => {
-                self.phases.disconnected();
-                self.relay.connect(now, None);
+                self.steward.disconnected(now);
                 self.warnings.lost(cause, now, self.members.is_ready);
             }
         }
@@ -183,31 +176,11 @@ impl Agent {
         self.members.get_ready();
     }
 
-    fn start_over(&mut self, now: Seconds, memory: &JobMemory, stream: Stream, welcome: Welcome) {
-        self.phases.connected(now, memory, &welcome.directories);
-        self.resizer.start_over();
-        self.warnings.connected(welcome.private);
-        self.relay.connect(now, Some((stream, welcome)));
-    }
-
-    /// Returns whether there were any.
-    fn take_replies(&mut self, memory: &JobMemory) -> bool {
-        let replies = self.relay.flush();
-        let is_any = !replies.is_empty();
-        for reply in replies {
-            match reply {
-                Reply::Order(order) => self.resizer.obey(&memory.desk, &order),
-                reply => self.phases.heard(now(), reply),
-            }
-        }
-        is_any
-    }
-
     fn take_change(&mut self, now: Seconds, memory: &JobMemory, change: Change) {
         if let Change::Said(_, Word::Plan(slots)) = &change {
-            self.phases.go_alone(now, memory, slots.clone());
+            self.steward.phases.go_alone(now, memory, slots.clone());
             // The gates are set before the command starts.
-            self.phases.step(now, memory);
+            self.steward.phases.step(now, memory, &Kernel);
         }
         self.members.take(change);
     }
@@ -216,48 +189,37 @@ impl Agent {
     fn step(&mut self, memory: &JobMemory) -> Seconds {
         let now = now();
         if let Some(at) = self.members.closing.started_s {
-            self.phases.started(Seconds(at));
+            self.steward.started(Seconds(at));
         }
-        let mut output = self.phases.step(now, memory);
-        let written =
-            output.finished.iter().find(|(channel, _)| channel.writes()).map(|(_, phase)| *phase);
-        let size = self.resizer.step(now, &memory.desk, self.phases.is_writing(), written);
-        output.requests.extend(size.map(Request::Size));
+        let output = self.steward.step(now, memory, &Kernel);
         if output.lease_ran_out {
             self.warnings.lost("the daemon does not answer".into(), now, false);
         }
-        self.pass_on(memory, output);
-        if self.take_replies(memory) {
-            memory.ring();
-        }
+        self.record(memory, output);
         self.warnings.tell(now, memory, &mut self.members);
         if self.members.is_ready && now >= self.escapes.due_at {
             let commands = self.members.commands.values().copied().collect();
-            self.escapes.sample(now, memory, &self.phases.targets, commands);
+            self.escapes.sample(now, memory, &self.steward.phases.targets, commands);
         }
-        match (self.phases.in_burst(), self.members.is_ready) {
-            (true, _) => TICK,
-            (false, true) => NAP.min(self.escapes.due_at.min(self.phases.deadline(now)) - now),
-            (false, false) => NAP,
-        }
+        let sample_at =
+            if self.members.is_ready { self.escapes.due_at } else { Seconds::UNLIMITED };
+        self.steward.pause(now).min(sample_at - now)
     }
 
     fn finish(mut self, memory: &JobMemory) {
         let Closing { exit_code, is_exit_known, .. } = self.members.closing;
-        let last = self.phases.finish(now(), memory, is_exit_known.then_some(exit_code));
-        self.pass_on(memory, last);
-        self.relay.flush();
+        let last = self.steward.finish(now(), memory, is_exit_known.then_some(exit_code));
+        self.record(memory, last);
         self.warnings.tell(Seconds::UNLIMITED, memory, &mut self.members);
-        let (closing, timesheet) = (&mut self.members.closing, &self.phases.timesheet);
+        let (closing, timesheet) = (&mut self.members.closing, &self.steward.phases.timesheet);
         (closing.evidence, closing.times) = (self.escapes.evidence, timesheet.total);
         closing.ranks = timesheet.ranks;
         (closing.sizes, closing.iterations_per_phase) =
-            (self.resizer.samples(), self.resizer.iterations_per_phase());
+            (self.steward.resizer.samples(), self.steward.resizer.iterations_per_phase());
         self.members.finish();
     }
 
-    fn pass_on(&mut self, memory: &JobMemory, output: Output) {
-        self.relay.send(now(), output.requests);
+    fn record(&mut self, memory: &JobMemory, output: Output) {
         for (channel, phase) in output.finished {
             let Some(target) = channel.target() else { continue };
             self.members.record(Note::Phase(PhaseSummary {
@@ -267,7 +229,7 @@ impl Agent {
                 wait_s: phase.wait.0,
                 announced_bytes: phase.announced,
                 direction: direction(channel.writes()).into(),
-                filesystem: self.phases.targets.names(memory, target).join(","),
+                filesystem: self.steward.phases.targets.names(memory, target).join(","),
             }));
         }
         output.period.into_iter().for_each(|period| self.members.record(Note::Period(period)));

@@ -16,6 +16,7 @@ use super::valve::{SMALLEST_PIECE, Valve};
 use super::watch::{FinishedPhase, Watch};
 use crate::SMALL_BURST;
 use crate::hints::Hints;
+use crate::procfs::Threads;
 use crate::wire::{Began, Ended, LEASE, Reply, Report, Request, Slots, Terms, Totals, target_mark};
 
 /// The shim obeys its gates for this long after the agent's last sign of life.
@@ -115,7 +116,7 @@ impl Phases {
         self.pilot.as_ref().map_or(Seconds::UNLIMITED, |pilot| pilot.deadline(now))
     }
 
-    pub fn step(&mut self, now: Seconds, job: &Job) -> Output {
+    pub fn step(&mut self, now: Seconds, job: &Job, threads: &dyn Threads) -> Output {
         let mut output = Output::default();
         let elapsed = now - std::mem::replace(&mut self.stepped_at, now);
         job.lease_until.store(self.lease_until().min(now + AGENT_LEASE).nanos(), SeqCst);
@@ -123,8 +124,8 @@ impl Phases {
         let is_closed =
             |channel| self.tracks.get(&channel).is_some_and(|track| track.valve.is_closed());
         // Ranks first: a call that is seen to have returned must have its bytes seen too.
-        let roll = self.ranks.read(now, job);
-        let mut readings = self.meter.read(now, job, is_closed);
+        let roll = self.ranks.read(now, job, threads);
+        let mut readings = self.meter.read(now, job, threads, is_closed);
         for (channel, presence) in &roll.channels {
             let is_paused = self.tracks.get(channel).is_some_and(|track| track.valve.is_paused());
             readings.entry(*channel).or_default().add_askers(presence.asking, is_paused);
@@ -161,7 +162,7 @@ impl Phases {
             track.valve.set(now, &job.gates[channel.index()], terms, &reading, &track.watch);
             track.answer(now, job, channel, presence.asked);
             if track.valve.is_paused() && reading.waiting > 0 {
-                ranks::knock(now, job, channel);
+                ranks::knock(now, job, threads, channel);
             }
         }
         self.tracks = tracks;

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use ebbtide_core::Seconds;
 use ebbtide_native::layout::*;
 
-use crate::procfs::{self, thread_state};
+use crate::procfs::Threads;
 
 /// A thread that has been told to go ahead keeps the turn for this long before its first byte.
 const GETTING_STARTED: Seconds = Seconds(0.03);
@@ -53,7 +53,7 @@ pub struct Ranks {
 }
 
 impl Ranks {
-    pub fn read(&mut self, now: Seconds, job: &Job) -> Roll {
+    pub fn read(&mut self, now: Seconds, job: &Job, threads: &dyn Threads) -> Roll {
         let mut roll = Roll::default();
         // Read first: a thread sets its state before it adds to these.
         let intents = job.intents.iter().zip(0..).filter(|_| !job.used_ranks().is_empty());
@@ -71,11 +71,11 @@ impl Ranks {
         self.totals.resize(ranks.len().max(self.totals.len()), [0; 2]);
         if now - self.reaped_at >= REAP_EVERY {
             self.reaped_at = now;
-            ranks.iter().for_each(free_if_dead);
+            ranks.iter().for_each(|rank| free_if_dead(rank, threads));
         }
         for (rank, totals) in ranks.iter().zip(&mut self.totals) {
             let state = rank.state.load(SeqCst);
-            roll.note_step(now, rank);
+            roll.note_step(now, rank, threads);
             roll.note_call(rank, state);
             let (before, spent) = (*totals, time_spent(now, rank, state));
             *totals = [0, 1].map(|kind| before[kind].max(spent[kind]));
@@ -90,7 +90,7 @@ impl Ranks {
 }
 
 /// Has the ranks that are spinning for the sake of a paused channel sleep instead.
-pub fn knock(now: Seconds, job: &Job, paused: Channel) {
+pub fn knock(now: Seconds, job: &Job, threads: &dyn Threads, paused: Channel) {
     for rank in job.used_ranks() {
         let state = rank.state.load(SeqCst);
         let is_concerned = state & RANK_DOING == RANK_AT_BARRIER
@@ -98,7 +98,7 @@ pub fn knock(now: Seconds, job: &Job, paused: Channel) {
         if state & (RANK_CAN_NAP | RANK_KNOCKED) == RANK_CAN_NAP
             && is_concerned
             && now - Seconds::from_nanos(rank.entered_at.load(Relaxed)) >= STUCK
-            && thread_state(rank.pid.load(Relaxed), rank.tid.load(Relaxed)) == Some('R')
+            && threads.state(rank.pid.load(Relaxed), rank.tid.load(Relaxed)) == Some('R')
         {
             rank.knock(state, paused);
         }
@@ -120,9 +120,9 @@ fn time_spent(now: Seconds, rank: &Rank, state: u32) -> [u64; 2] {
     totals
 }
 
-fn free_if_dead(rank: &Rank) {
+fn free_if_dead(rank: &Rank, threads: &dyn Threads) {
     let (pid, tid) = (rank.pid.load(Relaxed), rank.tid.load(Relaxed));
-    if pid != 0 && tid != 0 && !procfs::is_alive(pid, tid) {
+    if pid != 0 && tid != 0 && !threads.is_alive(pid, tid) {
         for field in [&rank.state, &rank.step, &rank.pid, &rank.tid] {
             field.store(0, SeqCst);
         }
@@ -130,7 +130,7 @@ fn free_if_dead(rank: &Rank) {
 }
 
 impl Roll {
-    fn note_step(&mut self, now: Seconds, rank: &Rank) {
+    fn note_step(&mut self, now: Seconds, rank: &Rank, threads: &dyn Threads) {
         let step = rank.step.load(SeqCst);
         let Some(channel) = scheduled(rank.step_channel.load(Relaxed)).filter(|_| step != 0) else {
             return;
@@ -138,7 +138,7 @@ impl Roll {
         let presence = self.channels.entry(channel).or_default();
         let is_fresh = now - Seconds::from_nanos(rank.step_at.load(Relaxed)) < GETTING_STARTED;
         let is_awake = || {
-            let state = thread_state(rank.pid.load(Relaxed), rank.tid.load(Relaxed));
+            let state = threads.state(rank.pid.load(Relaxed), rank.tid.load(Relaxed));
             matches!(state, Some('R' | 'S' | 'D'))
         };
         let asks = match step {

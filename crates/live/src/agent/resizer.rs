@@ -8,7 +8,7 @@ use ebbtide_native::desk::{Desk, DeskOrder, ORDER_LOAN, ORDER_OWN, ORDER_STOP, f
 
 use super::watch::FinishedPhase;
 use crate::hints::Survey;
-use crate::procfs;
+use crate::procfs::Threads;
 use crate::wire::{MOST_RANKS, MOST_SAMPLES, Pace, Seat, Size, SizeOrder, SizeSample, Tenure};
 
 /// A phase with less than this share of the last one's bytes is no checkpoint.
@@ -79,6 +79,7 @@ impl Resizer {
         &mut self,
         now: Seconds,
         desk: &Desk,
+        threads: &dyn Threads,
         is_writing: bool,
         written: Option<FinishedPhase>,
     ) -> Option<Size> {
@@ -90,7 +91,7 @@ impl Resizer {
         {
             self.answered = (serial, failure(desk.verdict.load(SeqCst)).map(String::from));
         }
-        let is_alive = owner != 0 && (is_writing || procfs::is_alive(owner, owner));
+        let is_alive = owner != 0 && (is_writing || threads.is_alive(owner, owner));
         let size = if is_alive { desk.size.load(SeqCst).min(MOST_RANKS) } else { 0 };
         self.sample(desk, size);
         if is_writing {

@@ -17,12 +17,10 @@ use tokio_rustls::TlsAcceptor;
 
 use super::clients::ClientId;
 use crate::net::{Auth, Proof, tls, tune};
-use crate::wire::{LARGEST_REQUEST, Request, frame_length, framed};
+use crate::wire::{LARGEST_REQUEST, Request, SILENT_FOR, frame_length, framed};
 
 /// The time allowed for a handshake, for a greeting, for the rest of a frame, and for a write.
 const PATIENCE: Duration = Duration::from_secs(5);
-/// An agent on another host that says nothing for this long is taken to be gone.
-const SILENT_FOR: Duration = Duration::from_secs(10);
 /// A client that lets this many replies pile up is cut off. Its agent reconnects.
 const QUEUED_REPLIES: usize = 256;
 /// Of connections that have yet to prove anything: from one address, and in all.

@@ -23,10 +23,11 @@ mod tests;
 use std::collections::HashMap;
 
 use anyhow::Context;
-use clients::{ClientId, Clients, Identity};
+pub use clients::{ClientId, Clients, Identity};
 use connection::{Incoming, Outbox};
 use ebbtide_core::Seconds;
-use errands::{Errands, Outcome};
+use errands::Errands;
+pub use errands::{Errand, Outcome};
 use instance::Instance;
 pub use instance::is_locked;
 use listening::Listening;
@@ -39,7 +40,6 @@ use crate::config::Config;
 use crate::dirs::ServerDir;
 use crate::net::Key;
 use crate::now;
-use crate::wire::Reply;
 
 /// A private daemon exits after this long with no job.
 const IDLE_EXIT: Seconds = Seconds(5.0);
@@ -123,7 +123,7 @@ impl Daemon {
                 _ = incoming.recv_many(&mut batch, BATCH) => batch.drain(..).for_each(|(id, it)| self.take(id, it)),
                 Some(outcome) = outcomes.recv() => self.clients.errand_done(now(), outcome),
                 () = tokio::time::sleep((wake_at - now()).duration()) => {}
-                _ = hang_up.recv() => self.errands.run(errands::Errand::Reload(None)),
+                _ = hang_up.recv() => self.errands.run(Errand::Reload(None)),
                 _ = terminate.recv() => break,
                 _ = interrupt.recv() => break,
             }
@@ -153,7 +153,7 @@ impl Daemon {
 
     fn deliver(&mut self) {
         while let Some((id, reply)) = self.clients.next_reply(now()) {
-            let is_last = matches!(reply, Reply::Refused(_) | Reply::Redirect(_));
+            let is_last = reply.is_last();
             if self.outboxes.get(&id).is_some_and(|outbox| {
                 outbox.try_send(reply.into_frame().into()).is_err() || is_last
             }) {

@@ -32,6 +32,8 @@ pub const LONGEST_NAME: usize = 256;
 pub const LEASE: Seconds = Seconds(1.5);
 /// A phase whose agent has said nothing for this long loses its turn.
 pub const SILENCE: Seconds = Seconds(1.0);
+/// An agent on another host that has said nothing for this long is taken to be gone.
+pub const SILENT_FOR: std::time::Duration = std::time::Duration::from_secs(10);
 /// An agent reports on an open phase at least this often.
 pub const SLOWEST_REPORT: Seconds = Seconds(0.25);
 
@@ -374,6 +376,11 @@ impl Request {
 }
 
 impl Reply {
+    /// The connection is to be closed after it.
+    pub fn is_last(&self) -> bool {
+        matches!(self, Self::Refused(_) | Self::Redirect(_))
+    }
+
     pub fn into_frame(self) -> Vec<u8> {
         framed(&ReplyFrame { reply: Some(self) })
     }

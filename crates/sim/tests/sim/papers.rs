@@ -5,7 +5,6 @@ use ebbtide_core::policy::PolicyName;
 use ebbtide_sim::bounds::Bounds;
 use ebbtide_sim::delta::Pair;
 use ebbtide_sim::presets;
-use rand_core::{RngCore, SeedableRng};
 
 use crate::support::*;
 
@@ -31,21 +30,9 @@ fn burst_buffer_workloads_take_their_expected_times() {
 
 #[test]
 fn sharing_aware_order_gains_36_percent_on_shuffled_w8() {
-    let text = presets::text("w8").unwrap();
-    let mut sections = text.split("[[job]]");
-    let storage = sections.next().unwrap();
-    let mut jobs: Vec<String> = Vec::new();
-    for section in sections {
-        let lines = || section.lines();
-        let count = lines().find_map(|line| line.strip_prefix("count = ")).unwrap();
-        let kept = lines().filter(|line| !line.starts_with("count") && !line.starts_with("name"));
-        jobs.extend(vec![Vec::from_iter(kept).join("\n"); count.parse().unwrap()]);
-    }
-    let mut random = rand_pcg::Pcg64Mcg::seed_from_u64(1);
     let mut totals = [0.0; 5];
-    for _ in 0..1000 {
-        jobs.sort_by_cached_key(|_| random.next_u64());
-        let text = format!("{storage}[[job]]{}", jobs.join("\n[[job]]"));
+    for seed in 0..1000 {
+        let text = presets::shuffled_buffer_workload(8, seed);
         for column in [0, 3, 4] {
             totals[column] += run(&text, BUFFER_COLUMNS[column]).total_io_time_s;
         }

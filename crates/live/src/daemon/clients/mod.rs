@@ -271,7 +271,6 @@ impl Clients {
         self.coordinator.deadline()
     }
 
-    /// After a refusal or a redirection, the connection is to be closed.
     pub fn next_reply(&mut self, now: Seconds) -> Option<(ClientId, Reply)> {
         while self.replies.is_empty() {
             match self.resizing.replies.pop_front().or_else(|| self.coordinator.next_reply())? {

@@ -8,7 +8,7 @@ use crate::status::{Forecast, JobStatus, Status};
 
 impl Clients {
     /// Users see their own jobs; the daemon's owner and root see all.
-    pub(super) fn status(&self, now: Seconds, viewer: u32) -> Status {
+    pub fn status(&self, now: Seconds, viewer: u32) -> Status {
         let (mut jobs, mut prospects) = (Vec::new(), Vec::new());
         for (&id, job) in &self.jobs {
             let habit = job.record.habit();

@@ -23,9 +23,9 @@ pub struct Log {
 pub const READ: u64 = 7000;
 pub const STDIO: [u64; 2] = [11, 13];
 
-impl Log {
+impl Default for Log {
     /// Four processes, that write 1 GB for 2 s of every 20.
-    pub fn new() -> Self {
+    fn default() -> Self {
         let writes =
             (0..8).map(|it| 15.0 + 20.0 * f64::from(it)).map(|at| (at, at + 2.0, 1_000_000_000));
         Self {
@@ -42,7 +42,9 @@ impl Log {
             is_partial: false,
         }
     }
+}
 
+impl Log {
     fn words(&self, words: &[u64]) -> Vec<u8> {
         let bytes =
             |word: &u64| if self.is_big_endian { word.to_be_bytes() } else { word.to_le_bytes() };

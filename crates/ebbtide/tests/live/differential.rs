@@ -1,0 +1,122 @@
+//! Random file calls agree with the shim and without it, whatever the gates do; and the C code is
+//! clean under AddressSanitizer and UndefinedBehaviorSanitizer.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use ebbtide_native::layout::{GATE_FLUSH, GATE_LIMITED, GATE_PAUSED, Job, KEY_DIRECTORY};
+use ebbtide_native::{JobMemory, SHIM, monotonic_ns};
+use ebbtide_sim::Random;
+
+use crate::mpi::Mpi;
+use crate::need;
+use crate::support::*;
+
+const NATIVE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../native");
+const SANITIZE: &str = "-g -O1 -fsanitize=address,undefined -fno-sanitize-recover=all";
+const SANITIZERS: &str = "a C compiler with ASan and UBSan";
+/// The shim comes first, as it does in a job. Leaks are the programs' own, since it never allocates.
+const SANITIZED: &str = "export ASAN_OPTIONS=verify_asan_link_order=0:detect_leaks=0 LD_PRELOAD=\"$AWAY/shim.so $(cc -print-file-name=libasan.so)\"";
+
+fn has_sanitizers() -> bool {
+    works("test -e $(cc -print-file-name=libasan.so) && test -e $(cc -print-file-name=libubsan.so)")
+}
+
+fn sanitize_shim(site: &Site) {
+    site.sh(&format!(
+        "cc {SANITIZE} -shared -fPIC -std=gnu11 -D_GNU_SOURCE -U_FORTIFY_SOURCE -fvisibility=hidden \
+         -fno-delete-null-pointer-checks -fno-sanitize=nonnull-attribute -pthread {NATIVE}/shim/*.c -ldl -o $AWAY/shim.so"
+    ));
+}
+
+/// In the place of an agent, sets every gate to anything at all.
+fn meddle(job: &Job, random: &mut Random) {
+    job.lease_until.store(monotonic_ns() + 1_000_000_000, SeqCst);
+    for gate in &job.gates {
+        let flags =
+            [0, GATE_FLUSH, GATE_LIMITED, GATE_LIMITED | GATE_FLUSH, GATE_LIMITED | GATE_PAUSED];
+        gate.flags.store(flags[random.whole(0, 4) as usize], SeqCst);
+        gate.budget.store((random.whole(0, 1) * random.whole(0, 8 * MIB)) as i64, SeqCst);
+        gate.piece.store(random.whole(1, 2) * MIB, SeqCst);
+        gate.wake();
+    }
+}
+
+/// `EBBTIDE_TEST_SEEDS` asks for more seeds.
+fn agree(site: &Site, preload: &str, first_seed: u64) {
+    let count = std::env::var("EBBTIDE_TEST_SEEDS").map_or(4, |count| count.parse().unwrap());
+    site.build("random", "-Wno-unused-result");
+    let job = JobMemory::create(&site.stage.home().join("job")).unwrap();
+    let directory = site.stage.data().to_str().unwrap();
+    job.targets[0].path.iter().zip(directory.bytes()).for_each(|(it, byte)| it.store(byte, SeqCst));
+    job.targets[0].key.store(KEY_DIRECTORY, SeqCst);
+    job.by_directory.store(1, SeqCst);
+    for seed in (first_seed..).step_by(2).take(count) {
+        let expected =
+            (site.sh(&format!("rm -f ./*; $AWAY/random {seed}")), contents(site.stage.data()));
+        let script = format!(
+            "rm -f ./*; {preload}; EBBTIDE_JOB=$AWAY/job exec $AWAY/random {seed} >$AWAY/log"
+        );
+        let mut process = Process::start(&mut site.shell(&script)).unwrap();
+        let random = &mut Random::new(seed, "gates", "");
+        while !process.has_ended() {
+            meddle(&job, random);
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        assert!(process.0.wait().unwrap().success(), "seed {seed}");
+        let log = site.sh("cat $AWAY/log");
+        let differing = log.lines().zip(expected.0.lines()).find(|(got, expected)| got != expected);
+        assert_eq!((differing, log.len()), (None, expected.0.len()), "seed {seed}");
+        assert!(contents(site.stage.data()) == expected.1, "seed {seed}: the files differ");
+    }
+    assert!(job.moved(|channel| channel.target().is_some()) > 100 * MIB);
+    assert!(job.lanes.iter().any(|lane| lane.waited_ns.load(SeqCst) > 0), "no call was held");
+}
+
+#[test]
+fn random_calls_give_the_same_results_errors_and_bytes() {
+    let site = Site::bare();
+    std::fs::write(site.stage.home().join("shim.so"), SHIM).unwrap();
+    agree(&site, "export LD_PRELOAD=$AWAY/shim.so", 0);
+}
+
+#[test]
+fn the_shim_and_libebbtide_are_clean_under_sanitizers() {
+    need!(has_sanitizers(), SANITIZERS);
+    let site = Site::new("");
+    sanitize_shim(&site);
+    agree(&site, SANITIZED, 1);
+    let calls = "positional_and_vector copies async streams direct descriptors size_limit";
+    let processes = "records_shared records_streamed fork_and_exec_while_writing write_in_signal_handlers piped_commands";
+    let with_library = format!("{SANITIZE} -I{NATIVE}/sdk {NATIVE}/sdk/ebbtide.c");
+    for (fixture, flags, scenes) in [
+        ("calls", "", calls),
+        ("processes", "", processes),
+        ("steps", &with_library, "nested wait"),
+    ] {
+        site.build(fixture, flags);
+        let outcome = site.run(&format!(
+            "{SANITIZED}; for it in {scenes}; do rm -f ./*; $AWAY/{fixture} $it; done"
+        ));
+        assert!(
+            outcome.written() > 10 * MIB && !outcome.stderr.contains("Sanitizer"),
+            "{}",
+            outcome.stderr
+        );
+    }
+}
+
+#[test]
+fn the_mpi_wrappers_and_the_malleability_library_are_clean_under_sanitizers() {
+    need!(has_sanitizers() && Mpi::Open.is_there(), "Open MPI, namespaces, ASan and UBSan");
+    let site = Site::new("");
+    sanitize_shim(&site);
+    let mpicc = format!("$EBBTIDE mpicc --with {} {SANITIZE}", Mpi::Open.tool("mpicc"));
+    site.sh(&format!("{mpicc} $FIXTURES/mpi/files.c -o $AWAY/files"));
+    site.sh(&format!("{mpicc} {NATIVE}/malleable/examples/gradient.c -lm -o $AWAY/gradient"));
+    let launch = format!("{} bash -c '{SANITIZED}; exec \"$@\"' -", Mpi::Open.launch(3));
+    assert!(site.run(&format!("{launch} $AWAY/files forms")).written() > MIB);
+    let outcome = site
+        .run(&format!("EBBTIDE_RESIZES=2:1,4:3,6:2 {launch} $AWAY/gradient -n 1001 -i 30 -c 5"));
+    assert!(outcome.stdout.contains("resizes 3, ranks at the end 2"), "{}", outcome.stderr);
+}

@@ -1,0 +1,91 @@
+//! All of an agent that steers its job. It is given the time, and touches only the job's memory.
+
+use ebbtide_core::Seconds;
+use ebbtide_native::layout::Job;
+
+use super::Threads;
+use super::phases::{Output, Phases};
+use super::relay::{Line, Relay};
+use super::resizer::Resizer;
+use crate::hints::Hints;
+use crate::wire::{JobInfo, Reply, Request, Welcome};
+
+/// How often lanes are read during a burst, and between bursts unless the shim rings.
+const TICK: Seconds = Seconds(0.005);
+const NAP: Seconds = Seconds(0.25);
+
+pub struct Steward<L> {
+    pub(super) phases: Phases,
+    pub(super) resizer: Resizer,
+    pub(super) relay: Relay<L>,
+}
+
+impl<L: Line> Steward<L> {
+    pub fn new(job: JobInfo, hints: Hints) -> Self {
+        let (mut phases, resizer) = (Phases::default(), Resizer::new(hints.survey.clone()));
+        phases.hints = hints;
+        Self { phases, resizer, relay: Relay::new(job) }
+    }
+
+    pub fn started(&mut self, at: Seconds) {
+        self.phases.started(at);
+    }
+
+    pub fn connected(&mut self, now: Seconds, job: &Job, line: L, welcome: Welcome) {
+        self.phases.connected(now, job, &welcome.directories);
+        self.resizer.start_over();
+        self.relay.connect(now, Some((line, welcome)));
+    }
+
+    pub fn disconnected(&mut self, now: Seconds) {
+        self.phases.disconnected();
+        self.relay.connect(now, None);
+    }
+
+    pub fn heard(&mut self, now: Seconds, job: &Job, reply: Reply) {
+        match (reply, self.relay.line()) {
+            // The daemon now schedules other directories.
+            (Reply::Welcome(welcome), Some(line)) => self.connected(now, job, line, welcome),
+            (reply, _) => self.relay.hear(now, reply),
+        }
+        self.take_replies(now, job);
+    }
+
+    /// Reads the job's counters, sets its gates, and tells the daemon.
+    pub fn step(&mut self, now: Seconds, job: &Job, threads: &dyn Threads) -> Output {
+        let mut output = self.phases.step(now, job, threads);
+        let written =
+            output.finished.iter().find(|(channel, _)| channel.writes()).map(|(_, phase)| *phase);
+        let size = self.resizer.step(now, &job.desk, threads, self.phases.is_writing(), written);
+        self.relay.send(now, output.requests.drain(..).chain(size.map(Request::Size)).collect());
+        if self.take_replies(now, job) {
+            job.ring();
+        }
+        output
+    }
+
+    /// Until the next step, unless the bell rings.
+    pub fn pause(&self, now: Seconds) -> Seconds {
+        if self.phases.in_burst() { TICK } else { NAP.min(self.phases.deadline(now) - now) }
+    }
+
+    pub fn finish(&mut self, now: Seconds, job: &Job, exit_code: Option<i32>) -> Output {
+        let mut output = self.phases.finish(now, job, exit_code);
+        self.relay.send(now, std::mem::take(&mut output.requests));
+        self.relay.flush();
+        output
+    }
+
+    /// Returns whether there were any.
+    pub(super) fn take_replies(&mut self, now: Seconds, job: &Job) -> bool {
+        let replies = self.relay.flush();
+        let is_any = !replies.is_empty();
+        for reply in replies {
+            match reply {
+                Reply::Order(order) => self.resizer.obey(&job.desk, &order),
+                reply => self.phases.heard(now, reply),
+            }
+        }
+        is_any
+    }
+}

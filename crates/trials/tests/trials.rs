@@ -1,0 +1,69 @@
+//! A share of the fault simulation and of fuzzing that is quick enough to run every time.
+
+use std::path::Path;
+
+use ebbtide_sim::Random;
+use ebbtide_trials::faults::{Bug, Promise, Tally, play};
+use ebbtide_trials::fuzz::TARGETS;
+use rayon::prelude::*;
+
+#[test]
+fn every_promise_holds_under_faults() {
+    let kept = |seed| play(seed, None, None).unwrap_or_else(|it| panic!("--seed {seed}: {it}"));
+    let all = (0..400).into_par_iter().map(kept).reduce(Tally::default, |a, b| a + b);
+    assert!(all.paused_for.0 > 400.0 && all.resizes > 400 && all.faults > 1600, "{all:?}");
+}
+
+#[test]
+fn a_seed_always_tells_the_same_story() {
+    let story = |seed| {
+        let mut lines = Vec::new();
+        (play(seed, None, Some(&mut |line| lines.push(line))), lines)
+    };
+    for seed in 0..8 {
+        assert_eq!(story(seed), story(seed));
+        assert_ne!(story(seed), story(seed + 1));
+    }
+}
+
+#[test]
+fn each_planted_bug_is_caught_by_the_check_that_it_breaks() {
+    for (bug, promise) in [
+        (Bug::ShimIgnoresTheLease, Promise::Lease),
+        (Bug::AgentRenewsItsOwnLease, Promise::Lease),
+        (Bug::AgentGivesUp, Promise::Recovery),
+        (Bug::DaemonForgetsMaxWait, Promise::MaxWait),
+        (Bug::DaemonOverlooksSilence, Promise::NoLeakedGrant),
+        (Bug::DaemonMissesResizes, Promise::NoLeakedCore),
+        (Bug::DaemonMissesDepartures, Promise::Recovery),
+    ] {
+        let is_caught = |seed| play(seed, Some(bug), None).is_err_and(|it| it.promise == promise);
+        assert!((0..400).into_par_iter().any(is_caught), "{bug:?}");
+    }
+}
+
+#[test]
+fn fuzz_targets_survive_damaged_seeds() {
+    for target in &TARGETS {
+        let random = &mut Random::new(1, "damage", target.name);
+        for seed in (target.seeds)() {
+            for count in 0..40 {
+                let mut bytes = seed.clone();
+                let mut any = || random.whole(0, seed.len() as u64 - 1) as usize;
+                (0..count % 4).for_each(|_| bytes[any()] = seed[any()]);
+                (target.run)(&bytes);
+            }
+        }
+    }
+}
+
+#[test]
+fn what_fuzzing_has_found_stays_mended() {
+    let findings = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/findings");
+    for path in findings.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+        let name = path.file_name().unwrap().to_str().unwrap();
+        println!("{name}");
+        let target = TARGETS.iter().find(|target| name.starts_with(target.name)).unwrap();
+        (target.run)(&std::fs::read(&path).unwrap());
+    }
+}
