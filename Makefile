@@ -1,4 +1,4 @@
-.PHONY: build install test lint bench packages
+.PHONY: build install release test lint bench packages
 
 PREFIX ?= /usr/local
 BINDIR ?= $(PREFIX)/bin
@@ -28,6 +28,9 @@ install:
 	install -m 644 packaging/alerts.yml packaging/grafana.json "$(SHARE)/ebbtide"
 	install -m 644 README.md LICENSE "$(DESTDIR)$(PREFIX)/share/doc/ebbtide"
 	install -m 644 docs/* "$(DESTDIR)$(PREFIX)/share/doc/ebbtide/docs"
+
+release:
+	scripts/release
 
 test: packages
 	scripts/test

@@ -2,9 +2,9 @@
 
 mod commands;
 mod dashboard;
-mod ledger;
 mod logs;
 mod output;
+mod savings;
 mod source;
 
 use std::process::ExitCode;
@@ -12,8 +12,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use commands::{
     advise, agent, calibrate, compare, delta, demo, doctor, forecast, history, import, manual,
-    mpicc, plan, profile, reproduce, resize, run, savings, scenario, sdk, serve, simulate, slurm,
-    status, steer, testbed, top, workload,
+    mpicc, plan, profile, reproduce, resize, run, scenario, sdk, serve, simulate, slurm, status,
+    steer, testbed, top, workload,
 };
 
 /// An I/O scheduler for HPC clusters: jobs take turns at shared storage instead of slowing each
@@ -57,7 +57,7 @@ enum Command {
     )]
     Reload,
     /// Estimate what coordination has saved or, in observe mode, would have
-    Savings(savings::Options),
+    Savings(commands::savings::Options),
     /// Build the plugin that gives sbatch and srun --ebbtide
     SlurmPlugin(slurm::PluginOptions),
     /// Grow or shrink a malleable job
@@ -123,7 +123,7 @@ fn main() -> ExitCode {
         Command::Pause => steer::pause(true),
         Command::Resume => steer::pause(false),
         Command::Reload => steer::reload(),
-        Command::Savings(options) => savings::main(&options),
+        Command::Savings(options) => commands::savings::main(&options),
         Command::SlurmPlugin(options) => slurm::build_plugin(&options),
         Command::Attach(options) => slurm::attach_to(&options),
         Command::Resize(options) => resize::main(&options),

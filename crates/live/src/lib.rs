@@ -16,7 +16,6 @@ pub mod mounts;
 pub mod net;
 mod procfs;
 pub mod run;
-pub mod savings;
 pub mod slurm;
 pub mod status;
 pub mod users;

@@ -27,7 +27,7 @@ use monitor::Monitor;
 use tokio::sync::Semaphore;
 use view::View;
 
-use crate::ledger::Ledger;
+use crate::savings::ledger::Ledger;
 
 const MOST_CONNECTIONS: usize = 256;
 /// For a request to begin, and for a whole connection. A browser opens another by itself.

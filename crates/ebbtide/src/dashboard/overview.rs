@@ -7,10 +7,9 @@ use ebbtide_views::{Block, Page, Table};
 use super::access::Viewer;
 use super::monitor::Track;
 use super::view::View;
-use crate::commands::savings::Line;
-use crate::ledger;
 use crate::output::jobs::{capacity, next_in, rate, time};
 use crate::output::{figure, signed_time};
+use crate::savings::{Line, ledger};
 
 const MOST_ROWS: usize = 50;
 const MOST_LANES: usize = 16;

@@ -11,9 +11,9 @@ use maud::html;
 
 use super::access::Viewer;
 use super::monitor::{Monitor, Track};
-use crate::ledger::Reckoning;
 use crate::output::charts::{bandwidth, spread, states};
 use crate::output::jobs::{Order, Reason, capacity, settings};
+use crate::savings::ledger::Reckoning;
 
 const WINDOWS: [(&str, f64); 3] =
     [("30 s", 30.0), ("2 min", 120.0), ("10 min", super::monitor::MEMORY)];

@@ -15,6 +15,7 @@ mod hints;
 mod history;
 mod hosts;
 mod malleable;
+mod manual;
 mod measuring;
 mod mpi;
 mod operations;

@@ -129,6 +129,49 @@ fn make_install_honours_prefix_and_destdir_and_keeps_a_config() {
 }
 
 #[test]
+fn an_upgrade_under_running_jobs_harms_none_and_schedules_old_and_new_together() {
+    let site = Site::bare();
+    let (program, mut bytes) = (site.stage.home().join("ebbtide"), fs::read(PROGRAM).unwrap());
+    // The next version differs in its shim too, by a letter in the compiler's remark.
+    let find = |bytes: &[u8], part: &[u8]| bytes.windows(part.len()).position(|it| it == part);
+    let shim = ebbtide_native::SHIM;
+    let remark = find(shim, b"GCC: ").or(find(shim, b"clang ")).unwrap();
+    let at = find(&bytes, &shim[..4096]).unwrap() + remark;
+    bytes[at] = b'#';
+    fs::write(site.stage.home().join("next"), bytes).unwrap();
+    site.sh("cp $EBBTIDE $AWAY/ebbtide; head -c 40M /dev/urandom > $AWAY/data");
+    let installed = format!("bash -c 'exec {} \"$@\"'", program.display());
+    let start = |name: &str| {
+        let script = format!(
+            "cp $AWAY/data {name}.1; until test -e go; do sleep 0.02; done
+            cp $AWAY/data {name}.2; printenv LD_PRELOAD"
+        );
+        site.spawn(name, &format!("exec $AWAY/ebbtide run -q --name {name} -- sh -ec '{script}'"))
+    };
+    let daemon = site.serve_by(&installed, "daemon", ONE_AT_A_TIME);
+    let hog = site.hog();
+    let old = start("old");
+    site.until_state("old", "waiting");
+
+    site.sh("chmod +x $AWAY/next; mv $AWAY/next $AWAY/ebbtide");
+    drop((daemon, hog));
+    let _daemon = site.serve_by(&installed, "daemon", ONE_AT_A_TIME);
+    let hog = site.hog();
+    let new = start("new");
+    site.sh("touch go");
+    ["old", "new"].into_iter().for_each(|name| site.until_state(name, "waiting"));
+    drop(hog);
+    for mut job in [old, new] {
+        until("it has ended", || job.has_ended());
+        assert!(job.0.wait().unwrap().success());
+    }
+    site.sh("for file in {old,new}.{1,2}; do cmp $AWAY/data $file; done");
+    assert_ne!(site.log("old").lines().last(), site.log("new").lines().last());
+    let written = "$EBBTIDE history --json --name old | jq '.jobs[-1].bytes_written'";
+    until("the new daemon has the old job whole", || site.sh(written) == format!("{}\n", 80 * MIB));
+}
+
+#[test]
 fn a_directory_that_a_container_has_renamed_is_still_scheduled() {
     need!(has_namespaces(), NAMESPACES);
     let inside =

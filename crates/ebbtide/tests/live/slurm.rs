@@ -8,17 +8,19 @@ use crate::support::*;
 
 const WRITE: &str = "head -c 30M /dev/zero > out-$SLURM_JOB_ID-$SLURMD_NODENAME";
 
-struct Slurm {
+pub const SLURM: &str = "root, and the Slurm of scripts/install-packages";
+
+pub struct Slurm {
     _daemon: Process,
     /// What goes before a command to run it in the cluster.
-    inside: String,
+    pub inside: String,
     _cluster: Process,
-    site: Site,
+    pub site: Site,
 }
 
 impl Slurm {
     /// `plugin` is more of its line in plugstack.conf.
-    fn start(plugin: &str) -> Option<Self> {
+    pub fn start(plugin: &str) -> Option<Self> {
         if !(is_root() && has("/usr/sbin/slurmd") && works("test -e /usr/include/slurm/spank.h")) {
             return None;
         }
@@ -92,7 +94,7 @@ impl Slurm {
 macro_rules! slurm {
     ($plugin:expr) => {{
         let slurm = Slurm::start($plugin);
-        need!(slurm.is_some(), "root, and the Slurm of scripts/install-packages");
+        need!(slurm.is_some(), SLURM);
         slurm.unwrap()
     }};
 }

@@ -154,7 +154,7 @@ impl Phases {
             if planned.is_none() {
                 self.inform(now, job, channel, track, &mut output);
             }
-            let terms = planned.or(track.terms).unwrap_or_default();
+            let terms = planned.or(track.terms).unwrap_or_default().after(track.watch.waited());
             let is_leased = now < self.lease_until();
             output.lease_ran_out |= !is_leased && terms.limit.is_some();
             let terms =

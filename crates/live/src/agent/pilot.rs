@@ -88,9 +88,10 @@ impl Pilot {
         self.follower.advance(now, watch.bytes_moved().into(), watch.is_busy());
         let grant = self.follower.grant(now);
         *had_slot = grant.is_some() || (*had_slot && !watch.is_busy());
+        let max_wait_s = Some(self.manners.max_wait.0);
         match grant {
-            Some(Grant::Hold) => Some(Terms { limit: Some(0.0), ..free }),
-            Some(Grant::Limit(rate)) => Some(Terms { limit: Some(rate.0), ..free }),
+            Some(Grant::Hold) => Some(Terms { limit: Some(0.0), max_wait_s, ..free }),
+            Some(Grant::Limit(rate)) => Some(Terms { limit: Some(rate.0), max_wait_s, ..free }),
             _ => (*had_slot || self.is_alone()).then_some(free),
         }
     }

@@ -308,11 +308,21 @@ pub struct Terms {
     /// From another agent: how long ago the daemon last spoke. The lease runs from then.
     #[prost(uint32, tag = "6")]
     pub age_ms: u32,
+    /// Beside a limit: the agent lifts it by itself once the phase has waited this long in all.
+    #[prost(double, optional, tag = "7")]
+    pub max_wait_s: Option<f64>,
 }
 
 impl Terms {
     pub fn age(&self) -> Seconds {
         Seconds(f64::from(self.age_ms) / 1e3)
+    }
+
+    /// For a phase that has waited this long. The daemon lifts a limit in time too, but its word can
+    /// be late, and a daemon that has taken over knows only part of the wait.
+    pub fn after(self, waited: Seconds) -> Self {
+        let is_overdue = self.max_wait_s.is_some_and(|most| waited.0 >= most);
+        Self { limit: self.limit.filter(|_| !is_overdue), ..self }
     }
 }
 

@@ -177,7 +177,11 @@ impl Run<'_> {
             match check(&self.world) {
                 Err(_) if self.world.now < deadline => {}
                 result => {
-                    return result.map_err(|cause| Violation { promise, at: self.world.now, cause });
+                    return result.map_err(|cause| Violation {
+                        promise,
+                        at: self.world.now,
+                        cause,
+                    });
                 }
             }
         }

@@ -1,4 +1,6 @@
 //! Connections whose frames arrive in order, or late, twice or never.
+//!
+//! They are streams, so nothing arrives after a lost frame. Neither end is told until the loss is over.
 
 use std::collections::VecDeque;
 
@@ -25,7 +27,10 @@ pub struct Weather {
 }
 
 #[derive(Default)]
-pub struct Pipe(VecDeque<(Seconds, Packet)>);
+pub struct Pipe {
+    packets: VecDeque<(Seconds, Packet)>,
+    has_gap: bool,
+}
 
 pub struct Connection {
     pub node: usize,
@@ -43,8 +48,8 @@ pub struct Network {
 
 impl Pipe {
     pub fn take(&mut self, now: Seconds) -> Option<Packet> {
-        self.0.front().filter(|(due, _)| *due <= now)?;
-        self.0.pop_front().map(|(_, packet)| packet)
+        self.packets.front().filter(|(due, _)| *due <= now)?;
+        self.packets.pop_front().map(|(_, packet)| packet)
     }
 }
 
@@ -78,18 +83,30 @@ impl Network {
         let weather = self.weather[connection.node];
         let is_frame = matches!(packet, Packet::Frame(_));
         let mut happens = |share| is_frame && share > 0.0 && chance(&mut self.random, share);
-        let copies =
-            if happens(weather.lost) { 0 } else { 1 + usize::from(happens(weather.repeated)) };
+        let (is_lost, copies) = (happens(weather.lost), 1 + usize::from(happens(weather.repeated)));
         let due = now + weather.delay * self.random.between(0.0, 1.0);
         let pipe = if way == Way::Up { &mut connection.up } else { &mut connection.down };
-        pipe.0.extend(std::iter::repeat_n((due, packet), copies));
+        pipe.has_gap |= is_lost;
+        if !pipe.has_gap {
+            pipe.packets.extend(std::iter::repeat_n((due, packet), copies));
+        }
+    }
+
+    /// Resets the connections that have lost a frame, where packets get through again.
+    pub fn find_gaps(&mut self, now: Seconds) {
+        for id in 0..self.connections.len() {
+            let Connection { node, up, down, .. } = &self.connections[id];
+            if (up.has_gap || down.has_gap) && self.weather[*node].lost == 0.0 {
+                self.reset(now, id);
+            }
+        }
     }
 
     /// Both ends hear of it, and what was on its way is lost.
     pub fn reset(&mut self, now: Seconds, id: usize) {
         let Connection { up, down, .. } = &mut self.connections[id];
         for pipe in [up, down] {
-            pipe.0 = [(now, Packet::Close)].into();
+            *pipe = Pipe { packets: [(now, Packet::Close)].into(), has_gap: false };
         }
     }
 }

@@ -50,6 +50,7 @@ impl World {
         self.store();
         self.now += self.script.tick;
         self.suffer();
+        self.network.find_gaps(self.now);
         let (now, jobs) = (self.now, &self.script.jobs);
         for (node, index) in self.nodes.iter_mut().zip(0..) {
             if !node.is_gone && now >= jobs[node.job].start {

@@ -15,8 +15,8 @@ use ebbtide_live::dirs::ServerDir;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 use screen::Screen;
 
-use crate::ledger::Ledger;
 use crate::output::jobs::Order;
+use crate::savings::ledger::Ledger;
 
 #[derive(clap::Args)]
 #[command(after_help = "Keys: s sorts, r reverses, / filters, the arrows scroll, and q quits.\n\n\

@@ -9,8 +9,8 @@ use ebbtide_live::users;
 use ratatui::prelude::*;
 use ratatui::widgets::{Cell, Paragraph, Row, Table};
 
-use crate::ledger::Ledger;
 use crate::output::jobs::{Order, Reason, capacity, next_in, rate, settings, time};
+use crate::savings::ledger::Ledger;
 
 const MOST_FILESYSTEMS: usize = 4;
 const REMEMBERED: usize = 22;

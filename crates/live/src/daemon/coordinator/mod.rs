@@ -52,6 +52,7 @@ pub struct Coordinator {
     /// Under `fill`, a governor decides when to enforce. The other ways of sharing always do.
     governed: bool,
     flushes: bool,
+    max_wait: Seconds,
     events: Vec<Event>,
     /// The targets that a decision is owed for. Reports that come together share one.
     undecided: BTreeSet<TargetId>,
@@ -92,6 +93,7 @@ impl Coordinator {
             enforces,
             governed: config.rules.sharing == Sharing::Fill,
             flushes: enforces && config.flush,
+            max_wait: config.rules.max_wait,
             events: Vec::new(),
             undecided: BTreeSet::new(),
             heard: Vec::new(),

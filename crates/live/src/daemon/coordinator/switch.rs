@@ -34,7 +34,7 @@ impl Coordinator {
     pub fn switch(&mut self, now: Seconds, config: &Config) {
         let new = Self::new(config);
         self.drop_plans(new.plans);
-        (self.scheduler, self.events) = (new.scheduler, new.events);
+        (self.scheduler, self.events, self.max_wait) = (new.scheduler, new.events, new.max_wait);
         (self.enforces, self.governed, self.flushes) = (new.enforces, new.governed, new.flushes);
         let mut in_line = Vec::new();
         for job in self.streams.ids() {

@@ -59,6 +59,7 @@ impl Coordinator {
             contended: scheduled && rivals > 1,
             answered: phase.report.asked,
             age_ms: 0,
+            max_wait_s: limit.and(Some(self.max_wait.0)),
         };
         if terms != phase.terms {
             tracing::trace!("client {}: {terms:?}", client.0);

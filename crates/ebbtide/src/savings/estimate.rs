@@ -6,12 +6,11 @@ use std::sync::Arc;
 
 use ebbtide_core::policy::PolicyName;
 use ebbtide_core::{Bytes, Rate, Seconds, TargetId};
+use ebbtide_live::history::PastJob;
+use ebbtide_live::wire::{LoggedPhase, target_mark};
 use ebbtide_sim::scenario::{Job, Step};
 use ebbtide_sim::{Scenario, simulate};
 use serde::Serialize;
-
-use crate::history::PastJob;
-use crate::wire::{LoggedPhase, target_mark};
 
 /// Busy spells shorter than this say little of the bandwidth.
 const SHORTEST_SPELL: f64 = 0.1;

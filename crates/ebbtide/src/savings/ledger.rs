@@ -9,7 +9,7 @@ use ebbtide_core::policy::PolicyName;
 use ebbtide_live::dirs::ServerDir;
 use ebbtide_live::history::PastJob;
 
-use crate::commands::savings::{Report, gather};
+use super::{Report, gather};
 
 pub const SPAN: Seconds = Seconds(86_400.0);
 pub const MOST_JOBS: u32 = 2000;
