@@ -119,8 +119,9 @@ impl Resizer {
                 .collect(),
             ..Size::default()
         };
-        let is_new = self.sent.replace(gist.clone()).is_none_or(|sent| sent != gist);
-        (is_new || written.is_some()).then(|| Size {
+        let before = self.sent.replace(gist.clone());
+        (before.as_ref() != Some(&gist) || written.is_some()).then(|| Size {
+            is_first: before.is_none(),
             seats: desk.seats().lines().filter_map(seat).take(200).collect(),
             samples: self.samples(),
             resize_s: Seconds::from_nanos(desk.resize_ns.load(SeqCst)).0.min(1e6),

@@ -125,9 +125,17 @@ impl Resizing {
         let over = job.order.take_if(|(serial, _)| *serial == report.answered || has_ended);
         let ended = || "its malleable program has ended".into();
         let failure = if has_ended { Some(ended()) } else { report.failure.clone() };
+        let lost = job.order.take_if(|_| report.is_first);
         let is_busy = job.order.is_some();
         job.report = report;
         self.describe(now, client);
+        if lost.is_some() {
+            self.controller.answered(now, id(client), false);
+            self.tell_asker(
+                lost,
+                "its agent has started over; `status` shows what size it reaches",
+            );
+        }
         if let Some((_, asker)) = over {
             self.controller.answered(now, id(client), failure.is_some());
             self.replies

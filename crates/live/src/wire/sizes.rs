@@ -34,6 +34,9 @@ pub struct Size {
     pub failure: Option<String>,
     #[prost(message, optional, tag = "10")]
     pub pace: Option<Pace>,
+    /// The agent has started over, and will answer no earlier order.
+    #[prost(bool, tag = "11")]
+    pub is_first: bool,
 }
 
 /// Ranks that follow each other on one host.

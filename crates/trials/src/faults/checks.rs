@@ -21,6 +21,7 @@ struct Record {
     phase: u64,
     paused_for: Seconds,
     free_at: Seconds,
+    was_frozen: bool,
 }
 
 #[derive(Default)]
@@ -47,7 +48,9 @@ impl Checker {
             if record.phase != program.phases || program.is_frozen {
                 (record.phase, record.paused_for) = (program.phases, Seconds::ZERO);
             }
-            if node.is_gone || !program.is_held() {
+            // One that has just been continued has yet to look at its gate.
+            let was_frozen = std::mem::replace(&mut record.was_frozen, program.is_frozen);
+            if node.is_gone || was_frozen || !program.is_held() {
                 record.free_at = now;
                 continue;
             }
@@ -58,6 +61,7 @@ impl Checker {
             let (promise, cause) = if now - node.heard_at.min(node.stepped_at) > FAILS_OPEN_WITHIN {
                 (Promise::Lease, "is held by a daemon or an agent that has gone silent")
             } else if record.paused_for > config.rules.max_wait + MAX_WAIT_SLACK
+                && paused > Seconds::ZERO
                 && node.stepped_at == now
             {
                 (Promise::MaxWait, "has been held beyond max_wait")

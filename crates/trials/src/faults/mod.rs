@@ -25,6 +25,8 @@ use world::World;
 
 /// After the last fault: a dead node's connection has to time out, and agents have to come back.
 const RECOVERS_WITHIN: Seconds = Seconds(14.0);
+/// A governor that has let go during the faults needs about half a minute of contention to try again.
+const HOLDS_AGAIN_WITHIN: Seconds = Seconds(60.0);
 const LOOK_EVERY: Seconds = Seconds(0.1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -117,12 +119,12 @@ impl Run<'_> {
     fn play(&mut self) -> Result<Tally, Violation> {
         self.introduce();
         self.pass(self.world.script.calm_at)?;
-        self.wait_for(Promise::Recovery, checks::jobs_are_known)?;
-        self.wait_for(Promise::NoLeakedCore, checks::cores_add_up)?;
+        self.wait_for(Promise::Recovery, RECOVERS_WITHIN, checks::jobs_are_known)?;
+        self.wait_for(Promise::NoLeakedCore, RECOVERS_WITHIN, checks::cores_add_up)?;
         self.collide()?;
         let World { now, nodes, network, .. } = &mut self.world;
         nodes.iter_mut().for_each(|node| node.finish(*now, network));
-        self.wait_for(Promise::NoLeakedGrant, checks::nothing_is_left)?;
+        self.wait_for(Promise::NoLeakedGrant, RECOVERS_WITHIN, checks::nothing_is_left)?;
         let (world, programs) = (&self.world, self.world.nodes.iter().map(|node| &node.program));
         Ok(Tally {
             time: world.now,
@@ -150,7 +152,7 @@ impl Run<'_> {
                 is_malleable: false,
             });
         }
-        self.wait_for(Promise::Recovery, |world| {
+        self.wait_for(Promise::Recovery, HOLDS_AGAIN_WITHIN, |world| {
             let is_any = world.running().any(|node| node.program.is_paused(&node.memory));
             is_any.then_some(()).ok_or("jobs collide, and none is held".into())
         })
@@ -169,9 +171,10 @@ impl Run<'_> {
     fn wait_for(
         &mut self,
         promise: Promise,
+        patience: Seconds,
         check: impl Fn(&World) -> Result<(), String>,
     ) -> Result<(), Violation> {
-        let deadline = self.world.now + RECOVERS_WITHIN;
+        let deadline = self.world.now + patience;
         loop {
             self.pass(LOOK_EVERY)?;
             match check(&self.world) {
