@@ -193,3 +193,21 @@ fn forecast_reads_what_simulate_writes() {
     assert!((jobs[1]["period_s"].as_f64().unwrap() / 4522.7 - 1.0).abs() < 0.01, "{jobs}");
     assert_eq!(jobs[1]["next_phases"][2]["bytes"], 128.2e9);
 }
+
+#[test]
+fn the_papers_are_reproduced_and_each_difference_has_a_cause() {
+    let desk = Desk::empty();
+    let report = desk.json("ebbtide reproduce --html papers.html");
+    let papers = report["papers"].as_array().unwrap();
+    let exhibits = Vec::from_iter(papers.iter().flat_map(|it| it["exhibits"].as_array().unwrap()));
+    let reproduces =
+        |title| exhibits.iter().find(|it| it["title"] == title).unwrap()["reproduces"] == true;
+    assert!(
+        papers.len() == 5
+            && reproduces("Table 4: PerSched")
+            && reproduces("Figure 12: partial striping")
+    );
+    assert!(!reproduces("Figure 11: full striping") && !reproduces("Table 4: the online policies"));
+    assert!(exhibits.iter().all(|it| it["cause"] != "The cause is not known."), "{report}");
+    assert!(desk.text("cat papers.html").contains(report["finding"].as_str().unwrap()));
+}

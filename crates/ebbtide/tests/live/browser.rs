@@ -88,7 +88,8 @@ impl Browser {
 
     /// The cells of the table with this title.
     pub fn rows(&self, title: &str) -> Vec<Vec<String>> {
-        let rows = format!("[...document.querySelectorAll('[data-key={title:?}] tbody tr')]");
+        let selector = format!("[data-key={title:?}] tbody tr");
+        let rows = format!("[...document.querySelectorAll({selector:?})]");
         serde_json::from_value(
             self.value(&format!("{rows}.map(row => [...row.cells].map(it => it.textContent))")),
         )

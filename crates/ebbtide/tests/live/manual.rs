@@ -57,6 +57,7 @@ fn run(site: &Site, prefix: &str, (page, example): &(String, String)) {
     fs::write(home.join("darshan-logs/a.darshan"), Log::default().bytes()).unwrap();
     let setting = "export HOME=$PWD EBBTIDE_DIR=$(mktemp -d -p $AWAY) PATH=$PWD:${EBBTIDE%/*}:$PATH
         export OMPI_ALLOW_RUN_AS_ROOT{,_CONFIRM}=1 OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_mpi_yield_when_idle=1
+        export OMPI_MCA_oob_tcp_if_include=lo
         trap 'status=$?; kill $(jobs -p) 2>&- || true; wait; exit $status' EXIT";
     fs::write(home.join("example"), [FILES, setting, example].join("\n")).unwrap();
     let script = format!("cd {home:?}; exec {prefix} timeout 300 bash -eo pipefail example");

@@ -16,6 +16,7 @@ fn pausing_frees_held_jobs_and_outlasts_a_restart() {
     let hog = site.hog();
     let job = site.start("job", WRITE);
     site.until_state("job", "waiting");
+    assert_eq!(site.job("job").unwrap()["bytes_per_s"], 0.0);
     assert!(site.sh("$EBBTIDE pause").contains("paused"));
     job.succeed();
     until("the pause is on disk", || site.stage.server_dir().join("paused").exists());

@@ -11,6 +11,8 @@ use super::claims::Claims;
 use super::clients::ClientId;
 use crate::wire::{Activity, Report, Terms};
 
+const YOUNG: Seconds = Seconds(0.2);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     /// The page cache has served it so far, so holding it would help nobody.
@@ -60,6 +62,15 @@ pub struct OpenPhase {
 impl OpenPhase {
     pub fn is_active(&self) -> bool {
         self.report.activity() != Activity::Idle
+    }
+
+    /// For showing. A report's rate is that of the latest calls, which flatters a phase that has only
+    /// just begun or has just been held.
+    pub fn rate(&self) -> f64 {
+        let is_young = self.reported_at - self.began_at < YOUNG;
+        let so_far = is_young.then(|| self.report.stored as f64 / YOUNG.0);
+        let most = [so_far, self.terms.limit, (!self.is_active()).then_some(0.0)];
+        most.into_iter().flatten().fold(self.report.rate, f64::min)
     }
 }
 

@@ -55,6 +55,10 @@ pub fn paper() -> Paper {
                 Claim::below("Priority changes efficiency by, %", 10.0, most_change(kept)),
             ],
         )
+        .or_else(
+            "The paper does not list its mixes. In these, phases differ widely in length, and under Priority a long \
+             one keeps out the short ones from which MaxSysEff and MinMax gain.",
+        )
         .with(chart),
         Exhibit::new(
             "Figure 6: jobs need not be periodic",

@@ -28,7 +28,7 @@ impl Coordinator {
             }
             rank = rank.max(if held { 3 } else { 1 + usize::from(stream.writes) });
             status.processes = status.processes.max(phase.report.processes);
-            status.bytes_per_s += phase.report.rate;
+            status.bytes_per_s += phase.rate();
         }
         if let Some((table, slot)) = self.seat(client) {
             let rate = table.rate(slot, now).0.0;
@@ -112,8 +112,7 @@ impl Coordinator {
                 configured_bytes_per_s: target.governor.configured().map(|rate| rate.0),
                 learned_bytes_per_s: target.governor.learned().map(|rate| rate.0),
                 bytes_per_s: target.open.iter().fold(0.0, |sum, id| {
-                    let (phase, width) = (self.streams.phase(*id), self.streams[*id].targets.len());
-                    sum + if phase.is_active() { phase.report.rate / width as f64 } else { 0.0 }
+                    sum + self.streams.phase(*id).rate() / self.streams[*id].targets.len() as f64
                 }),
                 state: state.into(),
             }
