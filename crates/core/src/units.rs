@@ -344,6 +344,8 @@ impl fmt::Display for Seconds {
         f.pad(&match self.0.abs() {
             t if t >= 7200.0 => rounded(self.0 / 3600.0, "h"),
             t if t >= 600.0 => rounded(self.0 / 60.0, "min"),
+            1e-4..0.01 => rounded(self.0 * 1e3, "ms"),
+            5e-7..1e-4 => rounded(self.0 * 1e6, "us"),
             _ => rounded(self.0, "s"),
         })
     }

@@ -30,17 +30,18 @@ pub struct Assuming {
     /// Of the shared storage, such as 100GB/s
     #[arg(long, value_name = "RATE", value_parser = Rate::positive)]
     pub bandwidth: Option<Rate>,
-    /// The most that a node moves
-    #[arg(long, value_name = "RATE", default_value = "1GB/s", value_parser = Rate::positive)]
-    node_bandwidth: Rate,
-    /// What a node moves on average over a job's run
-    #[arg(long, value_name = "RATE", default_value = "2MB/s", value_parser = Rate::positive)]
-    io_per_node: Rate,
-    /// The usual time from one of a job's phases to the next
-    #[arg(long, value_name = "TIME", default_value = "30min", value_parser = Seconds::positive)]
-    period: Seconds,
-    #[arg(long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u32).range(1..))]
-    processes_per_node: u32,
+    /// The most that a node moves [default: 1GB/s]
+    #[arg(long, value_name = "RATE", value_parser = Rate::positive)]
+    node_bandwidth: Option<Rate>,
+    /// What a node moves on average over a job's run [default: 2MB/s]
+    #[arg(long, value_name = "RATE", value_parser = Rate::positive)]
+    io_per_node: Option<Rate>,
+    /// The usual time from one of a job's phases to the next [default: 30min]
+    #[arg(long, value_name = "TIME", value_parser = Seconds::positive)]
+    period: Option<Seconds>,
+    /// Where a log counts no nodes [default: 1]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    processes_per_node: Option<u32>,
     /// Of everything drawn at random [default: 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(..=1 << 53))]
     pub seed: Option<u64>,
@@ -48,10 +49,23 @@ pub struct Assuming {
 
 impl Assuming {
     pub fn assumptions(&self) -> Assumptions {
-        let Self { bandwidth, node_bandwidth, io_per_node, period, processes_per_node, seed } =
-            *self;
-        let seed = seed.unwrap_or(1);
-        Assumptions { bandwidth, node_bandwidth, io_per_node, period, processes_per_node, seed }
+        let usual = Assumptions::default();
+        Assumptions {
+            bandwidth: self.bandwidth,
+            node_bandwidth: self.node_bandwidth.unwrap_or(usual.node_bandwidth),
+            io_per_node: self.io_per_node.unwrap_or(usual.io_per_node),
+            period: self.period.unwrap_or(usual.period),
+            processes_per_node: self.processes_per_node.unwrap_or(usual.processes_per_node),
+            seed: self.seed.unwrap_or(usual.seed),
+        }
+    }
+
+    /// One that has been given, and that only logs have a use for.
+    pub fn flag(&self) -> Option<&'static str> {
+        (self.node_bandwidth.and(Some("--node-bandwidth")))
+            .or(self.io_per_node.and(Some("--io-per-node")))
+            .or(self.period.and(Some("--period")))
+            .or(self.processes_per_node.and(Some("--processes-per-node")))
     }
 }
 
@@ -66,6 +80,11 @@ fn read_darshan(paths: &[PathBuf]) -> anyhow::Result<Import> {
 impl Reading {
     pub fn has_columns(&self) -> bool {
         !self.columns.is_empty()
+    }
+
+    /// Any that has been given.
+    pub fn flag(&self) -> Option<&'static str> {
+        self.darshan.first().and(Some("--darshan")).or(self.names.then_some("--names"))
     }
 
     /// Jobs come back with ids that are fit to be their names. What was skipped is warned of.

@@ -183,5 +183,10 @@ pub fn open(path: &Path) -> anyhow::Result<TomlFile> {
             });
         bail!("{path:?}: no such file or preset; {hint}");
     }
-    Ok(TomlFile::decode(&name, &read(path)?)?)
+    let bytes = read(path)?;
+    ensure!(
+        !bytes.trim_ascii_start().starts_with(b"{"),
+        "{path:?} is JSON, and a scenario is TOML; a saved plan goes to `plan --check` or `simulate --plan`"
+    );
+    Ok(TomlFile::decode(&name, &bytes)?)
 }

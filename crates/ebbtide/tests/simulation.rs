@@ -133,7 +133,7 @@ fn bad_input_exits_with_2_and_says_where_and_why() {
             "ebbtide simulate two.toml --horizon -5s",
             "--horizon: cannot use \"-5s\": it is negative",
         ),
-        ("ebbtide simulate two.toml --events two.toml", "would overwrite the scenario"),
+        ("ebbtide simulate two.toml --events two.toml", "it is the file being read"),
         ("ebbtide simulate two.toml --events /dev/full", "are incomplete"),
         ("ebbtide compare two.toml --vary storage.size=1,2", "--vary storage.size=1: unknown key"),
         ("ebbtide compare two.toml --vary hints=true --vary Hints=false", "\"Hints\" twice"),

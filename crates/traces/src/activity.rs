@@ -172,11 +172,19 @@ mod tests {
     }
 
     #[test]
+    fn milliseconds_since_1970_are_told_from_seconds() {
+        let [milli, plain] =
+            ["000", ""].map(|it| format!("time,rate\n1772359200{it},5\n1772359260{it},0"));
+        assert_eq!(read("f", &milli).unwrap(), read("f", &plain).unwrap());
+    }
+
+    #[test]
     fn errors_name_the_line_and_the_cause() {
         for (text, expected) in [
             ("1,2\n3,4", "f: no header"),
             ("title\ntime,rate\n\n\n1,fast", "f:5: `rate`"),
             ("time,rate\n1,2\n2,-1", "f:3: `rate`"),
+            ("time,rate\n01/03/2026 10:00,1", "f:2: `time`: write a date as"),
             ("time,rate\n1,nan", "f:2: `rate`"),
             ("time,rate\n1,2,5", "f:2: this row has more cells"),
             ("time,rate\n1", "f:2: `rate` is empty"),

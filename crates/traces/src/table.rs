@@ -143,6 +143,14 @@ impl Row<'_> {
         let stamp = text.parse::<jiff::Timestamp>().or_else(|_| civil().map(|it| it.timestamp()));
         match stamp.ok().filter(|_| text.contains('-')) {
             Some(stamp) => Ok(Seconds(stamp.as_duration().as_secs_f64())),
+            None if text.contains(['/', ':']) => Err(self.error(format_args!(
+                "`{}`: write a date as 2026-03-01T10:00:00, or seconds from any origin",
+                column.heading
+            ))),
+            // As seconds, these would lie thousands of years ahead. Grafana exports them.
+            None if text.parse().is_ok_and(|number: f64| number >= 1e11) => {
+                self.quantity(column, "ms")
+            }
             None => self.quantity(column, "s"),
         }
     }

@@ -270,6 +270,6 @@ fn config(path: &Path) -> Check {
         Ok(config) => {
             Check::ok("config", format!("{path:?} is valid, with policy {}", config.policy.name()))
         }
-        Err(error) => Check::failed("config", format!("{error:#}"), "correct the file"),
+        Err(error) => Check::failed("config", format!("{error:#}"), "correct the path or the file"),
     }
 }

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use ebbtide_core::forecast::{Rhythm, read_series};
 use ebbtide_core::text::printable;
 use ebbtide_core::{Bytes, Seconds};
+use ebbtide_live::run::say;
 use ebbtide_live::status::Forecast;
 use ebbtide_traces::activity::{self, Activity};
 use serde::Serialize;
@@ -58,6 +59,9 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
         Job { name: if name.is_empty() { file.clone() } else { name }, phases, forecast }
     };
     let report = Report { jobs: activity::read(&file, &text)?.into_iter().map(job).collect() };
+    if report.jobs.iter().any(|job| job.forecast.period_s.is_some_and(|period| period < 0.05)) {
+        say("warning: times are taken as seconds; a heading such as `time (d)` gives another unit");
+    }
     if options.json {
         print_json(&report)?;
     } else {

@@ -12,6 +12,7 @@ use ebbtide_sim::replay::{Assumptions, Replay};
 use serde::Serialize;
 
 use crate::logs::of_history;
+use crate::output::paths::claim;
 use crate::output::trace::Trace;
 use crate::output::{Format, csv, date, fail, print, print_json, table};
 
@@ -77,7 +78,8 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
         },
     };
     if let Some(path) = &options.trace {
-        write_trace(&jobs, Trace::create(path, options.file.as_deref())?)?;
+        claim(path, &options.file)?;
+        write_trace(&jobs, Trace::create(path)?)?;
         jobs.iter_mut()
             .filter(|_| !options.phases && !options.scenario)
             .for_each(|job| job.phases.clear());
@@ -90,7 +92,12 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
     } else if csv {
         print_csv(&jobs, options.phases)?;
     } else if jobs.is_empty() {
-        print("No finished jobs are on record.")?;
+        let is_narrowed = options.name.is_some() || options.since.is_some();
+        print(if is_narrowed {
+            "No finished job matches."
+        } else {
+            "No finished jobs are on record."
+        })?;
     } else {
         let headings =
             ["JOB", "ENDED", "EXIT", "TOOK", "WRITTEN", "READ", "WAITED", "PHASES", "PERIOD"];

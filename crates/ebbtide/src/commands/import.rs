@@ -12,7 +12,8 @@ use ebbtide_traces::{Import, Kind, LoggedJob, Skipped};
 use serde::Serialize;
 
 use crate::logs::{Assuming, Reading, of_log};
-use crate::output::{check_writable, date, print, print_json, shell_word, table};
+use crate::output::paths::claim;
+use crate::output::{date, print, print_json, shell_word, table};
 
 /// Beyond this many jobs, the table shows the largest.
 const MOST_ROWS: usize = 20;
@@ -64,12 +65,7 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
     let prints_scenario = options.output.as_deref() == Some(Path::new("-"));
     ensure!(!(prints_scenario && options.json), "-o - and --json would both print; choose one");
     if let Some(output) = options.output.as_ref().filter(|_| !prints_scenario) {
-        let check = |input: &PathBuf| check_writable(output, Some(input));
-        options
-            .paths
-            .iter()
-            .try_for_each(check)
-            .with_context(|| format!("cannot write {output:?}"))?;
+        claim(output, &options.paths)?;
     }
     let import = options.reading.read(options.kind, &options.paths)?;
     let recorded = Vec::from_iter(import.jobs.iter().map(of_log));

@@ -45,8 +45,10 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
         Err(error) => return Ok(fail(1, format_args!("{:?}: {error}", dir.path()))),
     };
     if let Some(at) = options.at {
-        return print(format_args!("{job} will go to size {size} at iteration {at}."))
-            .map(|()| ExitCode::SUCCESS);
+        return print(format_args!(
+            "{job} will go to size {size} at iteration {at}, or now if that is past."
+        ))
+        .map(|()| ExitCode::SUCCESS);
     }
     let bar = spinner("waiting for a control point");
     let outcome = daemon.next_answer(options.wait.duration());

@@ -15,7 +15,8 @@ use ebbtide_live::slurm;
 use ebbtide_live::wire::LONGEST_NAME;
 use ebbtide_native::JOB_VARIABLE;
 
-use crate::output::{check_writable, fail};
+use crate::output::fail;
+use crate::output::paths::claim;
 use crate::source::read_plan;
 
 /// What `run` and `profile` are both told of a job.
@@ -122,8 +123,7 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     let (program, arguments) = options.command.split_first().expect("clap requires a command");
     let mut spec = options.naming.spec(&options.command)?;
     if let Some(path) = &options.summary {
-        check_writable(path, options.plan.as_deref())
-            .with_context(|| format!("cannot write the summary to {path:?}"))?;
+        claim(path, &options.plan).context("--summary")?;
     }
     let phase_bytes = options.phase_size.map(|size| size.0 as u64);
     spec.hints = Hints::new(&options.targets, phase_bytes).context("--targets")?;

@@ -13,7 +13,8 @@ use ebbtide_live::wire::LONGEST_NAME;
 use ebbtide_native::sdk::SPANK;
 use rustix::process::Pid;
 
-use crate::output::{check_writable, print};
+use crate::output::paths::check_writable;
+use crate::output::print;
 
 #[derive(clap::Args)]
 #[command(after_help = "Build it again after each major upgrade of Slurm.\n\n\
@@ -31,7 +32,7 @@ pub struct PluginOptions {
 
 pub fn build_plugin(options: &PluginOptions) -> anyhow::Result<ExitCode> {
     let output = std::path::absolute(&options.output)?;
-    check_writable(&output, None).with_context(|| format!("cannot write {output:?}"))?;
+    check_writable(&output).with_context(|| format!("cannot write {output:?}"))?;
     // Built beside its place and then renamed, since Slurm may be loading the old one.
     let dir = tempfile::tempdir_in(output.parent().context("the file needs a name")?)?;
     let [source, built] = ["spank.c", "ebbtide.so"].map(|name| dir.path().join(name));

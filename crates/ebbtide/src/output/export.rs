@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use ebbtide_views::Page;
 
-use super::{check_writable, command_line, csv};
+use super::paths::{check_writable, claim};
+use super::{command_line, csv};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Output")]
@@ -28,15 +29,12 @@ impl Export {
     /// Finds a mistyped path before the work is done.
     pub fn check<'a>(&self, inputs: impl IntoIterator<Item = &'a PathBuf>) -> anyhow::Result<()> {
         if let Some(html) = &self.html {
-            let mut inputs = inputs.into_iter().map(|it| Some(it.as_path())).chain([None]);
-            inputs
-                .try_for_each(|it| check_writable(html, it))
-                .with_context(|| format!("cannot write {html:?}"))?;
+            claim(html, inputs)?;
         }
         if let Some(dir) = &self.svg {
             ensure!(!dir.is_file(), "--svg takes a directory, and {dir:?} is a file");
             let place = if dir.is_dir() { &dir.join("chart.svg") } else { dir };
-            check_writable(place, None).with_context(|| format!("cannot write in {dir:?}"))?;
+            check_writable(place).with_context(|| format!("cannot write in {dir:?}"))?;
         }
         Ok(())
     }

@@ -4,18 +4,16 @@ pub mod charts;
 pub mod csv;
 pub mod export;
 pub mod jobs;
+pub mod paths;
 pub mod trace;
 
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::ensure;
 use console::{Alignment, measure_text_width, pad_str, style};
 use ebbtide_core::text::{printable, stable_hash};
 use indicatif::{ProgressBar, ProgressStyle};
-use rustix::fs::{Access, access};
 use serde::Serialize;
 
 #[derive(clap::Args)]
@@ -58,16 +56,6 @@ pub fn spinner(caption: &'static str) -> ProgressBar {
     let bar = ProgressBar::new_spinner().with_message(caption);
     bar.enable_steady_tick(std::time::Duration::from_millis(100));
     bar
-}
-
-/// Finds a mistyped path before the work is done, and without touching anything.
-pub fn check_writable(path: &Path, input: Option<&Path>) -> anyhow::Result<()> {
-    ensure!(!path.is_dir(), "it is a directory");
-    let input = input.and_then(|input| input.canonicalize().ok());
-    ensure!(input.is_none() || path.canonicalize().ok() != input, "it is the file being read");
-    let parent =
-        path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    Ok(access(if path.exists() { path } else { parent }, Access::WRITE_OK)?)
 }
 
 /// Quoted for a shell, where it needs to be.

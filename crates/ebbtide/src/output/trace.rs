@@ -9,8 +9,6 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use serde_json::{Value, json};
 
-use super::check_writable;
-
 pub struct Trace {
     path: PathBuf,
     /// Or the first error in writing.
@@ -19,8 +17,8 @@ pub struct Trace {
 }
 
 impl Trace {
-    pub fn create(path: &Path, input: Option<&Path>) -> anyhow::Result<Self> {
-        let file = check_writable(path, input).and_then(|()| Ok(File::create(path)?));
+    pub fn create(path: &Path) -> anyhow::Result<Self> {
+        let file = File::create(path);
         let mut out = BufWriter::new(file.with_context(|| format!("cannot write {path:?}"))?);
         let process =
             json!({ "ph": "M", "name": "process_name", "pid": 1, "args": { "name": "jobs" } });

@@ -55,13 +55,20 @@ pub fn estimate(jobs: &[PastJob], policy: PolicyName) -> Estimate {
         let scenario = Scenario::of(bandwidth, uses.iter().map(replay).collect());
         let [plain, ordered] = [PolicyName::None, policy]
             .map(|it| simulate(&scenario, it.build(&scenario.parameters), &mut ()));
+        // Ebbtide lets go where it sees no gain, and can claim only as much as it has held jobs back.
+        let enforced = || uses.iter().zip(&ordered.jobs).filter(|(it, _)| jobs[it.0].enforced);
+        let waited: f64 = enforced().flat_map(|(it, _)| &it.1).map(|phase| phase.wait_s).sum();
+        let acted = (waited / enforced().map(|(_, it)| it.wait_s).sum::<f64>().max(1e-9)).min(1.0);
         for (((index, phases), plain), ordered) in uses.iter().zip(plain.jobs).zip(ordered.jobs) {
             let measured: f64 = phases.iter().map(|phase| phase.end_s - phase.start_s).sum();
             // Whatever the model gets wrong of a job, it gets wrong both ways.
             let (saving, ratio) = (&mut estimate.jobs[*index], ordered.io_time_s / plain.io_time_s);
             let ratio = if ratio.is_normal() { ratio } else { 1.0 };
-            let [before, after] =
-                if jobs[*index].enforced { [1.0 / ratio, 1.0] } else { [1.0, ratio] };
+            let [before, after] = if jobs[*index].enforced {
+                [1.0 + (1.0 / ratio - 1.0) * acted, 1.0]
+            } else {
+                [1.0, ratio]
+            };
             saving.uncoordinated_s += measured * before;
             saving.coordinated_s += measured * after;
         }

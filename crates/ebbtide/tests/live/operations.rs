@@ -54,13 +54,9 @@ fn a_reload_applies_rules_and_directories_to_running_jobs_and_a_bad_one_changes_
     assert_eq!(other.succeed().stderr, "");
 }
 
-#[test]
-fn observing_holds_nobody_and_estimates_the_saving_by_job_and_user() {
-    let site = Site::new(&format!("{ONE_AT_A_TIME}mode = 'observe'"));
-    let _hog = site.hog();
-    assert_eq!(site.run(WRITE).waited(), 0.0);
-    // Two jobs that take 200 s together for what takes each 100 s alone, in every period.
-    let _jobs = ["a", "b"].map(|name| {
+/// Two jobs that take 200 s together for what takes each 100 s alone, in every period.
+fn colliding(site: &Site) -> [impl Sized; 2] {
+    ["a", "b"].map(|name| {
         let phase = |n: u32| {
             let start_s = f64::from(n) * 500.0;
             LoggedPhase {
@@ -79,7 +75,24 @@ fn observing_holds_nobody_and_estimates_the_saving_by_job_and_user() {
             ..Log::default()
         }));
         job
-    });
+    })
+}
+
+#[test]
+fn no_saving_is_claimed_where_nobody_was_held() {
+    let site = Site::new("");
+    let _jobs = colliding(&site);
+    let figure = |key: &str| site.sh(&format!("$EBBTIDE savings --json | jq '.{key} | round'"));
+    until("both are counted", || figure("coordinated_s") == "8000\n");
+    assert_eq!(figure("saved_s"), "0\n");
+}
+
+#[test]
+fn observing_holds_nobody_and_estimates_the_saving_by_job_and_user() {
+    let site = Site::new(&format!("{ONE_AT_A_TIME}mode = 'observe'"));
+    let _hog = site.hog();
+    assert_eq!(site.run(WRITE).waited(), 0.0);
+    let _jobs = colliding(&site);
     let mut report = Value::Null;
     until("both are counted", || {
         report = serde_json::from_str(&site.sh("$EBBTIDE savings --json")).unwrap();

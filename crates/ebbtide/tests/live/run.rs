@@ -88,7 +88,7 @@ fn a_command_that_cannot_run_gets_the_shells_codes_and_a_clear_error() {
         (
             &["run", "--summary", "no/such/dir", "touch", "ran"],
             2,
-            "cannot write the summary to \"no/such/dir\"",
+            "--summary: cannot write \"no/such/dir\"",
         ),
     ] {
         let output = site.ebbtide(arguments);

@@ -167,3 +167,24 @@ fn public_logs_give_what_pydarshan_does() {
         desk.refusal(&format!("ebbtide import darshan {data}/darshan/v2*")).contains("Darshan 2.x")
     );
 }
+
+#[test]
+fn no_output_replaces_a_log_a_history_a_program_or_another_output() {
+    let desk = desk_with(&Log::default().bytes());
+    desk.text(
+        "cp log log2; printf 'SQLite format 3' > db; cp /bin/true app; ebbtide scenario pair > s",
+    );
+    let before = desk.text("cksum *");
+    for (script, cause) in [
+        ("ebbtide import darshan -o log*", "it is a log"),
+        ("ebbtide advise . --bandwidth 1GB/s --html log", "it is a log"),
+        ("ebbtide simulate pair --trace db", "it holds a history"),
+        ("ebbtide run --summary app -- ./app", "it is a program"),
+        ("ebbtide plan - -o s < s", "the file being read"),
+        ("ebbtide simulate pair --events x --trace ./x", "another output"),
+        ("ebbtide advise s --darshan log", "--darshan is for logs"),
+    ] {
+        assert!(desk.refusal(script).contains(cause), "{script}");
+    }
+    assert_eq!(desk.text("cksum *"), before);
+}

@@ -93,7 +93,11 @@ pub fn sacct_seeds() -> Vec<Vec<u8>> {
 pub fn quantity(bytes: &[u8]) {
     fn check<T: FromStr<Err: Display + Debug> + Display + Copy>(text: &str, value: fn(T) -> f64) {
         let Ok(read) = text.parse::<T>().map_err(check_error) else { return };
-        let again = value(read.to_string().parse().expect("what is printed reads back"));
+        // Rounding may take the largest past the limit.
+        let again = match read.to_string().parse() {
+            Err(_) if value(read) > 9e23 => return,
+            again => value(again.expect("what is printed reads back")),
+        };
         let is_near = (again - value(read)).abs() <= value(read) * 0.06 + 0.6;
         assert!(value(read) >= 0.0 && value(read).is_finite() && is_near, "{text:?} is {read}");
     }

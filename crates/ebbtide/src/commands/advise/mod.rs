@@ -18,6 +18,7 @@ use report::Report;
 
 use crate::logs::{Assuming, Reading, of_history, of_log};
 use crate::output::export::Export;
+use crate::output::paths::is_history;
 use crate::output::{print, print_json, spinner};
 use crate::source;
 
@@ -58,12 +59,6 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
     if options.json { print_json(&report) } else { print(report.describe()) }?;
     options.export.write(|| page::page(&report))?;
     Ok(ExitCode::SUCCESS)
-}
-
-fn is_history(path: &Path) -> bool {
-    let (mut magic, file) = ([0; 6], std::fs::File::open(path));
-    file.and_then(|mut it| std::io::Read::read_exact(&mut it, &mut magic)).is_ok()
-        && &magic == b"SQLite"
 }
 
 impl Options {
@@ -118,6 +113,11 @@ impl Options {
             draft => draft?,
         };
         ensure!(self.paths.len() == 1, "give one scenario at a time");
+        if let Some(flag) = self.reading.flag().or(self.assuming.flag()) {
+            bail!(
+                "{flag} is for logs, and a scenario says this itself; give it to `ebbtide import`"
+            );
+        }
         let resolve = |seed: u64| {
             draft.scenario(seed).map(|it| {
                 let all = it.storage.bandwidth * it.storage.targets as f64;

@@ -46,9 +46,13 @@ fn finding(advice: &Advice) -> String {
         Verdict::NoGain => format!(
             "Scheduling would not help here: jobs lose {loss}, but no safe order wins that back."
         ),
+        Verdict::Helps if saved < node_hours * 1e-3 && advice.load > 0.8 => format!(
+            "Scheduling would help some jobs, but not the machine: {policy} takes the mean dilation from {plain} \
+             to {ordered}, while jobs lose {loss} because the storage is too slow for them in any order."
+        ),
         Verdict::Helps if saved < node_hours * 1e-3 => format!(
             "Scheduling would help the jobs that suffer, but not the machine: {policy} takes the mean dilation \
-             from {plain} to {ordered}, while jobs lose only {loss} to each other's I/O."
+             from {plain} to {ordered}, and wins back little of the {loss} that jobs lose to each other's I/O."
         ),
         Verdict::Helps => {
             let extra = advice

@@ -15,7 +15,8 @@ use ebbtide_sim::{Draft, Scenario};
 use report::{Report, Search};
 
 use crate::output::export::Export;
-use crate::output::{check_writable, fail, print, print_json, spinner};
+use crate::output::paths::claim;
+use crate::output::{fail, print, print_json, spinner};
 use crate::source::{self, Overrides};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -103,9 +104,7 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
         is_persched || (options.step.is_none() && !options.list_periods),
         "--step and --list-periods are for --method persched"
     );
-    if let Some(output) = &options.output {
-        check_writable(output, Some(path)).with_context(|| format!("cannot write {output:?}"))?;
-    }
+    options.output.iter().try_for_each(|output| claim(output, [path]))?;
     let mut scenario = Draft::parse(options.overrides.load(path)?)?.scenario_without_end()?;
     if let Some((at, busiest)) = scenario.busiest_moment().filter(|_| !options.all_jobs) {
         let (some, all) = (busiest.jobs().len(), scenario.jobs().len());

@@ -16,6 +16,7 @@ use report::Report;
 use watcher::Watcher;
 
 use crate::output::export::Export;
+use crate::output::paths::claim;
 use crate::output::trace::Trace;
 use crate::output::{Format, print, print_json};
 use crate::source::{Source, read_plan};
@@ -54,10 +55,11 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
         let (problem, plan) = read_plan(path)?;
         scenario.follow(problem, plan).with_context(|| format!("{path:?}"))?;
     }
-    let source = &options.source.scenario;
-    options.export.check(options.plan.iter().chain([source]))?;
-    let trace = options.trace.as_ref().map(|path| Trace::create(path, Some(source))).transpose()?;
-    let mut watcher = Watcher::new(&scenario, options.events.as_deref(), trace, source)?;
+    let inputs = || options.plan.iter().chain([&options.source.scenario]);
+    options.export.check(inputs())?;
+    options.events.iter().chain(&options.trace).try_for_each(|path| claim(path, inputs()))?;
+    let trace = options.trace.as_deref().map(Trace::create).transpose()?;
+    let mut watcher = Watcher::new(&scenario, options.events.as_deref(), trace)?;
     let outcome = simulate(&scenario, scenario.policy.build(&scenario.parameters), &mut watcher);
     let written = watcher.finish();
     let report = Report::new(&draft, &scenario, outcome);

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::path::Path;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use ebbtide_sim::{Observer, PhaseRecord, Scenario};
 use indicatif::ProgressBar;
 use serde_json::json;
@@ -34,20 +34,15 @@ pub struct Watcher<'a> {
 }
 
 impl<'a> Watcher<'a> {
-    /// `source` is where the scenario came from.
     pub fn new(
         scenario: &'a Scenario,
         events: Option<&'a Path>,
         trace: Option<Trace>,
-        source: &Path,
     ) -> anyhow::Result<Self> {
         let open = |path: &'a Path| {
-            let is_source =
-                path.canonicalize().is_ok_and(|it| source.canonicalize().ok() == Some(it));
-            ensure!(!is_source, "--events {path:?} would overwrite the scenario");
             let file = File::create(path).with_context(|| format!("cannot write to {path:?}"))?;
             let names = scenario.jobs().iter().map(|job| csv::text(&job.name)).collect();
-            Ok(Events { path, names, writer: csv::writer(file, &HEADINGS) })
+            anyhow::Ok(Events { path, names, writer: csv::writer(file, &HEADINGS) })
         };
         Ok(Self {
             scenario,
