@@ -19,7 +19,7 @@ const SCRIPTS: [(&str, bool); 7] = [
         "python3 -c 'import sys; open(\"a\", \"wb\").write(open(sys.argv[1], \"rb\").read())' $AWAY/source",
         true,
     ),
-    ("$AWAY/processes records_threaded >/dev/null; rm ./*; tar -C $AWAY -cf a source", false),
+    ("$AWAY/processes records_threaded >count; tar -C $AWAY -cf a source", false),
     ("$FIXTURES/mpi/launch mpiexec.openmpi -n 2 $AWAY/files checkpoints", false),
 ];
 

@@ -157,8 +157,8 @@ fn an_upgrade_under_running_jobs_harms_none_and_schedules_old_and_new_together()
     let installed = format!("bash -c 'exec {} \"$@\"'", program.display());
     let start = |name: &str| {
         let script = format!(
-            "cp $AWAY/data {name}.1; until test -e go; do sleep 0.02; done
-            cp $AWAY/data {name}.2; printenv LD_PRELOAD"
+            "printenv LD_PRELOAD > {name}.shim; n=0
+            until test -e stop; do cp $AWAY/data {name}; cmp $AWAY/data {name}; n=$((n+1)); done; echo $n"
         );
         site.spawn(name, &format!("exec $AWAY/ebbtide run -q --name {name} -- sh -ec '{script}'"))
     };
@@ -172,17 +172,20 @@ fn an_upgrade_under_running_jobs_harms_none_and_schedules_old_and_new_together()
     let _daemon = site.serve_by(&installed, "daemon", ONE_AT_A_TIME);
     let hog = site.hog();
     let new = start("new");
-    site.sh("touch go");
     ["old", "new"].into_iter().for_each(|name| site.until_state(name, "waiting"));
+    site.sh("touch stop");
     drop(hog);
     for mut job in [old, new] {
         until("it has ended", || job.has_ended());
         assert!(job.0.wait().unwrap().success());
     }
-    site.sh("for file in {old,new}.{1,2}; do cmp $AWAY/data $file; done");
-    assert_ne!(site.log("old").lines().last(), site.log("new").lines().last());
-    let written = "$EBBTIDE history --json --name old | jq '.jobs[-1].bytes_written'";
-    until("the new daemon has the old job whole", || site.sh(written) == format!("{}\n", 80 * MIB));
+    assert_ne!(site.sh("cat old.shim"), site.sh("cat new.shim"));
+    let copies: u64 = site.log("old").lines().last().unwrap().parse().unwrap();
+    let written =
+        "$EBBTIDE history --json --name old | jq '.jobs[-1].bytes_written / 1048576 | floor'";
+    until("the new daemon has the old job whole", || {
+        site.sh(written) == format!("{}\n", 40 * copies)
+    });
 }
 
 #[test]

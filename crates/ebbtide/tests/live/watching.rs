@@ -187,5 +187,9 @@ fn top_fits_a_small_terminal_without_colour_and_sorts_and_filters() {
     until("it says so", || tmux("capture-pane -p").contains("Disconnected"));
     tmux("send-keys q");
     until("it has quit", || tmux("capture-pane -p").contains("ended 0"));
+    tmux("new-window 'echo $$ > $AWAY/pid; exec $EBBTIDE top'");
+    until("another is up", || tmux("capture-pane -p").contains("q quit"));
     tmux("kill-server");
+    let state = "cut -d ' ' -f 3 /proc/$(cat $AWAY/pid)/stat 2>&- || echo Z";
+    until("it has gone with its terminal", || site.sh(state) == "Z\n");
 }

@@ -57,12 +57,15 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
     });
     let (mut screen, mut terminal) =
         (Screen::new(options.sort, &options.filter), ratatui::try_init()?);
+    // Crossterm never returns from reading a terminal that has hung up.
+    let (pass, events) = mpsc::channel();
+    std::thread::spawn(move || while pass.send(event::read()).is_ok() {});
     let mut watch = || {
-        while !stop.load(Relaxed) {
+        while !stop.load(Relaxed) && std::io::stdout().is_terminal() {
             news.try_iter().for_each(|status| screen.take(status, &ledger));
             terminal.draw(|frame| screen.draw(frame))?;
-            if event::poll(Duration::from_millis(100))?
-                && let Event::Key(key) = event::read()?
+            if let Ok(event) = events.recv_timeout(Duration::from_millis(100))
+                && let Event::Key(key) = event?
                 && !press(&mut screen, key)
             {
                 break;
