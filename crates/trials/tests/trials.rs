@@ -15,6 +15,14 @@ fn every_promise_holds_under_faults() {
 }
 
 #[test]
+fn seeds_that_have_found_a_bug_stay_mended() {
+    // An order that its agent forgot, and a wait that a frozen agent did not count.
+    for seed in [404, 563, 3261, 7325, 10709] {
+        assert_eq!(play(seed, None, None).err(), None);
+    }
+}
+
+#[test]
 fn a_seed_always_tells_the_same_story() {
     let story = |seed| {
         let mut lines = Vec::new();

@@ -21,6 +21,8 @@ use crate::wire::{Began, Ended, LEASE, Reply, Report, Request, Slots, Terms, Tot
 
 /// The shim obeys its gates for this long after the agent's last sign of life.
 const AGENT_LEASE: Seconds = Seconds(1.2);
+/// Steps this far apart during a phase mean that the agent has been stopped or starved.
+const STALL: Seconds = Seconds(0.1);
 /// A daemon that takes longer to answer `ebbtide.h` is not waited for again until it has.
 const ANSWER_PATIENCE: Seconds = Seconds(1.0);
 
@@ -141,6 +143,10 @@ impl Phases {
         for (&channel, track) in &mut tracks {
             let reading = readings.get(&channel).copied().unwrap_or_default();
             let presence = roll.channels.get(&channel).copied().unwrap_or_default();
+            if elapsed > STALL && track.valve.is_paused() && !reading.is_held() {
+                // The job stood at the gate until the lease ran out.
+                track.watch.add_wait(elapsed.min(AGENT_LEASE));
+            }
             track.watch.hear(presence);
             let finished = track.watch.update(now, reading);
             output.finished.extend(finished.map(|phase| (channel, phase)));

@@ -149,6 +149,11 @@ impl Watch {
         None
     }
 
+    /// Counts a wait that no reading has shown.
+    pub fn add_wait(&mut self, time: Seconds) {
+        self.burst.iter_mut().filter(|burst| burst.is_phase).for_each(|burst| burst.wait += time);
+    }
+
     /// Ends the burst in progress.
     pub fn finish(&mut self) -> Option<FinishedPhase> {
         let announced = self.ledger.close(self.last.moved);

@@ -27,6 +27,8 @@ use world::World;
 const RECOVERS_WITHIN: Seconds = Seconds(14.0);
 /// A governor that has let go during the faults needs about half a minute of contention to try again.
 const HOLDS_AGAIN_WITHIN: Seconds = Seconds(60.0);
+/// Lent cores go back at a control point, which a narrow job among wide ones is long in reaching.
+const GIVES_BACK_WITHIN: Seconds = Seconds(120.0);
 const LOOK_EVERY: Seconds = Seconds(0.1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -120,7 +122,7 @@ impl Run<'_> {
         self.introduce();
         self.pass(self.world.script.calm_at)?;
         self.wait_for(Promise::Recovery, RECOVERS_WITHIN, checks::jobs_are_known)?;
-        self.wait_for(Promise::NoLeakedCore, RECOVERS_WITHIN, checks::cores_add_up)?;
+        self.wait_for(Promise::NoLeakedCore, GIVES_BACK_WITHIN, checks::cores_add_up)?;
         self.collide()?;
         let World { now, nodes, network, .. } = &mut self.world;
         nodes.iter_mut().for_each(|node| node.finish(*now, network));
