@@ -16,8 +16,8 @@ fn every_promise_holds_under_faults() {
 
 #[test]
 fn seeds_that_have_found_a_bug_stay_mended() {
-    // An order that its agent forgot, and a wait that a frozen agent did not count.
-    for seed in [404, 563, 3261, 7325, 10709] {
+    // Forgotten orders, waits that a frozen agent did not count, and a lease that renewed itself.
+    for seed in [404, 563, 3261, 7325, 23599, 32758, 37375, 66216] {
         assert_eq!(play(seed, None, None).err(), None);
     }
 }

@@ -10,6 +10,7 @@ use super::diary::Diary;
 use super::meter::Meter;
 use super::pilot::Pilot;
 use super::ranks::{self, Ranks};
+use super::steward::NAP;
 use super::targets::Targets;
 use super::timesheet::{Period, Timesheet};
 use super::valve::{SMALLEST_PIECE, Valve};
@@ -21,7 +22,7 @@ use crate::wire::{Began, Ended, LEASE, Reply, Report, Request, Slots, Terms, Tot
 
 /// The shim obeys its gates for this long after the agent's last sign of life.
 const AGENT_LEASE: Seconds = Seconds(1.2);
-/// Steps this far apart during a phase mean that the agent has been stopped or starved.
+/// A step this late means that the agent has been stopped or starved.
 const STALL: Seconds = Seconds(0.1);
 /// A daemon that takes longer to answer `ebbtide.h` is not waited for again until it has.
 const ANSWER_PATIENCE: Seconds = Seconds(1.0);
@@ -93,7 +94,12 @@ impl Phases {
     }
 
     pub fn heard(&mut self, now: Seconds, reply: Reply) {
-        let age = if let Reply::Terms(terms) = &reply { terms.age() } else { Seconds::ZERO };
+        let age = match &reply {
+            Reply::Terms(terms) => terms.age(),
+            // An agent of the job may have taken the timetable back, with no daemon there.
+            Reply::Slots(slots) if slots.slots.is_empty() => Seconds::UNLIMITED,
+            _ => Seconds::ZERO,
+        };
         self.heard_at = self.heard_at.map(|at| at.max(now - age));
         match reply {
             Reply::Terms(new) => {
@@ -143,12 +149,18 @@ impl Phases {
         for (&channel, track) in &mut tracks {
             let reading = readings.get(&channel).copied().unwrap_or_default();
             let presence = roll.channels.get(&channel).copied().unwrap_or_default();
-            if elapsed > STALL && track.valve.is_paused() && !reading.is_held() {
-                // The job stood at the gate until the lease ran out.
-                track.watch.add_wait(elapsed.min(AGENT_LEASE));
-            }
+            let was_in_phase = track.watch.in_phase();
             track.watch.hear(presence);
             let finished = track.watch.update(now, reading);
+            // A stalled agent has not seen all of the time that the job stood at its gate.
+            let is_unseen = if was_in_phase {
+                elapsed > STALL && !reading.is_held()
+            } else {
+                elapsed > NAP + STALL
+            };
+            if is_unseen && track.valve.is_paused() {
+                track.watch.add_wait(elapsed.min(AGENT_LEASE));
+            }
             output.finished.extend(finished.map(|phase| (channel, phase)));
             let planned = self.steer(now, job, channel, &track.watch, finished);
             if let Some(terms) =

@@ -12,7 +12,7 @@ use crate::wire::{JobInfo, Reply, Request, Welcome};
 
 /// How often lanes are read during a burst, and between bursts unless the shim rings.
 const TICK: Seconds = Seconds(0.005);
-const NAP: Seconds = Seconds(0.25);
+pub(super) const NAP: Seconds = Seconds(0.25);
 
 pub struct Steward<L> {
     pub(super) phases: Phases,

@@ -187,9 +187,9 @@ impl Gather {
             return self.pass_on(now, index);
         }
         // Any that are left have been cut off. One that is only slow is not held meanwhile.
-        let joint = self.joints.swap_remove(index);
+        let (joint, age_ms) = (self.joints.swap_remove(index), self.age_ms(now));
         let free = |(id, part): (&AgentId, &Part)| {
-            (*id, Reply::Terms(Terms { phase: part.number, ..Terms::default() }))
+            (*id, Reply::Terms(Terms { phase: part.number, age_ms, ..Terms::default() }))
         };
         self.down.extend(joint.parts.iter().map(free));
         self.up.push_back(Request::Ended(Ended {
@@ -223,8 +223,13 @@ impl Gather {
         }
     }
 
+    /// Terms are only as fresh as the daemon's last word.
+    fn age_ms(&self, now: Seconds) -> u32 {
+        ((now - self.heard_at).0 * 1e3) as u32
+    }
+
     fn divide(&mut self, now: Seconds, index: usize) {
-        let joint = &mut self.joints[index];
+        let (age_ms, joint) = (self.age_ms(now), &mut self.joints[index]);
         let shares = joint.terms.limit.map(|rate| joint.shares(now, rate));
         let (is_answered, is_alone) =
             (joint.terms.answered == joint.report(now).asked, joint.parts.len() == 1);
@@ -240,8 +245,6 @@ impl Gather {
                 ..joint.terms
             };
             if part.terms != old {
-                // These terms are only as fresh as the daemon's last word.
-                let age_ms = ((now - self.heard_at).0 * 1e3) as u32;
                 self.down.push_back((*id, Reply::Terms(Terms { age_ms, ..part.terms })));
             }
         }
