@@ -17,6 +17,9 @@ const LEAST_JITTER: f64 = 0.005;
 /// Jitter of this much may be the measuring, and a follower allows for it anyway.
 const NOISE: Seconds = Seconds(0.02);
 
+/// A phase that a plan leaves less than this share of the bandwidth is as good as held.
+const CRUMBS: f64 = 0.1;
+
 pub struct Plans {
     pub conductor: Conductor,
     /// Of the plan in force.
@@ -116,7 +119,12 @@ impl Coordinator {
         let mut changed = Vec::new();
         if plans.renew_at <= now {
             let online = self.targets.iter().filter(|it| it.is_planned).flat_map(|it| &it.open);
-            let held = online.filter(|id| self.scheduler.grant(**id) == Some(Grant::Hold));
+            let held = online.filter(|id| {
+                match self.scheduler.grant(**id).zip(self.scheduler.phase(**id)) {
+                    Some((Grant::Limit(rate), phase)) => rate < phase.bandwidth * CRUMBS,
+                    other => matches!(other, Some((Grant::Hold, _))),
+                }
+            });
             held.for_each(|id| {
                 plans.conductor.complain(now, *id, now - self.streams.phase(*id).began_at)
             });
