@@ -6,7 +6,7 @@ Its own start is not counted.
 import sys
 import time
 
-import darshan  # type: ignore[import-not-found]
+import darshan
 
 
 def read(path: str) -> None:
