@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use crate::need;
 use crate::support::*;
 
-const WRITE: &str = "head -c 8M /dev/zero > out";
+/// In one call, since a phase may begin after the first of many small ones.
+const WRITE: &str = "dd if=/dev/zero of=out bs=8M count=1 status=none";
 
 fn history(site: &Site, options: &[&str]) -> Vec<Value> {
     let output = site.ebbtide(&[&["history", "--json"], options].concat());
