@@ -81,6 +81,22 @@ fn the_daemon_plans_again_as_jobs_come_change_pace_and_go() {
     assert!(site.status().unwrap()["plan"].is_null());
 }
 
+#[test]
+fn a_plan_that_leaves_another_job_only_crumbs_is_set_aside() {
+    let site = periodic();
+    let mut planned = ["a", "b", "c"].map(|name| {
+        let mut job = site.veteran(name, 1.0);
+        job.log(8, 1.0, 97 * MIB);
+        job
+    });
+    slots_every(&mut planned[0], 3.0);
+    let _unplanned = site.hog();
+    until(
+        "the timetable is withdrawn",
+        || matches!(planned[0].hear(), Reply::Slots(it) if it.slots.is_empty()),
+    );
+}
+
 /// A daemon that gives a job one slot of 100 s, starting at this time, and passes on what it hears.
 /// It falls silent once the receiver is dropped.
 fn conductor(site: &Site, start: f64) -> mpsc::Receiver<Request> {
