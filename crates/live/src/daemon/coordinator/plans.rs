@@ -17,7 +17,7 @@ const LEAST_JITTER: f64 = 0.005;
 /// Jitter of this much may be the measuring, and a follower allows for it anyway.
 const NOISE: Seconds = Seconds(0.02);
 
-/// A phase that a plan leaves less than this share of the bandwidth is as good as held.
+/// A phase that a plan leaves less than this share of its rate alone is as good as held.
 const CRUMBS: f64 = 0.1;
 
 pub struct Plans {
@@ -119,15 +119,16 @@ impl Coordinator {
         let mut changed = Vec::new();
         if plans.renew_at <= now {
             let online = self.targets.iter().filter(|it| it.is_planned).flat_map(|it| &it.open);
-            let held = online.filter(|id| {
-                match self.scheduler.grant(**id).zip(self.scheduler.phase(**id)) {
-                    Some((Grant::Limit(rate), phase)) => rate < phase.bandwidth * CRUMBS,
-                    other => matches!(other, Some((Grant::Hold, _))),
+            for (id, phase) in online.filter_map(|id| Some((*id, self.scheduler.phase(*id)?))) {
+                let is_held = match self.scheduler.grant(id) {
+                    Some(Grant::Limit(rate)) => rate < phase.rate_alone() * CRUMBS,
+                    grant => grant == Some(Grant::Hold),
+                };
+                if is_held {
+                    let age = now - self.streams.phase(id).began_at;
+                    plans.conductor.complain(now, id, age - phase.moved / phase.rate_alone());
                 }
-            });
-            held.for_each(|id| {
-                plans.conductor.complain(now, *id, now - self.streams.phase(*id).began_at)
-            });
+            }
             let mut is_planned = vec![false; self.targets.len()];
             plans.renew_at = Seconds::UNLIMITED;
             for stream in plans.conductor.seated().map(|id| &self.streams[id]) {
