@@ -1,6 +1,7 @@
 //! MPI jobs, under each MPI that is installed.
 
 use std::fs;
+use std::time::Instant;
 
 use crate::need;
 use crate::support::*;
@@ -138,8 +139,14 @@ fn a_job_paused_in_a_collective_sleeps(mpi: Mpi) {
     let site = mpi.site("policy = 'interrupt'\nsharing = 'exclusive'\nmax_wait = '1h'");
     let (job, pids) = endless(&site, mpi);
     site.until_state("mpi", "writing");
-    let hog = site.hog();
-    site.until_state("mpi", "waiting");
+    // A busy machine can break the phase in two, and then the job is the latest to have asked.
+    let mut hog = (site.hog(), Instant::now());
+    until("it is interrupted", || {
+        if hog.1.elapsed().as_secs() >= 5 {
+            hog = (site.hog(), Instant::now());
+        }
+        site.job("mpi").is_some_and(|job| job["state"] == "waiting")
+    });
     // A rank that spins is never seen asleep, however little of the processor it gets.
     let is_asleep =
         |pid: &u32| fs::read_to_string(format!("/proc/{pid}/wchan")).unwrap().contains("futex");
