@@ -131,7 +131,7 @@ impl Phase {
         self.demand.min(self.bandwidth)
     }
 
-    pub(crate) fn rate_under(&self, grant: Grant) -> Rate {
+    pub fn rate_under(&self, grant: Grant) -> Rate {
         match grant {
             Grant::Open => self.rate_alone(),
             Grant::Limit(rate) => rate,

@@ -91,16 +91,6 @@ impl Slurm {
     }
 }
 
-impl Drop for Slurm {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            let script = "$EBBTIDE status; $EBBTIDE history; cd $AWAY; tail -n 25 *.log";
-            let said = self.site.shell(script).output().map(|it| text(&it.stdout));
-            eprintln!("{}", said.unwrap_or_default());
-        }
-    }
-}
-
 macro_rules! slurm {
     ($plugin:expr) => {{
         let slurm = Slurm::start($plugin);
@@ -129,6 +119,7 @@ fn the_plugin_schedules_jobs_that_ask_through_cancel_time_out_and_requeue() {
     // It starts again after `cred_expire`. Slurm may refuse to launch one that is hurried.
     slurm.sh(&format!("scontrol requeue {requeued}"));
     slurm.until_past("requeued", 1);
+    slurm.until_state(&requeued, "PENDING");
 
     // Neither a job that has not asked, nor one near its limit, is held.
     for (name, options) in [("plain", "-t 60"), ("hurried", "--ebbtide -t 3")] {
@@ -159,9 +150,11 @@ fn by_default_it_covers_arrays_mpi_and_other_users_and_fails_no_job() {
 
     let wait = "sh -c 'until test -e $AWAY/go; do sleep 0.05; done'";
     let launch = format!("{} {} -C / srun -J theirs -N 2 {wait}", slurm.inside, as_user(65534));
-    let _theirs = site.spawn("theirs", &launch);
+    let mut theirs = site.spawn("theirs", &launch);
     site.until_job("", "theirs", "nodes", 2);
     site.sh("touch $AWAY/go");
+    until("their srun has ended", || theirs.has_ended());
+    assert!(theirs.0.wait().unwrap().success(), "{}", site.log("theirs"));
     assert_eq!(slurm.until_past("theirs", 1)[0]["uid"], 65534);
 
     site.sh("$EBBTIDE sdk $AWAY/sdk; $EBBTIDE mpicc --with mpicc.mpich -O2 $AWAY/sdk/share/ebbtide/jacobi.c -o $AWAY/jacobi");

@@ -282,9 +282,8 @@ impl Drop for Site {
     /// A private daemon would go by itself, but not before the test is over.
     fn drop(&mut self) {
         if thread::panicking() {
-            let log = fs::read_to_string(self.stage.home().join("daemon.log")).unwrap_or_default();
-            let last = Vec::from_iter(log.lines().rev().take(25));
-            eprintln!("The daemon's last lines, latest first:\n{}", last.join("\n"));
+            let tails = self.shell("cd $AWAY; tail -v -n 25 *.log").output();
+            eprintln!("{}", tails.map(|it| text(&it.stdout)).unwrap_or_default());
         }
         if self.daemon.is_none()
             && let Some(status) = self.status().filter(|status| status["private"] == true)

@@ -2,7 +2,7 @@
 
 use ebbtide_core::periodic::{Conductor, Draft};
 use ebbtide_core::plan::{Figures, Periodic, Problem};
-use ebbtide_core::{Grant, JobId, Rate, Seconds, TargetId};
+use ebbtide_core::{JobId, Rate, Seconds, TargetId};
 
 use super::{ClientId, Coordinator};
 use crate::daemon::errands::{PlanOrder, Planned};
@@ -120,11 +120,8 @@ impl Coordinator {
         if plans.renew_at <= now {
             let online = self.targets.iter().filter(|it| it.is_planned).flat_map(|it| &it.open);
             for (id, phase) in online.filter_map(|id| Some((*id, self.scheduler.phase(*id)?))) {
-                let is_held = match self.scheduler.grant(id) {
-                    Some(Grant::Limit(rate)) => rate < phase.rate_alone() * CRUMBS,
-                    grant => grant == Some(Grant::Hold),
-                };
-                if is_held {
+                let rate = self.scheduler.grant(id).map(|grant| phase.rate_under(grant));
+                if rate.is_some_and(|rate| rate < phase.rate_alone() * CRUMBS) {
                     let age = now - self.streams.phase(id).began_at;
                     plans.conductor.complain(now, id, age - phase.moved / phase.rate_alone());
                 }
