@@ -4,7 +4,7 @@ use std::io::{self, BufReader, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustls::ServerConfig;
 
@@ -14,6 +14,7 @@ use crate::net::{Auth, Key, Stream, tls};
 use crate::wire::{Hello, Request, SILENT_FOR, VERSION, framed, read_message};
 
 const PATIENCE: Duration = Duration::from_secs(2);
+const PAUSE: Duration = Duration::from_millis(5);
 const MOST_CALLERS: usize = 8 * FAN_OUT;
 
 impl Line for Stream {
@@ -26,14 +27,28 @@ impl Line for Stream {
     }
 }
 
+/// When a job's nodes all start at once, the daemon may send one here before this agent has read
+/// its own welcome.
+fn wait_for_key(keyhole: &Keyhole) -> Option<Key> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        let key = keyhole.lock().ok()?.clone();
+        if key.is_some() || Instant::now() >= deadline {
+            return key;
+        }
+        thread::sleep(PAUSE);
+    }
+}
+
 fn attend(
     id: AgentId,
     tcp: TcpStream,
     config: Arc<ServerConfig>,
-    key: Key,
+    keyhole: &Keyhole,
     post: &impl Fn(Call<Stream>),
 ) -> io::Result<()> {
-    let ((mut stream, binding), auth) = (Stream::accept(tcp, config, PATIENCE)?, Auth::Key(key));
+    let Some(auth) = wait_for_key(keyhole).map(Auth::Key) else { return Ok(()) };
+    let (mut stream, binding) = Stream::accept(tcp, config, PATIENCE)?;
     stream.write_all(&framed(&auth.challenge()))?;
     let (verdict, answer) = auth.admit(&binding, &read_message(&mut stream)?);
     stream.write_all(&framed(&answer))?;
@@ -64,17 +79,38 @@ pub fn listen(
     let (port, config) = (listener.local_addr()?.port(), tls::server()?);
     let accept = move || {
         for (tcp, id) in listener.incoming().zip(OWN + 1..) {
-            let key = keyhole.lock().ok().and_then(|key| key.clone());
             // Each caller's thread holds the configuration, twice while it has a session.
-            match (tcp, key.filter(|_| Arc::strong_count(&config) < 2 * MOST_CALLERS)) {
-                (Ok(tcp), Some(key)) => {
-                    let (config, post) = (config.clone(), post.clone());
-                    let attend = move || drop(attend(id, tcp, config.clone(), key, &post));
+            match tcp {
+                Ok(tcp) if Arc::strong_count(&config) < 2 * MOST_CALLERS => {
+                    let (config, keyhole, post) = (config.clone(), keyhole.clone(), post.clone());
+                    let attend = move || drop(attend(id, tcp, config.clone(), &keyhole, &post));
                     let _ = thread::Builder::new().stack_size(256 << 10).spawn(attend);
                 }
-                _ => thread::sleep(Duration::from_millis(5)),
+                _ => thread::sleep(PAUSE),
             }
         }
     };
     thread::Builder::new().spawn(accept).map(|_| port)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::net::Proof;
+
+    #[test]
+    fn a_caller_that_comes_before_the_key_is_kept() {
+        let keyhole = Keyhole::default();
+        let port = listen(keyhole.clone(), drop).unwrap();
+        let caller = thread::spawn(move || {
+            let (mut stream, _) = Stream::dial(&format!("127.0.0.1:{port}"), PATIENCE * 30)?;
+            read_message::<Proof>(&mut stream)
+        });
+        // Its thread on the other side holds the keyhole too.
+        while Arc::strong_count(&keyhole) < 3 && !caller.is_finished() {
+            thread::sleep(PAUSE);
+        }
+        *keyhole.lock().unwrap() = Some(Key(vec![7; 32]));
+        assert_eq!(caller.join().unwrap().unwrap().method, "key");
+    }
 }
