@@ -7,8 +7,7 @@ use crate::need;
 use crate::support::*;
 
 const IDLER: &str = "sh -c 'until [ -e stop ]; do sleep 0.05; done'";
-const WRITER: &str =
-    "sh -c 'until [ -e go ]; do sleep 0.05; done; head -c 30M /dev/zero > $(hostname)'";
+const PART: &str = "sh -c 'until [ -e go ]; do sleep 0.2; done; exec $FIXTURES/writer $0'";
 
 fn listening(host: usize) -> String {
     format!(
@@ -48,15 +47,16 @@ fn nodes_with_one_key_wait_as_one_job_and_one_that_is_cut_off_runs_free() {
     let (site, hosts, _daemon) = cluster(4);
     let hog = site.hog();
     let mut parts =
-        [1, 2, 3].map(|host| run_on(&site, &hosts, host, &format!("--job wide {WRITER}")));
+        [1, 2, 3].map(|host| run_on(&site, &hosts, host, &format!("--job wide {PART} h{host}")));
     site.until_job(&hosts.on(1), "wide", "nodes", 3);
     site.sh("touch go");
     site.until_job(&hosts.on(1), "wide", "processes", 3);
     site.until_job(&hosts.on(1), "wide", "state", "waiting");
     hosts.cut_off(&site, 3, true);
+    until("it has given the daemon up", || site.log("h3").contains("does not answer"));
+    site.stop_writers();
     until_ended(&mut parts[2]);
-    assert!(site.log("h3").contains("does not answer"), "{}", site.log("h3"));
-    assert!(site.size("h3") == 30 * MIB && site.size("h1").max(site.size("h2")) < 30 * MIB);
+    assert!(parts[..2].iter_mut().all(|part| !part.has_ended()));
     drop(hog);
     parts.iter_mut().for_each(until_ended);
     until("it is on record", || {
@@ -64,7 +64,8 @@ fn nodes_with_one_key_wait_as_one_job_and_one_that_is_cut_off_runs_free() {
     });
     let job = history(&site, &hosts.on(1)).into_iter().find(|job| job["name"] == "wide").unwrap();
     assert_eq!((&job["nodes"], &job["exit_code"]), (&3.into(), &Value::Null), "one was lost");
-    assert!(job["bytes_written"].as_u64().unwrap() >= 60 * MIB && site.log("h1").is_empty());
+    assert!(job["bytes_written"].as_u64().unwrap() >= site.written("h1") + site.written("h2"));
+    assert_eq!(site.log("h1"), "");
 }
 
 #[test]
@@ -73,13 +74,10 @@ fn a_wide_job_s_nodes_relay_for_each_other() {
     let (site, hosts, _daemon) = cluster(2);
     let hog = site.hog();
     let node = |number: u32| {
-        let script = format!(
-            "sh -c 'until [ -e go ]; do sleep 0.2; done; head -c 12M /dev/zero > n{number}; sleep 1'"
-        );
         site.spawn(
             &format!("n{number}"),
             &format!(
-                "SLURMD_NODENAME=n{number} exec {} $EBBTIDE run -q --job wide --nodes 24 {script}",
+                "SLURMD_NODENAME=n{number} exec {} $EBBTIDE run -q --job wide --nodes 24 {PART} n{number}",
                 hosts.on(1)
             ),
         )
@@ -87,13 +85,19 @@ fn a_wide_job_s_nodes_relay_for_each_other() {
     let mut parts = Vec::from_iter((0..24).map(node));
     site.until_job(&hosts.on(1), "wide", "nodes", 24);
     let direct = format!("{} ss -Htn state established sport = :7600 | wc -l", hosts.on(0));
-    until("the daemon serves only some", || site.sh(&direct) == "16\n");
+    // It serves 16, and any whose relay has been slow to answer.
+    until("the daemon serves only some", || site.sh(&direct).trim().parse::<u32>().unwrap() < 24);
     site.sh("touch go");
-    site.until_job(&hosts.on(1), "wide", "processes", 24);
-    assert!(parts.iter_mut().all(|part| !part.has_ended()));
+    let moved = || site.job("wide").map(|job| job["bytes_written"].clone());
+    until("all stand still", || {
+        let before = moved();
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        site.job("wide").is_some_and(|job| job["processes"] == 24) && moved() == before
+    });
+    site.stop_writers();
     drop(hog);
     parts.iter_mut().for_each(until_ended);
-    assert!((0..24).all(|number| site.size(&format!("n{number}")) == 12 * MIB));
+    assert!((0..24).all(|number| site.written(&format!("n{number}")) >= 8 * MIB));
 }
 
 #[test]

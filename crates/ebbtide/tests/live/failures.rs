@@ -4,13 +4,12 @@ use std::io::Write;
 use std::os::unix::net::UnixListener;
 
 use crate::support::*;
-use crate::turns::{WRITER, held_writer};
 
 #[track_caller]
 fn survives(warning: &str, harm: impl FnOnce(&Site, &Job)) {
     let site = Site::new(ONE_AT_A_TIME);
     let _hog = site.hog();
-    let job = held_writer(&site);
+    let job = site.held_writer("held");
     harm(&site, &job);
     let outcome = job.succeed();
     assert!(
@@ -18,7 +17,7 @@ fn survives(warning: &str, harm: impl FnOnce(&Site, &Job)) {
         "{}",
         outcome.stderr
     );
-    assert!(outcome.written() > 0 && outcome.written().is_multiple_of(4 * MIB));
+    assert_eq!(outcome.written(), site.written("out"));
 }
 
 #[test]
@@ -48,10 +47,10 @@ fn a_held_job_survives_its_killed_supervisor_and_leaves_no_memory_behind() {
     let site = Site::new(ONE_AT_A_TIME);
     let _hog = site.hog();
     let job = site.start("held", &format!("echo $EBBTIDE_JOB; {WRITER}; echo finished"));
-    site.until_state("held", "waiting");
+    site.until_held("held");
     let memory = std::path::PathBuf::from(job.read("out").trim());
     assert!(memory.exists());
-    site.sh("touch $AWAY/stop");
+    site.stop_writers();
     job.process.signal(Signal::KILL);
     until("the command has finished", || job.read("out").ends_with("finished\n"));
     until("its memory is gone", || !memory.exists());
@@ -66,7 +65,7 @@ fn jobs_are_scheduled_again_by_a_restarted_daemon() {
     until("the job has warned", || job.read("err").contains("the daemon has gone"));
     site.serve(ONE_AT_A_TIME);
     site.until_state("job", "writing");
-    site.sh("touch $AWAY/stop");
+    site.stop_writers();
     assert!(job.succeed().stderr.contains("scheduled from here on"));
 }
 

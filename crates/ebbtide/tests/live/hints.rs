@@ -1,7 +1,6 @@
 //! What a job declares on the command line: its targets and its phase size.
 
 use crate::support::*;
-use crate::turns::WRITER;
 
 const ONE_PER_TARGET: &str = "policy = 'fcfs'\nsharing = 'disjoint'\nmax_wait = '1h'\n";
 const BURST: &str = "$EBBTIDE workload . --size 40MiB --rate 100MiB/s";
@@ -22,7 +21,7 @@ fn a_job_waits_for_the_directories_that_it_uses_or_declares() {
     assert_eq!(site.run(&format!("cd a; {BURST}")).waited(), 0.0);
     let job = site.start_with("held", &["--targets", "a, ./b"], &format!("cd a; {WRITER}"));
     site.until_state("held", "waiting");
-    site.sh("touch $AWAY/stop");
+    site.stop_writers();
     drop(hog);
     let phase = &job.succeed().summary["phases"][0];
     assert_eq!(phase["filesystem"].as_str().unwrap().split(',').count(), 2);

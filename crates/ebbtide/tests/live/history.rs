@@ -73,7 +73,7 @@ fn a_job_run_again_is_ordered_by_its_earlier_size() {
     until_names(&site, &["huge"]);
     let _hog = site.hog_on(site.stage.data().to_str().unwrap(), Some(1 << 45));
     site.start("newcomer", "head -c 30M /dev/zero > new").succeed();
-    let _huge = site.start("huge", "$EBBTIDE history; head -c 300M /dev/zero > huge");
+    let _huge = site.start("huge", &format!("$EBBTIDE history; {WRITER}"));
     site.until_state("huge", "waiting");
 }
 

@@ -14,8 +14,7 @@ const WRITE: &str = "head -c 40M /dev/zero > out";
 fn pausing_frees_held_jobs_and_outlasts_a_restart() {
     let mut site = Site::new(ONE_AT_A_TIME);
     let hog = site.hog();
-    let job = site.start("job", WRITE);
-    site.until_state("job", "waiting");
+    let job = site.held_writer("job");
     assert_eq!(site.job("job").unwrap()["bytes_per_s"], 0.0);
     assert!(site.sh("$EBBTIDE pause").contains("paused"));
     job.succeed();
@@ -25,8 +24,7 @@ fn pausing_frees_held_jobs_and_outlasts_a_restart() {
     let _hog = site.hog();
     assert_eq!(site.run(WRITE).waited(), 0.0);
     site.sh("$EBBTIDE resume");
-    let _job = site.start("job", WRITE);
-    site.until_state("job", "waiting");
+    site.held_writer("again");
 }
 
 #[test]
@@ -37,8 +35,9 @@ fn a_reload_applies_rules_and_directories_to_running_jobs_and_a_bad_one_changes_
     };
     let _hog = site.hog();
     let [urgent, other] =
-        ["urgent-1", "other"].map(|name| site.start(name, &format!("{WRITE}-{name}")));
-    ["urgent-1", "other"].into_iter().for_each(|name| site.until_state(name, "waiting"));
+        ["urgent-1", "other"].map(|name| site.start(name, &format!("{WRITER}-{name}")));
+    ["urgent-1", "other"].into_iter().for_each(|name| site.until_held(name));
+    site.stop_writers();
     rewrite("polcy = 1");
     assert!(text(&site.ebbtide(&["reload"]).stderr).contains("config.toml:4:1: unknown key"));
     let rules = "[[rule]]\nname = 'urgent-*'\nexempt = true\n[[rule]]\nweight = 2.5\n";
@@ -158,7 +157,8 @@ fn an_upgrade_under_running_jobs_harms_none_and_schedules_old_and_new_together()
     let start = |name: &str| {
         let script = format!(
             "printenv LD_PRELOAD > {name}.shim; n=0
-            until test -e stop; do cp $AWAY/data {name}; cmp $AWAY/data {name}; n=$((n+1)); done; echo $n"
+            until test -e stop; do cp $AWAY/data {name}; cmp $AWAY/data {name}; n=$((n+1)); done
+            echo $n > {name}.copies"
         );
         site.spawn(name, &format!("exec $AWAY/ebbtide run -q --name {name} -- sh -ec '{script}'"))
     };
@@ -168,9 +168,13 @@ fn an_upgrade_under_running_jobs_harms_none_and_schedules_old_and_new_together()
     site.until_state("old", "waiting");
 
     site.sh("chmod +x $AWAY/next; mv $AWAY/next $AWAY/ebbtide");
+    // The old job would keep the turn if it were back before the hog.
+    let agent = children(old.0.id())[0];
+    kill(agent, Signal::STOP);
     drop((daemon, hog));
     let _daemon = site.serve_by(&installed, "daemon", ONE_AT_A_TIME);
     let hog = site.hog();
+    kill(agent, Signal::CONT);
     let new = start("new");
     ["old", "new"].into_iter().for_each(|name| site.until_state(name, "waiting"));
     site.sh("touch stop");
@@ -180,7 +184,7 @@ fn an_upgrade_under_running_jobs_harms_none_and_schedules_old_and_new_together()
         assert!(job.0.wait().unwrap().success());
     }
     assert_ne!(site.sh("cat old.shim"), site.sh("cat new.shim"));
-    let copies: u64 = site.log("old").lines().last().unwrap().parse().unwrap();
+    let copies: u64 = site.sh("cat old.copies").trim().parse().unwrap();
     let written =
         "$EBBTIDE history --json --name old | jq '.jobs[-1].bytes_written / 1048576 | floor'";
     until("the new daemon has the old job whole", || {

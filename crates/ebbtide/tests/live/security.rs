@@ -93,7 +93,7 @@ fn connections_and_messages_are_limited() {
 fn a_liar_that_sits_on_its_grant_starves_nobody() {
     let site = Site::new("policy = 'srpt'\nsharing = 'exclusive'\nmax_wait = '0.3 s'");
     let _liar = site.hog_on(site.stage.data().to_str().unwrap(), Some(1));
-    assert!(site.run("head -c 200M /dev/zero > out").waited() > 0.0);
+    crate::turns::gets_through(&site);
 }
 
 #[test]

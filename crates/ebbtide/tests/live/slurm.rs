@@ -104,11 +104,8 @@ fn the_plugin_schedules_jobs_that_ask_through_cancel_time_out_and_requeue() {
     let slurm = slurm!("");
     let (site, hog) = (&slurm.site, slurm.site.hog());
     let [timed, cancelled, requeued] = ["timed", "cancelled", "requeued"].map(|name| {
-        let id = slurm.submit(
-            name,
-            "--ebbtide -N 2 -t 60",
-            &format!("srun sh -c \"{}\"", WRITE.replace('$', "\\$")),
-        );
+        let script = format!(r#"srun sh -c "exec {WRITER}-{name}-\$SLURM_NODEID""#);
+        let id = slurm.submit(name, "--ebbtide -N 2 -t 60", &script);
         site.until_job("", name, "nodes", 2);
         site.until_state(name, "waiting");
         id
@@ -129,13 +126,16 @@ fn the_plugin_schedules_jobs_that_ask_through_cancel_time_out_and_requeue() {
     assert!(slurm.past("plain").is_empty() && site.log("hurried").is_empty());
 
     slurm.until_state(&timed, "TIMEOUT");
+    site.until_job("", "requeued", "nodes", 2);
     site.until_state("requeued", "waiting");
+    site.stop_writers();
     drop(hog);
     slurm.until_state(&requeued, "COMPLETED");
     let again = &slurm.until_past("requeued", 2)[1];
+    let bytes = site.written("out-requeued-0") + site.written("out-requeued-1");
     assert_eq!(
         (&again["bytes_written"], again["slurm_job_id"].to_string()),
-        (&(60 * MIB).into(), requeued)
+        (&bytes.into(), requeued)
     );
     until("all have left", || site.jobs_by("").is_empty());
 }

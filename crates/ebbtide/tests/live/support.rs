@@ -20,6 +20,8 @@ pub const PROGRAM: &str = env!("CARGO_BIN_EXE_ebbtide");
 pub const MIB: u64 = 1 << 20;
 /// One job at a time, in order, for as long as it takes: who waits depends on no measurement.
 pub const ONE_AT_A_TIME: &str = "policy = 'fcfs'\nsharing = 'exclusive'\nmax_wait = '1h'\n";
+/// Writes until [`Site::stop_writers`], so it is held however late its agent gets to run.
+pub const WRITER: &str = "$FIXTURES/writer out";
 
 /// Returns from the test if something that it needs is missing. In CI that fails it instead.
 #[macro_export]
@@ -225,6 +227,36 @@ impl Site {
         });
     }
 
+    /// Until it stands at its gate. Its state is "waiting" sooner, once the daemon has decided so.
+    #[track_caller]
+    pub fn until_held(&self, name: &str) {
+        until(&format!("{name} is held"), || {
+            self.job(name)
+                .is_some_and(|job| job["state"] == "waiting" && job["wait_s"].as_f64() > Some(0.0))
+        });
+    }
+
+    /// A job that is held in the last of its writes.
+    #[track_caller]
+    pub fn held_writer(&self, name: &str) -> Job {
+        let _ = fs::remove_file(self.stage.home().join("stop"));
+        let job = self.start(name, WRITER);
+        self.until_held(name);
+        self.stop_writers();
+        job
+    }
+
+    pub fn stop_writers(&self) {
+        fs::write(self.stage.home().join("stop"), "").unwrap();
+    }
+
+    /// All that a writer has written to this file, once it has ended.
+    pub fn written(&self, file: &str) -> u64 {
+        let note = self.stage.home().join(format!("{file}.bytes"));
+        until("the writer has ended", || fs::read(&note).is_ok_and(|it| it.ends_with(b"\n")));
+        fs::read_to_string(note).unwrap().trim().parse().unwrap()
+    }
+
     pub fn size(&self, file: &str) -> u64 {
         self.stage.data().join(file).metadata().map_or(0, |facts| facts.len())
     }
@@ -282,7 +314,7 @@ impl Drop for Site {
     /// A private daemon would go by itself, but not before the test is over.
     fn drop(&mut self) {
         if thread::panicking() {
-            let tails = self.shell("cd $AWAY; tail -v -n 25 *.log").output();
+            let tails = self.shell("ls -l | head -n 40; cd $AWAY; tail -v -n 25 *.log").output();
             eprintln!("{}", tails.map(|it| text(&it.stdout)).unwrap_or_default());
         }
         if self.daemon.is_none()

@@ -5,17 +5,7 @@ use ebbtide_core::policy::PolicyName;
 use crate::need;
 use crate::support::*;
 
-/// Writes until it is told to stop, so it is held however late its agent gets to run.
-pub const WRITER: &str =
-    "exec 3>>out; while [ ! -e $AWAY/stop ]; do head -c 4M /dev/zero >&3; truncate -s 0 out; done";
 const ENDLESS: &str = "dd if=/dev/zero bs=1M count=4000";
-
-pub fn held_writer(site: &Site) -> Job {
-    let job = site.start("held", WRITER);
-    site.until_state("held", "waiting");
-    site.sh("touch $AWAY/stop");
-    job
-}
 
 #[test]
 fn a_job_waits_for_its_turn_and_then_goes_on() {
@@ -65,12 +55,21 @@ fn signals_during_a_wait_cause_no_eintr_and_their_handlers_can_log() {
     site.build("processes", "");
     let hog = site.hog();
     let job = site.start("held", "$AWAY/processes write_in_signal_handlers; while [ ! -e $AWAY/stop ]; do $AWAY/processes write_in_signal_handlers; done");
-    site.until_state("held", "waiting");
+    site.until_held("held");
     let logged = site.size("log");
     until("its handler has logged more", || site.size("log") > logged + 100);
     site.sh("touch $AWAY/stop");
     drop(hog);
     assert!(job.succeed().waited() > 0.0);
+}
+
+/// A job is held, and yet comes to its end. A short hold can pass between two looks at its state.
+#[track_caller]
+pub fn gets_through(site: &Site) {
+    let job = site.start("held", WRITER);
+    until("it has waited", || site.job("held").is_some_and(|it| it["wait_s"].as_f64() > Some(0.0)));
+    site.stop_writers();
+    assert_eq!(job.succeed().written(), site.written("out"));
 }
 
 #[test]
@@ -80,7 +79,8 @@ fn max_wait_ends_a_hold_under_every_policy() {
             "policy = '{policy}'\nsharing = 'exclusive'\nkeep_started = true\nmax_wait = '1 s'"
         ));
         let _hog = site.hog();
-        assert!(held_writer(&site).succeed().waited() > 0.0, "{policy}");
+        eprintln!("under {policy}");
+        gets_through(&site);
     }
 }
 
@@ -219,16 +219,12 @@ fn an_error_that_our_flush_consumed_still_reaches_the_programs_fsync() {
 fn switching_the_policy_reorders_the_phases_in_progress() {
     let site = Site::new(ONE_AT_A_TIME);
     let _hog = site.hog();
-    let job = site.start("late", "head -c 50M /dev/zero > out");
-    site.until_state("late", "waiting");
+    let job = site.held_writer("late");
     assert!(
         site.sh("$EBBTIDE policy sjf; $EBBTIDE policy periodic; $EBBTIDE policy fcfs")
             .contains("sjf")
     );
     site.sh("$EBBTIDE policy interrupt");
-    job.succeed();
-    assert_eq!(
-        (site.status().unwrap()["policy"].as_str(), site.size("out")),
-        (Some("interrupt"), 50 * MIB)
-    );
+    assert_eq!(job.succeed().written(), site.written("out"));
+    assert_eq!(site.status().unwrap()["policy"], "interrupt");
 }

@@ -10,7 +10,6 @@ use crate::support::*;
 
 const PROMTOOL: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/../tools/promtool");
 const PACKAGING: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../packaging");
-const WRITER: &str = "head -c 40M /dev/zero > out; until [ -e stop ]; do sleep 0.05; done";
 const CURL: &str = "curl -s --noproxy '*'";
 
 /// With the dashboard's address.
@@ -29,7 +28,7 @@ fn the_dashboard_follows_jobs_by_keyboard_and_says_when_it_is_cut_off() {
     assert_eq!(browser.text("h1"), "No jobs are running.");
     let _stalled = std::net::TcpStream::connect(&url["http://".len()..url.len() - 1]).unwrap();
     let hog = site.hog();
-    let job = site.start(HOSTILE, WRITER);
+    let job = site.start(HOSTILE, &format!("{WRITER}; until [ -e end ]; do sleep 0.05; done"));
     let row = || {
         browser
             .rows("Jobs")
@@ -38,12 +37,16 @@ fn the_dashboard_follows_jobs_by_keyboard_and_says_when_it_is_cut_off() {
             .unwrap_or(vec![String::new(); 10])
     };
     until("it is seen to wait", || row()[2] == "waiting behind hog");
+    site.stop_writers();
     drop(hog);
-    until("it has written all", || row()[2] == "computing" && row()[5] == "40.0 MiB");
+    let bytes = site.written("out");
+    until("it has written all", || {
+        row()[2] == "computing" && row()[5] == ebbtide_core::Bytes::from(bytes).to_string()
+    });
     let shown: Value = serde_json::from_str(&site.sh(&format!("{CURL} {url}api/status"))).unwrap();
     assert_eq!(
         (&shown["jobs"][0]["name"], &shown["totals"]["bytes_written"]),
-        (&json!(HOSTILE), &json!(40 * MIB))
+        (&json!(HOSTILE), &json!(bytes))
     );
     until("its wait is that of the status", || {
         row()[7]
@@ -69,7 +72,7 @@ fn the_dashboard_follows_jobs_by_keyboard_and_says_when_it_is_cut_off() {
 
     site.daemon = None;
     until("it says so", || browser.text("#notice").starts_with("Disconnected"));
-    site.sh("touch stop");
+    site.sh("touch end");
     job.succeed();
 }
 
