@@ -205,6 +205,8 @@ fn what_escapes_the_shim_is_reported() {
         "$AWAY/processes raw_to_file",
         "env -u LD_PRELOAD dd if=/dev/zero of=file bs=1M count=32",
         "$AWAY/processes mapped",
+        // Most likely it is sampled only before it opens the file and after it has closed it.
+        "env -u LD_PRELOAD bash -c 'sleep 1; printf %33554432s > file; sleep 1; true'",
     ] {
         let outcome = site.run(&format!("rm -f file; {script}"));
         let unscheduled = outcome.summary["unscheduled_bytes"].as_u64().unwrap();
@@ -229,8 +231,11 @@ fn reads_through_libaio_are_reported() {
 
 #[test]
 fn an_escape_that_touches_no_scheduled_file_is_not_reported() {
-    let outcome = site_with("processes").run("$AWAY/processes raw_to_null");
-    assert_eq!((&outcome.summary["unscheduled_bytes"], &*outcome.stderr), (&0.into(), ""));
+    let site = site_with("processes");
+    for script in ["$AWAY/processes raw_to_null", "cd $AWAY; ./processes raw_to_file"] {
+        let outcome = site.run(script);
+        assert_eq!((&outcome.summary["unscheduled_bytes"], &*outcome.stderr), (&0.into(), ""));
+    }
 }
 
 #[test]

@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 
 use ebbtide_core::Seconds;
@@ -56,7 +56,10 @@ impl Escapes {
                 tree.extend(procfs::children(pid, tid));
             }
             self.counters.insert(pid, counters);
-            let growth = counters - before.get(&pid).copied().unwrap_or_default();
+            let earlier = before.get(&pid).copied().unwrap_or_default();
+            let growth = counters - earlier;
+            // A call that was under way at the last sample had dirtied pages, and not been counted.
+            let filed = counters.dirtied.saturating_sub(earlier.dirtied.min(earlier.written));
             let seen = seen.get(&pid).copied().unwrap_or_default();
             let indirect = [
                 growth.fetched >= growth.read.saturating_add(NOTABLE)
@@ -68,7 +71,9 @@ impl Escapes {
                 self.evidence.indirect[direction] |= indirect[direction];
                 let unseen = total.saturating_sub(seen[direction]);
                 if unseen >= NOTABLE.max(total / 2) {
-                    match uses_scheduled_file(pid, direction == 1, unseen, targets) {
+                    let writes = direction == 1;
+                    let went_to_a_file = writes && growth.written.min(filed) >= unseen / 2;
+                    match uses_scheduled_file(pid, writes, unseen, went_to_a_file, targets) {
                         Some(true) => self.evidence.scheduled[direction] += unseen,
                         Some(false) => self.evidence.elsewhere[direction] += unseen,
                         None => {}
@@ -98,23 +103,38 @@ impl Escapes {
     }
 }
 
-/// `None` if the process has gone.
-fn uses_scheduled_file(pid: u32, writes: bool, unseen: u64, targets: &Targets) -> Option<bool> {
+/// `None` if there is no telling: the process has gone, or has closed the file that took the bytes.
+fn uses_scheduled_file(
+    pid: u32,
+    writes: bool,
+    unseen: u64,
+    went_to_a_file: bool,
+    targets: &Targets,
+) -> Option<bool> {
     let mounts = mounts::all();
     let is_scheduled = |path: &Path| targets.covers(&mounts, path);
-    let descriptors = procfs::numbered_entries(&format!("/proc/{pid}/fd"));
-    let open = descriptors.iter().any(|fd| {
+    let suspect = |fd: u32| {
         // The link's own permissions tell which ways the file is open.
         let link = format!("/proc/{pid}/fd/{fd}");
-        fs::symlink_metadata(&link)
-            .is_ok_and(|facts| facts.mode() & if writes { 0o200 } else { 0o400 } != 0)
-            && fs::read_link(&link).is_ok_and(|path| is_scheduled(&path))
-            // Every process of a batch job has the job's log open, and puts little in it.
-            && (*fd > 2 || cursor(pid, *fd).is_none_or(|at| at >= unseen / 2))
-    });
-    let maps = memory_maps(pid);
-    let mapped = writes && mapped_for_writing(&maps).any(is_scheduled);
-    (open || !maps.is_empty()).then_some(open || mapped)
+        let is_open = fs::symlink_metadata(&link)
+            .is_ok_and(|facts| facts.mode() & if writes { 0o200 } else { 0o400 } != 0);
+        // Every process of a batch job has the job's log open, and puts little in it.
+        // A write that is under way has grown the file, and not yet moved the cursor.
+        let size = || fs::metadata(&link).ok().filter(|_| writes).map_or(0, |facts| facts.len());
+        let explains = |at: u64| at >= unseen / 2 || size() >= unseen / 2;
+        let may_be = is_open && (fd > 2 || cursor(pid, fd).is_none_or(explains));
+        may_be.then(|| fs::read_link(&link).ok())?
+    };
+    let descriptors = procfs::numbered_entries(&format!("/proc/{pid}/fd"));
+    let (open, maps) =
+        (Vec::from_iter(descriptors.into_iter().flat_map(suspect)), memory_maps(pid));
+    if open.iter().any(|path| is_scheduled(path))
+        || (writes && mapped_for_writing(&maps).any(is_scheduled))
+    {
+        return Some(true);
+    }
+    let is_file = |path: &PathBuf| path.is_absolute() && !path.starts_with("/dev");
+    (!maps.is_empty() && (!went_to_a_file || open.iter().any(is_file))).then_some(false)
 }
 
 fn cursor(pid: u32, fd: u32) -> Option<u64> {
