@@ -13,6 +13,12 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
+/// "1 job", or "2 jobs".
+pub fn counted(count: impl std::fmt::Display, noun: &str) -> String {
+    let count = count.to_string();
+    format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
+}
+
 /// FNV-1a, which unlike the standard library's hashes is the same in every release.
 pub fn stable_hash(bytes: impl IntoIterator<Item = u8>) -> u64 {
     let mix = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);

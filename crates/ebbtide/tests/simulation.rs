@@ -46,6 +46,15 @@ fn simulate_prints_the_keys_that_scripts_rely_on() {
 }
 
 #[test]
+fn compare_warns_when_it_has_measured_no_phase() {
+    let warnings = |horizon| {
+        Desk::new().text(&format!("ebbtide compare two.toml --horizon {horizon} 2>&1 >/dev/null"))
+    };
+    assert!(warnings("0.5s").contains("no phase was measured"));
+    assert_eq!(warnings("1min"), "");
+}
+
+#[test]
 fn a_result_holds_what_regenerates_it() {
     let desk = Desk::new();
     let first = desk.json(

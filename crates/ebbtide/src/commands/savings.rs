@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use console::style;
 use ebbtide_core::Seconds;
 use ebbtide_core::policy::PolicyName;
-use ebbtide_core::text::printable;
+use ebbtide_core::text::{counted, printable};
 use ebbtide_live::dirs::ServerDir;
 
 use crate::output::{fail, figure, print, print_json, signed_time, table};
@@ -47,12 +47,12 @@ fn describe(report: &Report) -> String {
         _ => "has saved, or would have,",
     };
     let finding = format!(
-        "Coordination {verb} {} of {} in I/O ({:.0}%), or {} node-hours, over {} jobs.",
+        "Coordination {verb} {} of {} in I/O ({:.0}%), or {} node-hours, over {}.",
         signed_time(saved_s),
         Seconds(io_time.uncoordinated_s),
         100.0 * saved_s / io_time.uncoordinated_s,
         figure(node_hours_saved),
-        report.jobs.len()
+        counted(report.jobs.len(), "job")
     );
     let part = |names: &[&str], lines: &[Line]| {
         let row = |line: &Line| {

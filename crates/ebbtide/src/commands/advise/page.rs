@@ -1,6 +1,7 @@
 //! Advice as a report.
 
 use ebbtide_core::Seconds;
+use ebbtide_core::text::counted;
 use ebbtide_views::{Axis, Block, Chart, Colour, Mark, Page, Series, Shape, Unit};
 
 use super::report::{NOTE, Report};
@@ -33,9 +34,9 @@ pub fn page(report: &Report) -> Page {
     let lost = || Axis { covers: Some(0.0..0.0), ..Axis::new("Lost, node-hours", Unit::Plain) };
     let time = Axis::time("Time from the first job", 0.0..advice.span_s);
     let note = format!(
-        "{} phases of {} jobs, aggregated into sums over {}.",
-        advice.collisions.phases,
-        advice.job_count,
+        "{} of {}, aggregated into sums over {}.",
+        counted(advice.collisions.phases, "phase"),
+        counted(advice.job_count, "job"),
         Seconds(advice.stretch_s)
     );
     let bars = |name: &str, colour, is_wanted: bool| {

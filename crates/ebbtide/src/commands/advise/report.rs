@@ -1,7 +1,7 @@
 //! Advice, in words.
 
 use console::style;
-use ebbtide_core::text::printable;
+use ebbtide_core::text::{counted, printable};
 use ebbtide_core::written::Quantity;
 use ebbtide_core::{Rate, Seconds};
 use ebbtide_sim::advice::{Advice, Effect, Moment, Party, Verdict};
@@ -96,17 +96,17 @@ impl Report {
     pub fn how_often(&self) -> String {
         let (advice, it) = (&self.advice, &self.advice.collisions);
         format!(
-            "Over {}, {} jobs use {} of the storage's {}. On average {} run at once, each in I/O for {} of its \
-             time, so the probability of concurrent access is {}. Of {} phases, {} meet another and {} take over a \
+            "Over {}, the I/O of {} takes {} of the storage's {}. On average {} run at once, each in I/O for {} of its \
+             time, so the probability of concurrent access is {}. Of {}, {} meet another and {} take over a \
              tenth longer.",
             Seconds(advice.span_s),
-            advice.job_count,
+            counted(advice.job_count, "job"),
             percent(advice.load),
             Rate(advice.bytes_per_s).exact(),
             format_args!("{:.1}", it.mean_running_jobs),
             percent(it.io_share),
             percent(it.probability_of_concurrent_access),
-            it.phases,
+            counted(it.phases, "phase"),
             percent(it.overlapping_share),
             percent(it.slowed_share)
         )

@@ -3,6 +3,7 @@
 use console::style;
 use ebbtide_core::Seconds;
 use ebbtide_core::text::printable;
+use ebbtide_live::run::say;
 use ebbtide_sim::sweep::{Estimate, FIGURES, Inputs, Part, Row, summarise};
 use ebbtide_views::Table;
 use serde_json::{Map, Value, json};
@@ -12,6 +13,9 @@ use crate::output::{self, Format, command_line, csv, figure, fingerprint, print_
 
 pub fn print(whole: &Part, view: &View) -> anyhow::Result<()> {
     let rows = summarise(whole);
+    if rows.iter().any(|row| row.figures["phases"].mean == 0.0) {
+        say("warning: in some runs no phase was measured between the warm-up and the horizon");
+    }
     match view.format {
         Format { json: true, .. } => print_json(&as_json(whole, &rows)),
         Format { csv: true, .. } if view.each_seed => print_runs(whole),

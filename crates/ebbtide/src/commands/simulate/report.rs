@@ -3,7 +3,7 @@
 use console::style;
 use ebbtide_core::elastic::Strategy;
 use ebbtide_core::policy::PolicyName;
-use ebbtide_core::text::printable;
+use ebbtide_core::text::{counted, printable};
 use ebbtide_core::{Seconds, Sharing};
 use ebbtide_live::run::say;
 use ebbtide_sim::bounds::Bounds;
@@ -128,7 +128,7 @@ impl<'a> Report<'a> {
             (
                 "Mean phase slowdown",
                 figure(outcome.mean_phase_slowdown),
-                format!("over {} phases", outcome.phases),
+                format!("over {}", counted(outcome.phases, "phase")),
             ),
             ("Node-hours lost", figure(outcome.node_hours_lost), "against each job alone".into()),
         ];
