@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ebbtide_core::text::printable;
+use ebbtide_core::text::{counted, printable};
 use ebbtide_core::{Bytes, Seconds};
 use ebbtide_native::layout::Job;
 use serde::{Deserialize, Serialize};
@@ -124,8 +124,7 @@ impl Summary {
     pub fn line(&self) -> String {
         let phases = match self.phases.len() {
             0 => String::new(),
-            1 => " in 1 phase".into(),
-            count => format!(" in {count} phases"),
+            count => format!(" in {}", counted(count, "phase")),
         };
         let Times { compute_s, communication_s, io_s } = self.times;
         let [compute, communication, io] = [compute_s, communication_s, io_s].map(Seconds);

@@ -3,15 +3,12 @@
 use std::fmt::Write;
 
 use ebbtide_core::Bytes;
+use ebbtide_core::text::counted;
 use ebbtide_core::written::Quantity;
 
 use super::{Measured, PERIOD_SPREAD, RATE_SPREAD, Replay};
 use crate::scenario::file::FORMAT;
 use crate::scenario::{Job, Step};
-
-fn jobs(count: usize) -> String {
-    format!("{count} job{}", if count == 1 { "" } else { "s" })
-}
 
 impl Replay {
     pub fn what_was_measured(&self) -> Vec<String> {
@@ -22,7 +19,7 @@ impl Replay {
             (phases, "the times and sizes of the phases of"),
         ];
         let lines = lines.into_iter().filter(|(count, _)| *count > 0);
-        lines.map(|(count, what)| format!("{what} {}", jobs(count))).collect()
+        lines.map(|(count, what)| format!("{what} {}", counted(count, "job"))).collect()
     }
 
     pub fn what_was_assumed(&self) -> Vec<String> {
@@ -34,18 +31,18 @@ impl Replay {
             }),
             (nothing > 0).then(|| format!(
                 "the bytes of {}: {} a node on average, drawn for each job from a {}-fold range (--io-per-node)",
-                jobs(nothing), it.io_per_node.exact(), RATE_SPREAD * RATE_SPREAD
+                counted(nothing, "job"), it.io_per_node.exact(), RATE_SPREAD * RATE_SPREAD
             )),
             (bytes + nothing > 0).then(|| format!(
                 "the phases of {}: alike, and every {} to {}, drawn for each job with seed {} (--period, --seed)",
-                jobs(bytes + nothing), it.period / PERIOD_SPREAD, it.period * PERIOD_SPREAD, it.seed
+                counted(bytes + nothing, "job"), it.period / PERIOD_SPREAD, it.period * PERIOD_SPREAD, it.seed
             )),
             (bytes + nothing > 0).then(|| format!(
                 "a node moves up to {}, where no log gives the job's own rate (--node-bandwidth)", it.node_bandwidth.exact()
             )),
             (self.unsized_jobs > 0).then(|| format!(
                 "the nodes of {}: one for every {} (--processes-per-node)",
-                jobs(self.unsized_jobs),
+                counted(self.unsized_jobs, "job"),
                 if it.processes_per_node == 1 { "process".into() } else { format!("{} processes", it.processes_per_node) }
             )),
         ];
