@@ -56,6 +56,7 @@ fn nodes_with_one_key_wait_as_one_job_and_one_that_is_cut_off_runs_free() {
     until("it has given the daemon up", || site.log("h3").contains("does not answer"));
     site.stop_writers();
     until_ended(&mut parts[2]);
+    assert_eq!(site.size("h3"), 8 * MIB);
     assert!(parts[..2].iter_mut().all(|part| !part.has_ended()));
     drop(hog);
     parts.iter_mut().for_each(until_ended);
@@ -85,8 +86,7 @@ fn a_wide_job_s_nodes_relay_for_each_other() {
     let mut parts = Vec::from_iter((0..24).map(node));
     site.until_job(&hosts.on(1), "wide", "nodes", 24);
     let direct = format!("{} ss -Htn state established sport = :7600 | wc -l", hosts.on(0));
-    // It serves 16, and any whose relay has been slow to answer.
-    until("the daemon serves only some", || site.sh(&direct).trim().parse::<u32>().unwrap() < 24);
+    until("the daemon serves only some", || site.sh(&direct) == "16\n");
     site.sh("touch go");
     let moved = || site.job("wide").map(|job| job["bytes_written"].clone());
     until("all stand still", || {
@@ -95,9 +95,10 @@ fn a_wide_job_s_nodes_relay_for_each_other() {
         site.job("wide").is_some_and(|job| job["processes"] == 24) && moved() == before
     });
     site.stop_writers();
+    assert!(parts.iter_mut().all(|part| !part.has_ended()));
     drop(hog);
     parts.iter_mut().for_each(until_ended);
-    assert!((0..24).all(|number| site.written(&format!("n{number}")) >= 8 * MIB));
+    assert!((0..24).all(|number| site.size(&format!("n{number}")) == 8 * MIB));
 }
 
 #[test]
