@@ -2,7 +2,7 @@
 //! clean under AddressSanitizer and UndefinedBehaviorSanitizer.
 
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ebbtide_native::layout::{GATE_FLUSH, GATE_LIMITED, GATE_PAUSED, Job, KEY_DIRECTORY};
 use ebbtide_native::{JobMemory, SHIM, monotonic_ns};
@@ -52,14 +52,15 @@ fn agree(site: &Site, preload: &str, first_seed: u64) {
     job.targets[0].key.store(KEY_DIRECTORY, SeqCst);
     job.by_directory.store(1, SeqCst);
     for seed in (first_seed..).step_by(2).take(count) {
-        let expected =
-            (site.sh(&format!("rm -f ./*; $AWAY/random {seed}")), contents(site.stage.data()));
-        let script = format!(
-            "rm -f ./*; {preload}; EBBTIDE_JOB=$AWAY/job exec $AWAY/random {seed} >$AWAY/log"
-        );
+        let program = format!("$AWAY/random {seed} {}", preload != SANITIZED);
+        let expected = (site.sh(&format!("rm -f ./*; {program}")), contents(site.stage.data()));
+        let script =
+            format!("rm -f ./*; {preload}; EBBTIDE_JOB=$AWAY/job exec {program} >$AWAY/log");
         let mut process = Process::start(&mut site.shell(&script)).unwrap();
         let random = &mut Random::new(seed, "gates", "");
+        let deadline = Instant::now() + Duration::from_secs(180);
         while !process.has_ended() {
+            assert!(Instant::now() < deadline, "seed {seed} hangs");
             meddle(&job, random);
             std::thread::sleep(Duration::from_millis(2));
         }
