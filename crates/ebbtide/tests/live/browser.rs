@@ -37,7 +37,13 @@ fn call(method: &str, url: &str, body: &Value) -> Value {
 
 impl Browser {
     pub fn start(site: &Site) -> Self {
-        let driver = site.spawn("driver", "HOME=$AWAY TMPDIR=$AWAY exec chromedriver --port=0");
+        // It picks a port that is free for IPv6, and quits if that is taken for IPv4.
+        let driver = site.spawn(
+            "driver",
+            "until HOME=$AWAY TMPDIR=$AWAY chromedriver --port=0; do
+                tail -n 1 $AWAY/driver.log | grep -q 'port not available'
+            done",
+        );
         let port = || {
             Some(
                 site.log("driver")
