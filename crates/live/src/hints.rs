@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::mounts::{self, Mount};
 use crate::wire::LARGEST_REQUEST;
 
-pub const MOST_TARGETS: usize = 128;
+use crate::wire::MOST_TARGETS;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Hints {

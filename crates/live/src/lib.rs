@@ -9,7 +9,6 @@ pub mod client;
 pub mod config;
 pub mod daemon;
 pub mod dirs;
-mod gather;
 pub mod hints;
 pub mod history;
 pub mod mounts;
@@ -17,14 +16,12 @@ pub mod net;
 mod procfs;
 pub mod run;
 pub mod slurm;
-pub mod status;
 pub mod users;
-pub mod wire;
 
+pub use ebbtide_control::SMALL_BURST;
 use ebbtide_core::Seconds;
-
-/// A burst smaller than this is never held back, listed as a phase or learned from.
-pub const SMALL_BURST: u64 = 4 << 20;
+pub use ebbtide_wire as wire;
+pub use ebbtide_wire::status;
 
 /// This program, even after an upgrade has replaced its file.
 const OWN_PROGRAM: &str = "/proc/self/exe";

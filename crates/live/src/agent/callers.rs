@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use rustls::ServerConfig;
 
 use super::relay::{Call, Keyhole, Line, OWN};
-use crate::gather::{AgentId, FAN_OUT};
 use crate::net::{Auth, Key, Stream, tls};
 use crate::wire::{Hello, Request, SILENT_FOR, VERSION, framed, read_message};
+use ebbtide_control::gather::{AgentId, FAN_OUT};
 
 const PATIENCE: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_millis(5);

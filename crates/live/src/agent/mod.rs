@@ -45,7 +45,6 @@ pub use timesheet::Period;
 use warnings::Warnings;
 
 use crate::dirs::ServerDir;
-use crate::gather::FAN_OUT;
 use crate::hints::Hints;
 use crate::net::Stream;
 use crate::procfs::Kernel;
@@ -53,6 +52,7 @@ pub use crate::procfs::Threads;
 use crate::run::PhaseSummary;
 use crate::wire::{JobInfo, direction};
 use crate::{now, procfs, slurm};
+use ebbtide_control::gather::FAN_OUT;
 
 /// The batch system is asked for the time limit at these intervals, and oftener as it nears.
 const ASK_LIMIT_EVERY: (Seconds, Seconds) = (Seconds(60.0), Seconds(1800.0));

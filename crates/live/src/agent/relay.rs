@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex};
 
 use ebbtide_core::Seconds;
 
-use crate::gather::{AgentId, Gather};
 use crate::net::Key;
 use crate::wire::{JobInfo, Redirect, Reply, Request, Welcome};
+use ebbtide_control::gather::{AgentId, Gather};
 
 pub const OWN: AgentId = 0;
 

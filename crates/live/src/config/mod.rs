@@ -8,6 +8,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use ebbtide_control::coordinator;
 use ebbtide_core::elastic::{Settings, Strategy};
 use ebbtide_core::policy::{Objective, Parameters, PolicyMaker, PolicyName, Threshold};
 use ebbtide_core::toml_file::{FileError, TomlFile};
@@ -183,6 +184,17 @@ struct FilesystemTable {
 }
 
 impl Config {
+    pub(crate) fn settings(&self) -> coordinator::Settings {
+        let filesystems = self.filesystems.iter().map(|fs| (fs.path.clone(), fs.bandwidth));
+        coordinator::Settings {
+            policy: self.policy.build(&self.parameters),
+            rules: self.rules,
+            enforces: self.mode == Mode::Enforce,
+            flush: self.flush,
+            filesystems: filesystems.collect(),
+        }
+    }
+
     pub fn load(path: &Path) -> anyhow::Result<Self> {
         let mut bytes = Vec::new();
         File::open(path)

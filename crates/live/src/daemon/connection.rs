@@ -15,7 +15,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
-use super::clients::ClientId;
+use super::ClientId;
 use crate::net::{Auth, Proof, tls, tune};
 use crate::wire::{LARGEST_REQUEST, Request, SILENT_FOR, frame_length, framed};
 

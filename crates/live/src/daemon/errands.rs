@@ -4,27 +4,15 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::{fs, io, thread};
 
-use ebbtide_core::periodic::{Timetable, timetables_from};
-use ebbtide_core::plan::{Figures, Problem};
-use ebbtide_core::{JobId, Seconds};
+use ebbtide_control::coordinator::{PlanOrder, Planned};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use super::clients::ClientId;
-use super::record::{Habit, Profile};
+use super::ClientId;
 use crate::config::Config;
 use crate::dirs::ServerDir;
 use crate::history::{Chore, Keeper, Page, PastJob, Query, Retention};
 use crate::wire::{JobInfo, SizeSample};
-
-/// Jobs to plan, and how far through an instance each was at a moment.
-pub struct PlanOrder {
-    pub ids: Vec<JobId>,
-    pub problem: Problem,
-    pub at: Seconds,
-    pub done: Vec<Seconds>,
-}
-
-pub type Planned = Option<(Figures, Vec<(JobId, Timetable)>)>;
+use ebbtide_control::record::{Habit, Profile};
 
 pub enum Errand {
     Plan(PlanOrder),
@@ -50,13 +38,6 @@ pub struct Errands {
     config_file: Option<(PathBuf, bool)>,
     paused_marker: PathBuf,
     outcomes: UnboundedSender<Outcome>,
-}
-
-impl PlanOrder {
-    pub fn fulfil(self) -> Planned {
-        let (figures, timetables) = timetables_from(&self.problem, self.at, self.done)?;
-        Some((figures, self.ids.into_iter().zip(timetables).collect()))
-    }
 }
 
 impl Errands {

@@ -1,30 +1,22 @@
-//! The daemon: one thread that carries messages between clients and the [`Coordinator`].
+//! The daemon: one thread that carries messages between clients and the coordinator.
 //!
 //! This file, `connection`, `errands`, `instance` and `listening` do the I/O. The rest takes messages
 //! and the time, and touches neither.
 
-mod claims;
 mod clients;
 mod connection;
-mod coordinator;
 mod errands;
-mod governor;
 mod instance;
 mod listening;
-mod member;
 mod outlook;
-mod record;
 mod resizing;
-mod streams;
-mod survey;
-#[cfg(test)]
-mod tests;
 
 use std::collections::HashMap;
 
 use anyhow::Context;
-pub use clients::{ClientId, Clients, Identity};
+pub use clients::{Clients, Identity};
 use connection::{Incoming, Outbox};
+pub use ebbtide_control::ClientId;
 use ebbtide_core::Seconds;
 use errands::Errands;
 pub use errands::{Errand, Outcome};

@@ -8,11 +8,11 @@ use ebbtide_core::elastic::{
 };
 use ebbtide_core::{JobId, Seconds, TargetId};
 
-use super::clients::ClientId;
-use super::record::Habit;
+use super::ClientId;
 use crate::config::Elastic;
 use crate::status::{Malleable, NodeStatus};
 use crate::wire::{Answer, Reply, Resize, Seat, Size, SizeOrder, SizeSample, Tenure};
+use ebbtide_control::record::Habit;
 
 const HERE: NodeId = NodeId(0);
 const MOST_NODES: usize = 65_536;

@@ -70,7 +70,7 @@ impl Clients {
         self.config = config;
         let acting = self.config.acting(self.is_paused);
         if policy.is_some() || sharing.is_some() || paused.is_some() {
-            self.coordinator.switch(now, &acting);
+            self.coordinator.switch(now, acting.settings());
         }
         if elastic.is_some() || paused.is_some() {
             self.resizing.configure(now, acting.elastic);
@@ -91,9 +91,9 @@ impl Clients {
         let (acting, ids) =
             (config.acting(self.is_paused), Vec::from_iter(self.jobs.keys().copied()));
         if has_moved {
-            self.coordinator.start_over(&acting);
+            self.coordinator.start_over(acting.settings());
         } else {
-            self.coordinator.switch(now, &acting);
+            self.coordinator.switch(now, acting.settings());
         }
         self.resizing.configure(now, acting.elastic);
         self.errands.push_back(Errand::Retain(config.retention));

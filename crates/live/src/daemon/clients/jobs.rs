@@ -3,15 +3,15 @@
 use ebbtide_core::Seconds;
 
 use super::{ClientId, Clients};
-use crate::daemon::coordinator::Coordinator;
 use crate::daemon::errands::Errand;
-use crate::daemon::record::{Habit, Record};
-use crate::daemon::streams::Standing;
-use crate::gather::Gather;
 use crate::history::{PastJob, Query};
 use crate::net::Key;
 use crate::wall_clock;
 use crate::wire::{JobInfo, LONGEST_NAME, Redirect, Reply, Request, Totals};
+use ebbtide_control::coordinator::Coordinator;
+use ebbtide_control::gather::Gather;
+use ebbtide_control::record::{Habit, Record};
+use ebbtide_control::streams::Standing;
 
 /// Of running jobs with their phases, in one answer.
 const PAGE: usize = 100;

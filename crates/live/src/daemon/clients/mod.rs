@@ -10,7 +10,6 @@ use std::net::IpAddr;
 use ebbtide_core::Seconds;
 use jobs::Job;
 
-use super::coordinator::Coordinator;
 use super::errands::{Errand, Outcome};
 use super::resizing::Resizing;
 use crate::config::Config;
@@ -18,13 +17,11 @@ use crate::history::Page;
 use crate::net::Key;
 use crate::status::Lifetime;
 use crate::wire::{Answer, Hello, Reply, Request, VERSION, Welcome};
+use ebbtide_control::ClientId;
+use ebbtide_control::coordinator::Coordinator;
 
 /// Of the jobs that one user's questions may have the daemon go through: each second, and at once.
 const MOST_ROWS: (f64, f64) = (20_000.0, 200_000.0);
-
-/// A connection. A job is known by that of its first agent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ClientId(pub u64);
 
 pub struct Identity {
     pub host: String,
@@ -75,7 +72,7 @@ impl Clients {
     pub fn new(config: Config, identity: Identity, is_paused: bool) -> Self {
         let acting = config.acting(is_paused);
         Self {
-            coordinator: Coordinator::new(&acting),
+            coordinator: Coordinator::new(acting.settings()),
             resizing: Resizing::new(acting.elastic, &identity.host, identity.cores),
             config,
             identity,

@@ -1,5 +1,5 @@
 use super::*;
-use crate::wire::{Activity, Began, Ended, LoggedPhase, Report, Terms};
+use ebbtide_wire::{Activity, Began, Ended, LoggedPhase, Report, Terms};
 
 fn job(agents: u64) -> Gather {
     let mut gather = Gather::in_daemon();

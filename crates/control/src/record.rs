@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use ebbtide_core::forecast::{Rhythm, Seen};
 use ebbtide_core::{Bytes, Rate, Seconds};
 
-use crate::wire::{Log, LoggedPhase, REMEMBERED_PHASES};
+use ebbtide_wire::{Log, LoggedPhase, REMEMBERED_PHASES};
 
 /// An earlier run speaks for this one until it has had this many phases.
 const TRUSTED_FOR: usize = 8;

@@ -9,23 +9,37 @@ mod terms;
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use ebbtide_core::{Bytes, Event, JobId, Rate, Request, Scheduler, Seconds, Sharing, TargetId};
-use ebbtide_native::layout::CHANNELS;
+use ebbtide_core::policy::Policy;
+use ebbtide_core::{
+    Bytes, Event, JobId, Rate, Request, Rules, Scheduler, Seconds, Sharing, TargetId,
+};
 use plans::Plans;
+pub use plans::{PlanOrder, Planned};
 
 use super::claims::Claims;
-use super::clients::ClientId;
 use super::governor::Governor;
 use super::streams::{OpenPhase, Role, Streams};
-use crate::config::{Config, Mode};
-use crate::wire::{Activity, Began, Ended, Reply, Report, SILENCE, Terms};
-use crate::{SMALL_BURST, hints};
+use crate::ClientId;
+use crate::SMALL_BURST;
+use ebbtide_wire::{Activity, Began, Ended, Reply, Report, SILENCE, Terms};
 
 const MOST_TARGETS: usize = 1024;
 /// Leases are renewed, and silent agents found, this often.
 const HEARTBEAT: Seconds = Seconds(0.25);
 /// A phase of unknown size that has gone on for this long may be a steady stream.
 const STEADY_AFTER: Seconds = Seconds(2.0);
+
+/// What a coordinator needs of the config.
+pub struct Settings {
+    pub policy: Box<dyn Policy>,
+    pub rules: Rules,
+    /// If not, jobs are only observed.
+    pub enforces: bool,
+    /// Whether a job's cached writes may be written back for it.
+    pub flush: bool,
+    /// Each with its bandwidth, if that is set. With none, any target that a job names is taken.
+    pub filesystems: Vec<(String, Option<Rate>)>,
+}
 
 struct Target {
     name: String,
@@ -77,23 +91,18 @@ impl Target {
 }
 
 impl Coordinator {
-    pub fn new(config: &Config) -> Self {
-        let policy = config.policy.build(&config.parameters);
-        let enforces = config.mode == Mode::Enforce && policy.coordinates();
+    pub fn new(Settings { policy, rules, enforces, flush, filesystems }: Settings) -> Self {
+        let enforces = enforces && policy.coordinates();
         Self {
-            plans: (enforces && policy.follows_plans()).then(|| Plans::new(config.rules.max_wait)),
-            scheduler: Scheduler::new(policy, config.rules),
+            plans: (enforces && policy.follows_plans()).then(|| Plans::new(rules.max_wait)),
+            scheduler: Scheduler::new(policy, rules),
             streams: Streams::default(),
-            targets: config
-                .filesystems
-                .iter()
-                .map(|fs| Target::new(&fs.path, fs.bandwidth))
-                .collect(),
-            configured: !config.filesystems.is_empty(),
+            targets: filesystems.iter().map(|(name, rate)| Target::new(name, *rate)).collect(),
+            configured: !filesystems.is_empty(),
             enforces,
-            governed: config.rules.sharing == Sharing::Fill,
-            flushes: enforces && config.flush,
-            max_wait: config.rules.max_wait,
+            governed: rules.sharing == Sharing::Fill,
+            flushes: enforces && flush,
+            max_wait: rules.max_wait,
             events: Vec::new(),
             undecided: BTreeSet::new(),
             heard: Vec::new(),
@@ -111,7 +120,7 @@ impl Coordinator {
     }
 
     pub fn began(&mut self, now: Seconds, client: ClientId, began: &Began) -> Result<(), String> {
-        if began.more_targets.len() >= hints::MOST_TARGETS {
+        if began.more_targets.len() >= ebbtide_wire::MOST_TARGETS {
             return Err("a job declares too many targets".into());
         }
         let names = [&began.target].into_iter().chain(&began.more_targets);
@@ -121,7 +130,7 @@ impl Coordinator {
         let id = match self.streams.find(client, &targets, began.writes) {
             Some(id) => id,
             None if targets.is_empty() => return Ok(()),
-            None if self.streams.of(client).count() < CHANNELS => {
+            None if self.streams.of(client).count() < ebbtide_wire::MOST_STREAMS => {
                 let job = self.streams.add(client, targets.clone(), began.writes);
                 let at = self.streams.joined_at.get(&client).copied().unwrap_or(now);
                 self.events.push(Event::Joined { job, at });

@@ -1,7 +1,7 @@
 //! Divides a job's timetable among its nodes, by what each wrote last.
 
 use super::{AgentId, Gather};
-use crate::wire::{Excuse, Reply, Request, Slots};
+use ebbtide_wire::{Excuse, Reply, Request, Slots};
 
 impl Gather {
     pub(super) fn share_slots(&mut self, slots: Slots) {

@@ -16,7 +16,7 @@ use ebbtide_core::{Bytes, Grant, JobId, Rate, Seconds};
 
 use super::member::Member;
 use super::survey::{Finding, Load, Survey, comparable};
-use crate::wire::{Activity, Report};
+use ebbtide_wire::{Activity, Report};
 
 /// Stands in for the bandwidth until it is measured. Nobody is held on its strength.
 const PLACEHOLDER: Rate = Rate(1e9);

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use ebbtide_core::{Grant, JobId, TargetId};
 
 use super::Coordinator;
-use crate::daemon::streams::{Role, Stream};
-use crate::wire::{Reply, Terms};
+use crate::streams::{Role, Stream};
+use ebbtide_wire::{Reply, Terms};
 
 impl Coordinator {
     /// How many phases are busy on a target, and whether storage is what any of them waits for.

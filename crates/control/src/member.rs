@@ -2,7 +2,7 @@
 
 use ebbtide_core::{Bytes, Grant, Rate, Seconds};
 
-use crate::wire::{Activity, Report};
+use ebbtide_wire::{Activity, Report};
 
 /// How far past its last report a phase is assumed to have kept its speed.
 const EXTRAPOLATION: Seconds = Seconds(0.03);

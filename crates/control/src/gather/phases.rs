@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 
 use ebbtide_core::Seconds;
-use ebbtide_native::layout::CHANNELS;
 
 use super::{AgentId, Gather};
-use crate::wire::{Activity, Began, Ended, Reply, Report, Request, SILENCE, Terms};
+use ebbtide_wire::{Activity, Began, Ended, Reply, Report, Request, SILENCE, Terms};
 
 /// Joint reports are this far apart, unless their gist changes.
 const REPORT_EVERY: Seconds = Seconds(0.015);
@@ -120,7 +119,7 @@ impl Gather {
             self.end_part(now, index, id, None);
         }
         let (number, found) = (began.phase, find(&self.joints));
-        if found.is_none() && self.joints.len() >= CHANNELS {
+        if found.is_none() && self.joints.len() >= ebbtide_wire::MOST_STREAMS {
             return Err("a job uses too many file systems".into());
         }
         let index = found.unwrap_or_else(|| {

@@ -2,9 +2,8 @@
 
 use ebbtide_core::{Event, Seconds, TargetId};
 
-use super::{ClientId, Coordinator};
-use crate::config::Config;
-use crate::daemon::streams::{Role, Standing};
+use super::{ClientId, Coordinator, Settings};
+use crate::streams::{Role, Standing};
 
 impl Coordinator {
     pub fn stand(&mut self, now: Seconds, client: ClientId, standing: Standing) {
@@ -21,8 +20,8 @@ impl Coordinator {
     }
 
     /// For other file systems. It forgets every phase, so agents must announce theirs again.
-    pub fn start_over(&mut self, config: &Config) {
-        let mut old = std::mem::replace(self, Self::new(config));
+    pub fn start_over(&mut self, settings: Settings) {
+        let mut old = std::mem::replace(self, Self::new(settings));
         (self.streams.joined_at, self.streams.standings) = (
             std::mem::take(&mut old.streams.joined_at),
             std::mem::take(&mut old.streams.standings),
@@ -31,8 +30,8 @@ impl Coordinator {
 
     /// A new Scheduler is told of the phases in progress, as if they had just begun. What has been
     /// learned of the storage stays.
-    pub fn switch(&mut self, now: Seconds, config: &Config) {
-        let new = Self::new(config);
+    pub fn switch(&mut self, now: Seconds, settings: Settings) {
+        let new = Self::new(settings);
         self.drop_plans(new.plans);
         (self.scheduler, self.events, self.max_wait) = (new.scheduler, new.events, new.max_wait);
         (self.enforces, self.governed, self.flushes) = (new.enforces, new.governed, new.flushes);

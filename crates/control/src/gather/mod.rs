@@ -16,7 +16,7 @@ use ebbtide_core::Seconds;
 use past::Past;
 use phases::Joint;
 
-use crate::wire::{JobInfo, Log, REMEMBERED_PHASES, Reply, Request, Totals};
+use ebbtide_wire::{JobInfo, Log, REMEMBERED_PHASES, Reply, Request, Totals};
 
 pub const FAN_OUT: usize = 16;
 /// Of agents that have gone without a farewell, and may be back.

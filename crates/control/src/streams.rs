@@ -8,8 +8,8 @@ use std::sync::Arc;
 use ebbtide_core::{Bytes, JobId, Rate, Seconds, TargetId};
 
 use super::claims::Claims;
-use super::clients::ClientId;
-use crate::wire::{Activity, Report, Terms};
+use crate::ClientId;
+use ebbtide_wire::{Activity, Report, Terms};
 
 const YOUNG: Seconds = Seconds(0.2);
 

@@ -3,10 +3,10 @@
 use ebbtide_core::units::MIB;
 use ebbtide_core::{Rate, Seconds};
 
-use super::clients::ClientId;
 use super::coordinator::Coordinator;
-use crate::config::{Config, Filesystem, Mode};
-use crate::wire::{Activity, Began, Reply, Report};
+use crate::ClientId;
+use crate::coordinator::Settings;
+use ebbtide_wire::{Activity, Began, Reply, Report};
 
 const STEP: f64 = 0.002;
 
@@ -52,13 +52,14 @@ fn share(jobs: &[Job], caps: &[f64], outsiders: f64) -> Vec<f64> {
 
 impl World {
     /// Each job's I/O time.
-    fn run(&self, jobs: &[Job], mode: Mode) -> Vec<f64> {
-        let filesystem = Filesystem {
-            path: "/fs".into(),
-            bandwidth: self.configured.map(|rate| Rate(rate * MIB)),
-        };
-        let mut coordinator =
-            Coordinator::new(&Config { mode, filesystems: vec![filesystem], ..Config::default() });
+    fn run(&self, jobs: &[Job], enforces: bool) -> Vec<f64> {
+        let mut coordinator = Coordinator::new(Settings {
+            policy: Box::new(ebbtide_core::policy::Auto::default()),
+            rules: Default::default(),
+            enforces,
+            flush: true,
+            filesystems: vec![("/fs".into(), self.configured.map(|rate| Rate(rate * MIB)))],
+        });
         let (mut moved, mut limits) = (vec![0.0; jobs.len()], vec![f64::INFINITY; jobs.len()]);
         let mut times = vec![0.0; jobs.len()];
         for step in 0.. {
@@ -118,9 +119,9 @@ impl World {
 
     /// Each job's I/O time over its uncoordinated one.
     fn ratios(&self, jobs: &[Job]) -> Vec<f64> {
-        self.run(jobs, Mode::Enforce)
+        self.run(jobs, true)
             .iter()
-            .zip(self.run(jobs, Mode::Observe))
+            .zip(self.run(jobs, false))
             .map(|(with, without)| with / without)
             .collect()
     }

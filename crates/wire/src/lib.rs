@@ -1,9 +1,12 @@
 //! The protocol between clients and the daemon: Protocol Buffers, each message after its length as
 //! four big-endian bytes. A client opens with [`Hello`], and the daemon answers with [`Welcome`] or
 //! a refusal. Fields may be added within a version, since readers skip those that they don't know.
+#![forbid(unsafe_code)]
 
+mod history;
 mod plans;
 mod sizes;
+pub mod status;
 
 use std::io::{self, Read};
 use std::net::{IpAddr, SocketAddr};
@@ -20,13 +23,17 @@ pub use sizes::{
     Tenure,
 };
 
-use crate::history::{Page, Query};
+pub use crate::history::{Page, PastJob, Query};
 use crate::status::{Status, Times};
 
 pub const VERSION: u32 = 1;
 pub const LARGEST_REQUEST: usize = 16 << 10;
 pub const LARGEST_REPLY: usize = 32 << 20;
 pub const LONGEST_NAME: usize = 256;
+/// That a job may declare.
+pub const MOST_TARGETS: usize = 128;
+/// Each is a set of targets and a direction. An agent has no more channels than this.
+pub const MOST_STREAMS: usize = 66;
 
 /// An agent obeys its grants for this long after the daemon's last word.
 pub const LEASE: Seconds = Seconds(1.5);

@@ -1,14 +1,13 @@
 //! The `periodic` policy: which streams are planned, and the timetables that their agents hold.
 
-use ebbtide_core::periodic::{Conductor, Draft};
+use ebbtide_core::periodic::{Conductor, Draft, Timetable, timetables_from};
 use ebbtide_core::plan::{Figures, Periodic, Problem};
 use ebbtide_core::{JobId, Rate, Seconds, TargetId};
 
 use super::{ClientId, Coordinator};
-use crate::daemon::errands::{PlanOrder, Planned};
-use crate::daemon::member::NEARLY_ALL;
-use crate::daemon::record::Record;
-use crate::wire::{Excuse, LEASE, Reply, Slots};
+use crate::member::NEARLY_ALL;
+use crate::record::Record;
+use ebbtide_wire::{Excuse, LEASE, Reply, Slots};
 
 /// Plans are at most this far apart while there is reason to plan again.
 const LONGEST_PAUSE: Seconds = Seconds(2.0);
@@ -19,6 +18,23 @@ const NOISE: Seconds = Seconds(0.02);
 
 /// A phase that a plan leaves less than this share of its rate alone is as good as held.
 const CRUMBS: f64 = 0.1;
+
+/// Jobs to plan, and how far through an instance each was at a moment.
+pub struct PlanOrder {
+    pub ids: Vec<JobId>,
+    pub problem: Problem,
+    pub at: Seconds,
+    pub done: Vec<Seconds>,
+}
+
+pub type Planned = Option<(Figures, Vec<(JobId, Timetable)>)>;
+
+impl PlanOrder {
+    pub fn fulfil(self) -> Planned {
+        let (figures, timetables) = timetables_from(&self.problem, self.at, self.done)?;
+        Some((figures, self.ids.into_iter().zip(timetables).collect()))
+    }
+}
 
 pub struct Plans {
     pub conductor: Conductor,

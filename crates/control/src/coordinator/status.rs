@@ -9,9 +9,9 @@ use ebbtide_core::plan::Figures;
 use ebbtide_core::{JobId, Seconds, TargetId};
 
 use super::{ClientId, Coordinator, Target};
-use crate::daemon::streams::Role;
-use crate::status::{FilesystemStatus, JobStatus, PlanStatus};
-use crate::wire::Activity;
+use crate::streams::Role;
+use ebbtide_wire::Activity;
+use ebbtide_wire::status::{FilesystemStatus, JobStatus, PlanStatus};
 
 impl Coordinator {
     /// What the job is doing now; the rest of its status is left blank.

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use ebbtide_core::Seconds;
 
-use crate::wire::{Log, LoggedPhase, Totals, logs_of};
+use ebbtide_wire::{Log, LoggedPhase, Totals, logs_of};
 
 /// Phases of different nodes are one if they are no further apart than this.
 const QUIET: f64 = 0.4;
@@ -95,14 +95,14 @@ impl Past {
             totalled_at: now,
             started_at,
             count: dropped.saturating_add(parts.len() as u64),
-            phases: parts.split_off(parts.len().saturating_sub(crate::wire::KEPT_PHASES)).into(),
+            phases: parts.split_off(parts.len().saturating_sub(ebbtide_wire::KEPT_PHASES)).into(),
             exit_code: codes.max_by_key(|code| *code != 0),
         }
     }
 
     /// Messages that replace whatever log came before.
     pub fn logs(&self, now: Seconds, is_last: bool) -> Vec<Log> {
-        let most = if is_last { self.phases.len() } else { crate::wire::REMEMBERED_PHASES };
+        let most = if is_last { self.phases.len() } else { ebbtide_wire::REMEMBERED_PHASES };
         let from = self.count - self.phases.len().min(most) as u64;
         let mut logs = logs_of(&self.phases, self.count, from, now - self.started_at);
         logs[0].replaces = true;

@@ -2,7 +2,7 @@
 
 use ebbtide_core::{Bytes, Event, JobId, Seconds};
 
-use crate::wire::Report;
+use ebbtide_wire::Report;
 
 /// A step keeps its turn for this long at most, so that it is no lock.
 const LONGEST_STEP: Seconds = Seconds(10.0);
