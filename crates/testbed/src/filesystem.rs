@@ -1,5 +1,6 @@
 //! A FUSE file system that passes everything to a backing directory, at a fixed total bandwidth.
-//! It bypasses the page cache, so every byte counts against the limit when it is written or read.
+//! It bypasses the page cache, so every byte counts against the limit. Each request takes effect
+//! in the backing directory at once, and only its answer is delayed.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -10,17 +11,30 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, ensure};
-use ebbtide_core::Rate;
 use fuser::consts::FOPEN_DIRECT_IO;
 use fuser::*;
 use rustix::fs::{AtFlags, CWD, FallocateFlags, Mode, OFlags, RenameFlags, Timespec, Timestamps};
 use rustix::process::{Resource, getrlimit, setrlimit};
 
+use crate::cache::Wait;
+use crate::client::Client;
 use crate::inodes::{self, Inodes};
-use crate::limiter::Limiter;
+use crate::metadata::MetadataServer;
+use crate::options::TestbedOptions;
 
 /// How long the kernel may trust a name or attributes. Nothing changes behind its back.
 const TRUST: Duration = Duration::from_secs(1);
+
+/// On a testbed with a cache, this extended attribute is a file's size less its backlog, in decimal.
+const STORED_ATTRIBUTE: &str = "user.ebbtide.stored";
+
+/// How much of a file has reached storage. Anywhere but on a testbed with a cache, that is its size.
+pub fn stored_bytes(file: &Path) -> io::Result<u64> {
+    let mut digits = [0; u64::MAX.ilog10() as usize + 1];
+    let length = rustix::fs::getxattr(file, STORED_ATTRIBUTE, &mut digits[..]).ok();
+    let stored = length.and_then(|length| str::from_utf8(&digits[..length]).ok()?.parse().ok());
+    stored.map_or_else(|| Ok(file.metadata()?.len()), Ok)
+}
 
 /// A mounted testbed. Dropping it unmounts it.
 pub struct Mounted {
@@ -34,7 +48,7 @@ impl Mounted {
     pub fn new(
         mount_point: &Path,
         backing: Option<&Path>,
-        bandwidth: Rate,
+        options: TestbedOptions,
     ) -> anyhow::Result<Self> {
         let mount_point = mount_point
             .canonicalize()
@@ -66,7 +80,9 @@ impl Mounted {
             files: HashMap::new(),
             listings: HashMap::new(),
             handles: 0,
-            limiter: Limiter::new(bandwidth),
+            client: Client::new(&options),
+            metadata: MetadataServer::new(options.metadata_cost.duration()),
+            options,
         };
         let options =
             [MountOption::FSName("ebbtide-testbed".into()), MountOption::DefaultPermissions];
@@ -95,18 +111,39 @@ struct Testbed {
     files: HashMap<u64, File>,
     listings: HashMap<u64, Vec<(u64, FileType, PathBuf)>>,
     handles: u64,
-    limiter: Limiter,
+    client: Client,
+    metadata: MetadataServer,
+    options: TestbedOptions,
+}
+
+/// The result of a block that uses `?`.
+macro_rules! attempt {
+    ($work:expr) => {{
+        #[allow(clippy::redundant_closure_call)] // the closure is what `?` returns from
+        let result: io::Result<_> = (|| Ok($work))();
+        result.map_err(|error| error.raw_os_error().unwrap_or(libc::EIO))
+    }};
 }
 
 /// The value of a fallible block; on an error, replies with it and returns.
 macro_rules! or_fail {
-    ($reply:ident, $work:expr) => {{
-        #[allow(clippy::redundant_closure_call)] // the closure is what `?` returns from
-        let result: io::Result<_> = (|| Ok($work))();
-        match result {
+    ($reply:ident, $work:expr) => {
+        match attempt!($work) {
             Ok(value) => value,
-            Err(error) => return $reply.error(error.raw_os_error().unwrap_or(libc::EIO)),
+            Err(code) => return $reply.error(code),
         }
+    };
+}
+
+/// Does a fallible block, and has the metadata server give the answer. A failure takes as long as
+/// a success, since a search for files that are not there loads a real server too.
+macro_rules! serve {
+    ($testbed:ident, $reply:ident, $work:expr, |$value:pat_param| $answer:expr) => {{
+        let result = attempt!($work);
+        $testbed.metadata.serve(move || match result {
+            Ok($value) => $answer,
+            Err(code) => $reply.error(code),
+        });
     }};
 }
 
@@ -136,9 +173,24 @@ impl Testbed {
         reply: ReplyEntry,
         make: impl FnOnce(&Path) -> io::Result<()>,
     ) {
-        let path = or_fail!(reply, self.child(parent, name)?);
-        let attributes = or_fail!(reply, make(&path).and_then(|()| self.inodes.look_up(&path))?);
-        reply.entry(&TRUST, &attributes, 0);
+        let made = self.child(parent, name).and_then(|path| make(&path).map(|()| path));
+        serve!(self, reply, self.inodes.look_up(&made?)?, |it| reply.entry(&TRUST, &it, 0));
+    }
+
+    fn list(&mut self, directory: u64) -> io::Result<u64> {
+        let mut listing =
+            [".", ".."].map(|name| (directory, FileType::Directory, PathBuf::from(name))).to_vec();
+        for entry in fs::read_dir(self.inodes.path(directory)?)? {
+            let entry = entry?;
+            listing.push((
+                inodes::number(entry.ino()),
+                inodes::kind(entry.file_type()?),
+                entry.file_name().into(),
+            ));
+        }
+        self.handles += 1;
+        self.listings.insert(self.handles, listing);
+        Ok(self.handles)
     }
 }
 
@@ -169,8 +221,7 @@ impl Filesystem for Testbed {
     }
 
     fn getattr(&mut self, _: &Request, inode: u64, _: Option<u64>, reply: ReplyAttr) {
-        let attributes = or_fail!(reply, self.inodes.attributes(inode)?);
-        reply.attr(&TRUST, &attributes);
+        serve!(self, reply, self.inodes.attributes(inode)?, |it| reply.attr(&TRUST, &it));
     }
 
     fn setattr(
@@ -191,7 +242,7 @@ impl Filesystem for Testbed {
         _: Option<u32>,
         reply: ReplyAttr,
     ) {
-        let attributes = or_fail!(reply, {
+        let changed = attempt!({
             let path = self.inodes.path(inode)?;
             match (size, handle) {
                 (Some(size), Some(handle)) => self.file(handle)?.set_len(size)?,
@@ -211,13 +262,15 @@ impl Filesystem for Testbed {
             rustix::fs::utimensat(CWD, &path, &times, AtFlags::empty())?;
             self.inodes.attributes(inode)?
         });
-        reply.attr(&TRUST, &attributes);
+        self.metadata.serve(move || match changed {
+            Ok(attributes) => reply.attr(&TRUST, &attributes),
+            Err(code) => reply.error(code),
+        });
     }
 
     fn readlink(&mut self, _: &Request, inode: u64, reply: ReplyData) {
-        let target =
-            or_fail!(reply, rustix::fs::readlinkat(self.inodes.handle(inode)?, "", Vec::new())?);
-        reply.data(target.as_bytes());
+        let read = |link| rustix::fs::readlinkat(link, "", Vec::new());
+        serve!(self, reply, read(self.inodes.handle(inode)?)?, |it| reply.data(it.as_bytes()));
     }
 
     fn mkdir(
@@ -244,20 +297,18 @@ impl Filesystem for Testbed {
     }
 
     fn link(&mut self, _: &Request, inode: u64, parent: u64, name: &OsStr, reply: ReplyEntry) {
-        let from = or_fail!(reply, self.inodes.path(inode)?);
+        let from = self.inodes.path(inode);
         self.make(parent, name, reply, |path| {
-            Ok(rustix::fs::linkat(CWD, &from, CWD, path, AtFlags::SYMLINK_FOLLOW)?)
+            Ok(rustix::fs::linkat(CWD, &from?, CWD, path, AtFlags::SYMLINK_FOLLOW)?)
         });
     }
 
     fn unlink(&mut self, _: &Request, parent: u64, name: &OsStr, reply: ReplyEmpty) {
-        or_fail!(reply, fs::remove_file(self.child(parent, name)?)?);
-        reply.ok();
+        serve!(self, reply, fs::remove_file(self.child(parent, name)?)?, |()| reply.ok());
     }
 
     fn rmdir(&mut self, _: &Request, parent: u64, name: &OsStr, reply: ReplyEmpty) {
-        or_fail!(reply, fs::remove_dir(self.child(parent, name)?)?);
-        reply.ok();
+        serve!(self, reply, fs::remove_dir(self.child(parent, name)?)?, |()| reply.ok());
     }
 
     fn rename(
@@ -270,23 +321,15 @@ impl Filesystem for Testbed {
         flags: u32,
         reply: ReplyEmpty,
     ) {
-        let (from, to) = or_fail!(reply, (self.child(parent, name)?, self.child(to, to_name)?));
-        or_fail!(
-            reply,
-            rustix::fs::renameat_with(
-                CWD,
-                &from,
-                CWD,
-                &to,
-                RenameFlags::from_bits_truncate(flags)
-            )?
-        );
-        reply.ok();
+        let flags = RenameFlags::from_bits_truncate(flags);
+        let rename = |from, to| rustix::fs::renameat_with(CWD, from, CWD, to, flags);
+        let (from, to) = (self.child(parent, name), self.child(to, to_name));
+        serve!(self, reply, rename(from?, to?)?, |()| reply.ok());
     }
 
     fn open(&mut self, _: &Request, inode: u64, flags: i32, reply: ReplyOpen) {
-        let handle = or_fail!(reply, self.open_file(&self.inodes.path(inode)?, flags, 0)?);
-        reply.opened(handle, FOPEN_DIRECT_IO);
+        let opened = self.inodes.path(inode).and_then(|path| self.open_file(&path, flags, 0));
+        serve!(self, reply, opened?, |handle| reply.opened(handle, FOPEN_DIRECT_IO));
     }
 
     fn create(
@@ -299,12 +342,12 @@ impl Filesystem for Testbed {
         flags: i32,
         reply: ReplyCreate,
     ) {
-        let path = or_fail!(reply, self.child(parent, name)?);
-        let (handle, attributes) = or_fail!(
-            reply,
-            (self.open_file(&path, flags | libc::O_CREAT, mode)?, self.inodes.look_up(&path)?)
-        );
-        reply.created(&TRUST, &attributes, 0, handle, FOPEN_DIRECT_IO);
+        let created = self.child(parent, name).and_then(|path| {
+            Ok((self.open_file(&path, flags | libc::O_CREAT, mode)?, self.inodes.look_up(&path)?))
+        });
+        serve!(self, reply, created?, |(handle, attributes)| {
+            reply.created(&TRUST, &attributes, 0, handle, FOPEN_DIRECT_IO)
+        });
     }
 
     fn read(
@@ -323,13 +366,13 @@ impl Filesystem for Testbed {
         if count == 0 {
             return reply.data(&[]);
         }
-        self.limiter.after(count, move || reply.data(&data[..count]));
+        self.client.read(count, move || reply.data(&data[..count]));
     }
 
     fn write(
         &mut self,
         _: &Request,
-        _: u64,
+        inode: u64,
         handle: u64,
         offset: i64,
         data: &[u8],
@@ -339,7 +382,7 @@ impl Filesystem for Testbed {
         reply: ReplyWrite,
     ) {
         let count = or_fail!(reply, self.file(handle)?.write_at(data, offset as u64)?);
-        self.limiter.after(count, move || reply.written(count as u32));
+        self.client.write(inode, count, move || reply.written(count as u32));
     }
 
     fn fallocate(
@@ -374,27 +417,39 @@ impl Filesystem for Testbed {
         reply.ok();
     }
 
-    fn fsync(&mut self, _: &Request, _: u64, handle: u64, _: bool, reply: ReplyEmpty) {
+    fn flush(&mut self, _: &Request, inode: u64, _: u64, _: u64, reply: ReplyEmpty) {
+        if !(self.options.has_cache() && self.options.close_waits) {
+            // The kernel takes this for success, and does not ask again.
+            return reply.error(libc::ENOSYS);
+        }
+        self.client.wait(inode, Wait::Close, move || reply.ok());
+    }
+
+    fn fsync(&mut self, _: &Request, inode: u64, handle: u64, _: bool, reply: ReplyEmpty) {
         or_fail!(reply, self.file(handle)?.sync_all()?);
-        reply.ok();
+        self.client.wait(inode, Wait::Sync, move || reply.ok());
+    }
+
+    fn getxattr(&mut self, _: &Request, inode: u64, name: &OsStr, room: u32, reply: ReplyXattr) {
+        if !self.options.has_cache() {
+            return reply.error(libc::ENOSYS);
+        }
+        if name != STORED_ATTRIBUTE {
+            return reply.error(libc::ENODATA);
+        }
+        let size = or_fail!(reply, self.inodes.attributes(inode)?.size);
+        self.client.backlog(inode, move |backlog| {
+            let digits = size.saturating_sub(backlog).to_string();
+            match room as usize {
+                0 => reply.size(digits.len() as u32),
+                room if room < digits.len() => reply.error(libc::ERANGE),
+                _ => reply.data(digits.as_bytes()),
+            }
+        });
     }
 
     fn opendir(&mut self, _: &Request, inode: u64, _: i32, reply: ReplyOpen) {
-        let mut listing =
-            [".", ".."].map(|name| (inode, FileType::Directory, PathBuf::from(name))).to_vec();
-        or_fail!(reply, {
-            for entry in fs::read_dir(self.inodes.path(inode)?)? {
-                let entry = entry?;
-                listing.push((
-                    inodes::number(entry.ino()),
-                    inodes::kind(entry.file_type()?),
-                    entry.file_name().into(),
-                ));
-            }
-        });
-        self.handles += 1;
-        self.listings.insert(self.handles, listing);
-        reply.opened(self.handles, 0);
+        serve!(self, reply, self.list(inode)?, |handle| reply.opened(handle, 0));
     }
 
     fn readdir(
@@ -412,7 +467,7 @@ impl Filesystem for Testbed {
                 break;
             }
         }
-        reply.ok();
+        self.metadata.serve(move || reply.ok());
     }
 
     fn releasedir(&mut self, _: &Request, _: u64, handle: u64, _: i32, reply: ReplyEmpty) {

@@ -1,16 +1,14 @@
-//! The testbed's one shared limit: requests are answered in order, at a fixed total rate.
+//! The link of a testbed with no cache: requests are answered in order, at a fixed total rate.
 
-use std::sync::mpsc;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use ebbtide_core::{Bytes, Rate};
 
+use crate::timer::Timer;
+
 /// Idle time that later requests may use up. Without it, a lone process would lose every moment
 /// that it takes to issue its next request.
 const BURST_CREDIT: Duration = Duration::from_millis(30);
-
-type Answer = Box<dyn FnOnce() + Send>;
 
 struct Timetable {
     bandwidth: Rate,
@@ -25,28 +23,22 @@ impl Timetable {
     }
 }
 
-/// Answers wait on a thread of their own, so any number of requests can be in flight.
 pub struct Limiter {
     timetable: Timetable,
-    answers: mpsc::Sender<(Instant, Answer)>,
+    timer: Timer,
 }
 
 impl Limiter {
     pub fn new(bandwidth: Rate) -> Self {
-        let (answers, queue) = mpsc::channel::<(Instant, Answer)>();
-        thread::spawn(move || {
-            for (due, answer) in queue {
-                thread::sleep(due.saturating_duration_since(Instant::now()));
-                answer();
-            }
-        });
-        Self { timetable: Timetable { bandwidth, busy_until: Instant::now() }, answers }
+        Self {
+            timetable: Timetable { bandwidth, busy_until: Instant::now() },
+            timer: Timer::start(),
+        }
     }
 
     pub fn after(&mut self, bytes: usize, answer: impl FnOnce() + Send + 'static) {
         let due = self.timetable.book(Instant::now(), bytes);
-        // If the thread has gone, dropping the answer fails the request with EIO.
-        let _ = self.answers.send((due, Box::new(answer)));
+        self.timer.at(due, answer);
     }
 }
 

@@ -12,6 +12,7 @@ use ebbtide_core::{Bytes, Rate, Seconds};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tempfile::TempDir;
 
+use crate::TestbedOptions;
 use crate::workload::{Timings, clock};
 
 /// Time for every job's processes to be ready before the first one starts.
@@ -112,7 +113,11 @@ impl Stage {
     }
 
     pub fn on_testbed(program: &Path, bandwidth: Rate) -> anyhow::Result<Self> {
-        Self::in_directory(program, &std::env::temp_dir())?.mount(bandwidth, None)
+        Self::on_testbed_with(program, TestbedOptions::new(bandwidth))
+    }
+
+    pub fn on_testbed_with(program: &Path, options: TestbedOptions) -> anyhow::Result<Self> {
+        Self::in_directory(program, &std::env::temp_dir())?.mount(options, None)
     }
 
     /// Its files can be read at full speed in [`Stage::backing`].
@@ -120,20 +125,16 @@ impl Stage {
         let stage = Self::in_directory(program, &std::env::temp_dir())?;
         let backing = stage.backing();
         fs::create_dir(&backing)?;
-        stage.mount(bandwidth, Some(&backing))
+        stage.mount(TestbedOptions::new(bandwidth), Some(&backing))
     }
 
     pub fn backing(&self) -> PathBuf {
         self.home().join("backing")
     }
 
-    fn mount(mut self, bandwidth: Rate, backing: Option<&Path>) -> anyhow::Result<Self> {
+    fn mount(mut self, options: TestbedOptions, backing: Option<&Path>) -> anyhow::Result<Self> {
         let mut command = self.command();
-        command.arg("testbed").arg(self.data()).args([
-            "--until-eof",
-            "--bandwidth",
-            &format!("{} B/s", bandwidth.0),
-        ]);
+        command.arg("testbed").arg(self.data()).arg("--until-eof").args(options.flags());
         command.args(backing.iter().flat_map(|dir| [Path::new("--backing"), dir]));
         let mut testbed = Testbed(Process::start(
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()),
