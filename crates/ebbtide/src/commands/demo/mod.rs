@@ -13,6 +13,7 @@ use anyhow::{Context, ensure};
 use console::style;
 use ebbtide_core::units::MIB;
 use ebbtide_core::{Bytes, Rate, Seconds};
+use ebbtide_testbed::TestbedOptions;
 use ebbtide_testbed::stage::Stage;
 use recording::Recorder;
 use report::SceneReport;
@@ -22,6 +23,10 @@ use crate::output::export::Export;
 use crate::output::{print, print_json};
 
 const TESTBED_BANDWIDTH: Rate = Rate(100.0 * MIB);
+/// This is 2.5 s of the bandwidth, about what a MooseFS client holds on a gigabit link.
+const TESTBED_CACHE: &str = "250MiB";
+/// This is about one round trip to a server on a local network.
+const TESTBED_METADATA_COST: Seconds = Seconds(0.0002);
 /// The most that the demo keeps on real storage at one time.
 const MOST_SPACE: Bytes = Bytes(8192.0 * MIB);
 
@@ -33,6 +38,9 @@ pub struct Options {
     /// Use the real storage under this directory, with O_DIRECT, instead of the testbed
     #[arg(long)]
     dir: Option<PathBuf>,
+    /// The size of the testbed's client cache, or 0 for none
+    #[arg(long, value_name = "SIZE", default_value = TESTBED_CACHE, conflicts_with = "dir")]
+    cache: Bytes,
     /// Play only these of the scenes: 1, 2, and 3, which needs MPI and the testbed
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = clap::value_parser!(u8).range(1..=3))]
     scenes: Vec<u8>,
@@ -47,14 +55,19 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
     options.export.check([])?;
     let stop = super::stop_flag()?;
     let tell = |text: String| if options.json { Ok(()) } else { print(text) };
-    let (stage, real_dir) = set_stage(options.dir.as_deref())?;
+    let testbed = TestbedOptions {
+        cache: options.cache,
+        metadata_cost: TESTBED_METADATA_COST,
+        ..TestbedOptions::new(TESTBED_BANDWIDTH)
+    };
+    let (stage, real_dir) = set_stage(options.dir.as_deref(), testbed)?;
     let recorder = Recorder { stage: &stage, direct: real_dir.is_some(), stop };
     let play = || -> anyhow::Result<()> {
         let (bandwidth, storage) = match &real_dir {
             None => (
                 TESTBED_BANDWIDTH,
                 format!(
-                    "the testbed, a FUSE file system that emulates {TESTBED_BANDWIDTH} of shared storage"
+                    "the testbed, a FUSE file system that emulates shared storage of {testbed}"
                 ),
             ),
             Some(dir) => {
@@ -116,13 +129,16 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
 }
 
 /// Also returns the directory, when the storage is real.
-fn set_stage(dir: Option<&Path>) -> anyhow::Result<(Stage, Option<PathBuf>)> {
+fn set_stage(
+    dir: Option<&Path>,
+    testbed: TestbedOptions,
+) -> anyhow::Result<(Stage, Option<PathBuf>)> {
     let program = std::env::current_exe()?;
     let real = |dir: &Path| Ok((Stage::in_directory(&program, dir)?, Some(dir.to_owned())));
     if let Some(dir) = dir {
         return real(dir);
     }
-    Stage::on_testbed(&program, TESTBED_BANDWIDTH).map(|stage| (stage, None)).or_else(|error| {
+    Stage::on_testbed_with(&program, testbed).map(|stage| (stage, None)).or_else(|error| {
         ebbtide_live::run::say(&format!(
             "no testbed here, so the demo uses real storage: {error:#}"
         ));

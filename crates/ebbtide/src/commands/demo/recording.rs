@@ -1,4 +1,4 @@
-//! Runs a scene, and follows it from outside by the sizes of its files.
+//! Runs a scene, and follows it from outside by how much of its files has reached storage.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use ebbtide_core::{Bytes, Seconds};
 use ebbtide_testbed::stage::{Actor, Stage};
+use ebbtide_testbed::stored_bytes;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use super::scenes::Part;
@@ -103,24 +104,19 @@ impl Recorder<'_> {
     }
 
     fn actor(&self, part: &Part) -> Actor {
-        let direct = if self.direct { "--direct" } else { "" };
+        // Either way, a phase lasts until its bytes have reached storage.
+        let method = if self.direct { "--direct" } else { "--fsync" };
         Actor::new(
             part.name,
             format!(
-                "--processes {} --size {}B --delay {}s --keep {direct}",
+                "--processes {} --size {}B --delay {}s --keep {method}",
                 part.processes, part.size.0, part.delay.0
             ),
         )
     }
 
     fn written(&self, part: &Part) -> u64 {
-        let size = |index| {
-            self.stage
-                .data()
-                .join(format!("{}.{index}", part.name))
-                .metadata()
-                .map_or(0, |facts| facts.len())
-        };
-        (0..part.processes).map(size).sum()
+        let file = |index| self.stage.data().join(format!("{}.{index}", part.name));
+        (0..part.processes).map(|index| stored_bytes(&file(index)).unwrap_or(0)).sum()
     }
 }
