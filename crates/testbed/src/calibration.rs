@@ -19,13 +19,23 @@ use crate::block::Block;
 use crate::stage::free_space;
 use crate::workload::clock;
 
-const BLOCK: usize = 1 << 20;
+pub(crate) const BLOCK: usize = 1 << 20;
 /// Without `O_DIRECT`, a writer syncs after this many blocks.
 const SYNC_EVERY: u64 = 8;
 /// A rate this close to the best has filled the storage.
 const FULL: f64 = 0.9;
 /// A loss smaller than this is taken for noise.
 const NOISE: f64 = 0.03;
+
+/// A file with no name, which goes when it is closed.
+pub(crate) fn scratch_file(dir: &Path) -> io::Result<File> {
+    tempfile::tempfile_in(dir)
+}
+
+/// A measurement leaves half of the free space to others.
+pub(crate) fn usable_space(dir: &Path, most: Bytes) -> io::Result<Bytes> {
+    Ok(most.min(free_space(dir)? * 0.5))
+}
 
 pub struct Probe {
     files: Vec<File>,
@@ -37,10 +47,9 @@ pub struct Probe {
 
 impl Probe {
     pub fn open(dir: &Path, writers: u32, space: Bytes) -> anyhow::Result<Self> {
-        let files: io::Result<Vec<File>> =
-            (0..writers).map(|_| tempfile::tempfile_in(dir)).collect();
+        let files: io::Result<Vec<File>> = (0..writers).map(|_| scratch_file(dir)).collect();
         let files = files.with_context(|| format!("cannot write in {dir:?}"))?;
-        let space = space.min(free_space(dir)? * 0.5);
+        let space = usable_space(dir, space)?;
         let needed = Bytes(f64::from(writers) * BLOCK as f64);
         ensure!(
             space >= needed,

@@ -4,6 +4,7 @@
 //!
 //! Nothing here knows how Ebbtide schedules. It measures from outside, as a user would.
 
+pub mod behaviour;
 mod block;
 mod cache;
 pub mod calibration;

@@ -17,6 +17,7 @@ mod hosts;
 mod malleable;
 mod manual;
 mod measuring;
+mod mounts;
 mod mpi;
 mod operations;
 mod plans;

@@ -1,112 +1,31 @@
-//! `ebbtide doctor`: tries each part of the set-up for real.
+//! Tries each part of Ebbtide's own set-up.
 
 use std::fs::{self, File};
 use std::io::{BufRead, Write};
 use std::path::{Path, PathBuf};
-use std::process::{ExitCode, Stdio};
+use std::process::Stdio;
 
 use anyhow::{Context, ensure};
-use console::style;
-use ebbtide_core::text::printable;
-use ebbtide_live::client::{ConnectError, Connection};
+use ebbtide_live::client::ConnectError;
 use ebbtide_live::config::Config;
 use ebbtide_live::dirs::ServerDir;
 use ebbtide_live::mounts;
 use ebbtide_live::run::{Preload, foreign_preloads};
 use ebbtide_live::status::Status;
-use serde::Serialize;
 
-use crate::output::{print, print_json};
+use super::check::Check;
 
 /// Through `write`, and then through stdio.
 const PROBE_BYTES: [usize; 2] = [1000, 30_000];
 
-#[derive(clap::Args)]
-#[command(
-    after_help = "Exits with 1 if a check fails. Never starts a daemon.\n\nExample:\n  ebbtide doctor --config /etc/ebbtide/ebbtide.toml"
-)]
-pub struct Options {
-    /// Also check this config
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// Print one JSON object
-    #[arg(long)]
-    json: bool,
-    /// Be the process on which the shim is tried
-    #[arg(long, hide = true)]
-    probe: bool,
+/// Writes what the shim is expected to count.
+pub fn probe() -> std::io::Result<()> {
+    std::io::stdout().write_all(&[b'\n'; PROBE_BYTES[0]])?;
+    ebbtide_native::print_through_stdio(PROBE_BYTES[1]);
+    Ok(())
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Verdict {
-    Ok,
-    Warning,
-    Failed,
-}
-
-#[derive(Serialize)]
-struct Check {
-    name: &'static str,
-    verdict: Verdict,
-    finding: String,
-    remedy: Option<String>,
-}
-
-impl Check {
-    fn ok(name: &'static str, finding: impl Into<String>) -> Self {
-        Self { name, verdict: Verdict::Ok, finding: finding.into(), remedy: None }
-    }
-
-    fn warning(name: &'static str, finding: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { verdict: Verdict::Warning, remedy: Some(remedy.into()), ..Self::ok(name, finding) }
-    }
-
-    fn failed(name: &'static str, finding: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { verdict: Verdict::Failed, ..Self::warning(name, finding, remedy) }
-    }
-}
-
-pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
-    if options.probe {
-        std::io::stdout().write_all(&[b'\n'; PROBE_BYTES[0]])?;
-        ebbtide_native::print_through_stdio(PROBE_BYTES[1]);
-        return Ok(ExitCode::SUCCESS);
-    }
-    let dir = ServerDir::from_environment();
-    let status = Connection::open(&dir, None).and_then(|mut daemon| daemon.status());
-    let mut checks = vec![
-        daemon(&dir, &status),
-        shim(),
-        escapes(),
-        working_directory(status.as_ref().ok()),
-        fuse(),
-    ];
-    checks.extend(options.config.as_deref().map(config));
-    let healthy = checks.iter().all(|check| check.verdict != Verdict::Failed);
-    if options.json {
-        print_json(&serde_json::json!({ "ok": healthy, "checks": checks }))?;
-    } else {
-        checks.iter().try_for_each(|check| print(describe(check)))?;
-    }
-    Ok(if healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
-
-fn describe(check: &Check) -> String {
-    let verdict = match check.verdict {
-        Verdict::Ok => style("ok     ").green(),
-        Verdict::Warning => style("warning").yellow(),
-        Verdict::Failed => style("FAILED ").red().bold(),
-    };
-    let finding: Vec<String> = check.finding.lines().map(printable).collect();
-    let remedy = check
-        .remedy
-        .as_ref()
-        .map_or(String::new(), |remedy| format!("\n{:20}To mend: {remedy}", ""));
-    format!("{verdict} {:11} {}{remedy}", check.name, finding.join(&format!("\n{:20}", "")))
-}
-
-fn daemon(dir: &ServerDir, status: &Result<Status, ConnectError>) -> Check {
+pub fn daemon(dir: &ServerDir, status: &Result<Status, ConnectError>) -> Check {
     const NAME: &str = "daemon";
     let path = dir.path();
     match status {
@@ -152,7 +71,7 @@ fn can_hold_a_socket(dir: &ServerDir) -> anyhow::Result<()> {
     Ok(fs::remove_file(trial)?)
 }
 
-fn shim() -> Check {
+pub fn shim() -> Check {
     const NAME: &str = "shim";
     let others = foreign_preloads().filter(|others| !others.is_empty());
     let beside = others.map_or(String::new(), |others| format!(", beside {others:?}"));
@@ -198,7 +117,7 @@ fn try_shim() -> anyhow::Result<(PathBuf, usize)> {
     Ok((preload.shim.clone(), preload.memory.moved(|channel| channel.writes()) as usize))
 }
 
-fn escapes() -> Check {
+pub fn escapes() -> Check {
     const NAME: &str = "escapes";
     match fs::read("/proc/thread-self/io").and_then(|_| fs::read("/proc/thread-self/children")) {
         Ok(_) => Check::ok(NAME, "I/O that a preload cannot see will be reported"),
@@ -210,7 +129,7 @@ fn escapes() -> Check {
     }
 }
 
-fn working_directory(status: Option<&Status>) -> Check {
+pub fn working_directory(status: Option<&Status>) -> Check {
     const NAME: &str = "directory";
     let here = std::env::current_dir().unwrap_or_default();
     if let Some(status) = status.filter(|status| status.listed_only) {
@@ -243,7 +162,7 @@ fn working_directory(status: Option<&Status>) -> Check {
     }
 }
 
-fn fuse() -> Check {
+pub fn fuse() -> Check {
     const NAME: &str = "testbed";
     let path = std::env::var_os("PATH").unwrap_or_default();
     let has_helper = std::env::split_paths(&path)
@@ -265,7 +184,7 @@ fn fuse() -> Check {
     }
 }
 
-fn config(path: &Path) -> Check {
+pub fn config(path: &Path) -> Check {
     match Config::load(path) {
         Ok(config) => {
             Check::ok("config", format!("{path:?} is valid, with policy {}", config.policy.name()))
