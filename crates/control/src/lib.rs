@@ -5,15 +5,12 @@
 #![forbid(unsafe_code)]
 
 mod claims;
+mod controller;
 pub mod coordinator;
 pub mod gather;
-mod governor;
-mod member;
+pub mod node;
 pub mod record;
 pub mod streams;
-mod survey;
-#[cfg(test)]
-mod tests;
 
 /// A burst smaller than this is never held back, listed as a phase or learned from.
 pub const SMALL_BURST: u64 = 4 << 20;

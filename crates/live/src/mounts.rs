@@ -7,6 +7,7 @@ pub struct Mount {
     pub device: u64,
     pub path: String,
     pub kind: String,
+    pub source: String,
 }
 
 pub fn all() -> Vec<Mount> {
@@ -19,15 +20,31 @@ pub fn holding<'a>(mounts: &'a [Mount], path: &Path) -> Option<&'a Mount> {
     mounts.iter().filter(|mount| path.starts_with(&mount.path)).max_by_key(|mount| mount.path.len())
 }
 
-/// A device goes by its shortest mount point.
+/// Storage goes by its shortest mount point. Two mounts of one server's export are one storage,
+/// though each has a device of its own.
 pub fn name_of(mounts: &[Mount], device: u64) -> String {
-    let paths = mounts.iter().filter(|mount| mount.device == device).map(|mount| &mount.path);
+    let own = mounts.iter().find(|mount| mount.device == device);
+    let export = own.and_then(Mount::export);
+    let is_same = |it: &&Mount| it.device == device || (export.is_some() && it.export() == export);
+    let paths = mounts.iter().filter(is_same).map(|mount| &mount.path);
     paths.min_by_key(|path| path.len()).cloned().unwrap_or_else(|| {
         format!("device {}:{}", rustix::fs::major(device), rustix::fs::minor(device))
     })
 }
 
 impl Mount {
+    /// Its source, if that names a server, as `host:/export` and `//host/share` do.
+    fn export(&self) -> Option<&str> {
+        let is_device = self.source.starts_with("/dev/");
+        (!is_device && (self.source.contains(':') || self.source.starts_with("//")))
+            .then_some(&self.source)
+    }
+
+    /// Only a first guess, which the agent corrects by timing closes.
+    pub fn usually_waits_at_close(&self) -> bool {
+        ["nfs", "cifs", "smb", "fuse", "virtiofs", "afs"].iter().any(|it| self.kind.starts_with(it))
+    }
+
     /// Whether a disk or a server is behind it. The shim makes the same test, by magic number.
     pub fn is_storage(&self) -> bool {
         const IN_MEMORY: &str = "tmpfs devtmpfs ramfs hugetlbfs proc sysfs cgroup cgroup2 debugfs tracefs \
@@ -47,6 +64,7 @@ fn parse(line: &str) -> Option<Mount> {
             .iter()
             .fold(fields.nth(1)?.to_owned(), |path, (from, to)| path.replace(from, to)),
         kind: source.split(' ').next()?.to_owned(),
+        source: source.split(' ').nth(1)?.to_owned(),
     })
 }
 
@@ -63,9 +81,25 @@ mod tests {
             Mount {
                 device: rustix::fs::makedev(98, 3),
                 path: "/mnt/my disk".into(),
-                kind: "ext4".into()
+                kind: "ext4".into(),
+                source: "/dev/sda".into()
             }
         );
         assert!(mount.is_storage());
+    }
+
+    #[test]
+    fn two_mounts_of_one_export_have_one_name() {
+        let mounts = [
+            "1 0 0:21 / /mnt/first rw - nfs4 server:/data rw",
+            "2 0 0:22 / /data rw - nfs4 server:/data rw",
+            "3 0 0:23 / /home rw - nfs4 server:/home rw",
+            "4 0 0:24 / /a rw - fuse testbed rw",
+            "5 0 0:25 / /mnt/b rw - fuse testbed rw",
+        ]
+        .map(|line| parse(line).unwrap());
+        let names =
+            [21, 22, 23, 24, 25].map(|minor| name_of(&mounts, rustix::fs::makedev(0, minor)));
+        assert_eq!(names, ["/data", "/data", "/home", "/a", "/mnt/b"]);
     }
 }

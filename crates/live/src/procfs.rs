@@ -112,3 +112,10 @@ impl Sub for IoCounters {
         self.combine(other, u64::saturating_sub)
     }
 }
+
+/// The dirty bytes from which the kernel begins to write back by itself.
+pub fn dirty_threshold() -> Option<ebbtide_core::Bytes> {
+    let text = std::fs::read_to_string("/proc/vmstat").ok()?;
+    let line = text.lines().find_map(|line| line.strip_prefix("nr_dirty_background_threshold "))?;
+    Some(ebbtide_core::Bytes(line.parse::<f64>().ok()? * rustix::param::page_size() as f64))
+}

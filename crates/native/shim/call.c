@@ -17,10 +17,15 @@ static struct rusage thread_usage(void) {
     return usage;
 }
 
+long thread_switches(void) {
+    const struct rusage usage = thread_usage();
+    return usage.ru_nvcsw + usage.ru_nivcsw;
+}
+
 static void call_begin_timed(struct call *call, size_t size) {
     KEEP_ERRNO;
     struct way *way = &ways[call->channel];
-    call->taken = gate_pass(call->channel, call->fd, size);
+    call->taken = is_spared(call->channel) ? 0 : gate_pass(call->channel, call->fd, size);
     STORE(call->lane->pending, smaller(size, LONGEST_CALL));
     if (way->credit_kib < 0) {
         way->credit_kib = UNTIMED_KIB;
@@ -28,44 +33,79 @@ static void call_begin_timed(struct call *call, size_t size) {
     }
     call->began = now_ns();
     call->sleeps = -1;
-    if (size >= MIB || call->began - looked_at >= LOOK_EVERY) {
+    const bool is_new = call->channel % 2 == WRITE && file_entry(call->fd) && !LOAD(files[call->fd].cache);
+    if (size >= MIB || is_new || call->began - looked_at >= LOOK_EVERY) {
+        const struct rusage usage = thread_usage();
         looked_at = call->began;
-        call->sleeps = thread_usage().ru_nvcsw;
+        call->sleeps = usage.ru_nvcsw;
+        call->blocks = usage.ru_oublock;
     }
 }
 
-void call_begin_slowly(struct call *call, int fd, enum direction direction, size_t size, off_t offset) {
+static bool has_fault(int fd) {
+    const int before = errno, error = fault_take(file_identity(file_facts(fd)), OWED_TO_WRITE);
+    errno = error ? error : before;
+    return error;
+}
+
+bool call_begin_slowly(struct call *call, int fd, enum direction direction, size_t size, off_t offset) {
     *call = (struct call){.fd = fd, .offset = offset};
     if (!job)
-        return;
+        return true;
     const unsigned channel = call->channel = channel_of(fd, direction);
     call->lane = lane_of(channel);
     struct way *way = &ways[channel];
     if (!is_scheduled(channel)) {
         way->credit_kib = INT16_MAX;
-        return;
+        return true;
     }
+    const bool may_fail = direction == WRITE && LOAD(job->faults_kept);
+    if (may_fail && has_fault(fd))
+        return false;
     way->credit_kib = (int16_t)(size >= SMALL_CALL ? -1 : way->credit_kib - 1 - (int)(size / KIB));
     if (way->credit_kib < 0 || way->cold || LOAD(job->gates[channel].flags))
         call_begin_timed(call, size);
+    if (may_fail)
+        way->credit_kib = -1;
+    return true;
+}
+
+static void read_ended(struct call *call, size_t size) {
+    struct way *way = &ways[call->channel];
+    if (call->sleeps >= 0) {
+        const struct rusage usage = thread_usage();
+        /* Read-ahead can spare it the sleep. */
+        way->cold = usage.ru_nvcsw > call->sleeps || usage.ru_inblock > blocks_read;
+        blocks_read = usage.ru_inblock;
+    }
+    if (way->cold)
+        lane_stored(call->lane, size, call->began);
+}
+
+static void write_ended(struct call *call, size_t size) {
+    struct way *way = &ways[call->channel];
+    const bool was_cold = way->cold;
+    const uint32_t moved = (uint32_t)LOAD(call->lane->moved);
+    struct write write = {call->lane, call->channel, call->fd, call->offset, size, .began = call->began};
+    /* The untimed calls since the last timed one are taken to have gone to the same file. */
+    write.unnoted = larger(size, smaller(moved - way->noted, size + UNTIMED_KIB * KIB));
+    way->noted = moved;
+    if (call->sleeps >= 0) {
+        const struct rusage usage = thread_usage();
+        way->cold = usage.ru_nvcsw > call->sleeps;
+        write.counted_blocks = usage.ru_oublock > call->blocks;
+        write.is_looked_into = true;
+    }
+    write.slept = way->cold;
+    /* A cached write also sleeps now and then, on a journal or for memory. */
+    way->is_caching = cache_wrote(&write) == CACHE_PAGES && !(way->cold && was_cold);
+    write_back_if_due(call->fd, call->channel);
 }
 
 void call_end_timed(struct call *call, ssize_t result) {
     KEEP_ERRNO;
-    struct way *way = &ways[call->channel];
-    const bool writes = call->channel % 2 == WRITE;
-    if (call->sleeps >= 0) {
-        struct rusage usage = thread_usage();
-        way->cold = usage.ru_nvcsw > call->sleeps;
-        if (!writes) {
-            way->cold |= usage.ru_inblock > blocks_read; /* read-ahead can spare it the sleep */
-            blocks_read = usage.ru_inblock;
-        }
-    }
-    if (result > 0 && way->cold)
-        lane_stored(call->lane, (size_t)result, call->began);
-    else if (result > 0 && writes)
-        flush_wrote(call->fd, call->channel, (size_t)result, call->offset);
+    if (result > 0)
+        (call->channel % 2 == WRITE ? write_ended : read_ended)(call, (size_t)result);
     STORE(call->lane->pending, 0);
     gate_refund(call->channel, call->taken, result);
 }

@@ -144,27 +144,48 @@ uint32_t file_classify(int fd) {
             set_kind(fd, epoch | ELSEWHERE);
         return ELSEWHERE;
     }
+    if (file_entry(fd)) {
+        const uint64_t identity = file_identity(facts);
+        if (LOAD(files[fd].kind) == FILE_OWN) /* it has not been used since it was opened */
+            faults_reopened(identity);
+        /* Nothing comes between a block device's file system and the page cache. */
+        if (atomic_exchange(&files[fd].identity, identity) != identity)
+            STORE(files[fd].cache, major(facts.device) ? CACHE_PAGES : CACHE_UNKNOWN);
+    }
     uint32_t kind = epoch | ownership(fd) | FILE_REGULAR | target_of(fd, facts.device);
     set_kind(fd, kind);
     return kind;
 }
 
 int file_opened(int fd) {
+    file_forget((unsigned)fd, (unsigned)fd);
     set_kind(fd, FILE_OWN);
     return fd;
 }
 
+/* Closing either of the two may wait for what was written through the other. */
 int file_duplicated(int from, int to) {
-    set_kind(to, ownership(from));
+    if (from != to && file_entry(from) && file_entry(to)) {
+        files[to].flight.span = files[to].flight.bytes = 0;
+        STORE(files[to].identity, LOAD(files[from].identity));
+        STORE(files[to].extent, LOAD(files[from].extent));
+        STORE(files[to].cache, LOAD(files[from].cache));
+    }
+    set_kind(to, ownership(from) | FILE_DUPLICATE);
     return to;
 }
 
 void file_forget(unsigned first, unsigned last) {
     for (unsigned fd = first, end = LOAD(files_end); fd <= last && fd < end; fd++) {
         STORE(files[fd].kind, 0);
-        STORE(files[fd].dirty_kib, 0);
-        STORE(files[fd].to, 0);
+        STORE(files[fd].identity, 0);
+        STORE(files[fd].extent, 0);
+        files[fd].flight.span = files[fd].flight.bytes = 0;
     }
+}
+
+int files_in_use(void) {
+    return (int)LOAD(files_end);
 }
 
 void files_disown(void) {

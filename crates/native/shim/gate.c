@@ -33,6 +33,8 @@ static bool is_small(int fd, size_t size) {
 /* The table can be out of date if the descriptor was replaced by a call that we don't see, and a
  * pipe or socket must never wait. Nor does a big read of a small file. */
 static bool must_wait(unsigned channel, int fd, size_t size) {
+    if (fd == NO_DESCRIPTOR)
+        return size > SMALL_CALL;
     if (is_small(fd, size))
         return false;
     struct file_facts facts = file_facts(fd);
@@ -46,6 +48,10 @@ static bool must_wait(unsigned channel, int fd, size_t size) {
 /* A lease that is too long to be true was scribbled, or is on another namespace's clock. */
 static bool is_valid(uint64_t lease_until, uint64_t now) {
     return lease_until > now && lease_until - now <= LONGEST_LEASE;
+}
+
+bool is_agent_there(void) {
+    return is_valid(LOAD(job->agent_until), now_ns());
 }
 
 static bool is_limited(struct gate *gate) {
@@ -79,8 +85,8 @@ size_t gate_pass(unsigned channel, int fd, size_t size) {
     if (!must_wait(channel, fd, size))
         return 0;
 
-    if (channel % 2 == WRITE)
-        flush_finish(fd);
+    if (channel % 2 == WRITE && gate_is_paused(channel))
+        write_back_settle(fd, channel);
     struct lane *lane = lane_of(channel);
     size_t taken = 0;
     for (uint64_t since = now_ns();;) {
@@ -122,7 +128,7 @@ void gate_await(unsigned channel, _Atomic uint32_t *counter, uint32_t value, uin
     for (const uint64_t until = now_ns() + longest;;) {
         const uint32_t turn = atomic_load(&job->gates[channel].turn);
         const uint64_t now = now_ns();
-        if ((int32_t)(atomic_load(counter) - value) >= 0 || now >= until || !is_valid(LOAD(job->agent_until), now))
+        if ((int32_t)(atomic_load(counter) - value) >= 0 || now >= until || !is_agent_there())
             return;
         sleep_on(&job->gates[channel], turn, until - now);
     }

@@ -8,13 +8,14 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
-#define JOB_MAGIC 0x4562627469646501ull /* the last byte is the layout's version */
+#define JOB_MAGIC 0x4562627469646502ull /* the last byte is the layout's version */
 #define TARGETS 32
 #define ELSEWHERE TARGETS /* stands for every descriptor that is not scheduled */
 #define CHANNELS (2 * (TARGETS + 1))
 #define LANES 8192
 #define PATH_BYTES 1016
-#define FAULTS 16
+#define EXTENTS 1024
+#define FAULTS 256
 #define RANKS 1024
 
 /* A channel is a target and a direction: 2 * target + direction. */
@@ -32,7 +33,6 @@ struct target {
 };
 
 #define GATE_LIMITED 1u /* calls need budget */
-#define GATE_FLUSH 2u   /* buffered writes are pushed to storage as they are made */
 #define GATE_PAUSED 4u  /* and no budget is coming */
 
 /* The agent's control of one channel. */
@@ -41,6 +41,49 @@ struct gate {
     _Atomic uint32_t turn; /* futex: changes when waiters should look again */
     _Atomic int64_t budget;
     _Atomic uint64_t piece; /* longer calls are split; zero for never */
+} __attribute__((aligned(64)));
+
+/* Where a file's writes go first. */
+enum cache { CACHE_UNKNOWN, CACHE_PAGES, CACHE_CLIENT };
+
+#define CACHE_WRITES_BACK 1u     /* the shim may write back, sync and probe for the program */
+#define CACHE_SPARED 2u          /* writes to the page cache pass no gate; their write-back does */
+#define CACHE_PAGES_AT_CLOSE 4u  /* close waits for the page cache */
+#define CACHE_CLIENT_AT_CLOSE 8u /* close waits for the client's cache */
+
+/* The times of a close and a sync, first with `bytes` to send and then with none. */
+struct probe {
+    _Atomic uint64_t count; /* changes last */
+    _Atomic uint64_t bytes;
+    _Atomic uint64_t close_ns[2]; /* zero if it could not be tried */
+    _Atomic uint64_t sync_ns[2];
+};
+
+/* The agent's control of the caches on one channel, and what the shim has seen of them. */
+struct cache_control {
+    _Atomic uint32_t flags;
+    _Atomic uint32_t latest; /* the cache that the last write went to */
+    _Atomic uint64_t chunk;  /* the page cache is written back in pieces of this size */
+    /* What a file may have in each cache before its writer waits for storage; zero for any amount. */
+    _Atomic uint64_t page_window, client_window;
+    _Atomic uint64_t cached_from; /* bytes a second from which a client has only cached a call */
+    _Atomic uint64_t probe_at;    /* the backlog at which to probe; the prober zeroes it */
+    _Atomic uint64_t quickest_ns; /* of the pieces written back since the agent zeroed it */
+    _Atomic uint64_t closed_bytes, closed_ns; /* running sums over closes, of backlog and time */
+    _Atomic uint64_t awaited;   /* running sum of what the program has waited for in syncs and closes */
+    _Atomic uint64_t synced_at; /* when a thread last saw a cache drain */
+    struct probe probe;
+} __attribute__((aligned(64)));
+
+/* A range of a file that has been written, and may not have reached storage. In a client's cache
+ * the range counts bytes since the first write, wherever in the file they went. */
+struct extent {
+    _Atomic uint64_t file; /* zero when free */
+    _Atomic uint64_t from, to;
+    _Atomic uint64_t bytes;   /* those in the range that are not known to be stored */
+    _Atomic uint64_t written; /* since the program itself last waited for the file */
+    _Atomic uint64_t touched_at;
+    _Atomic uint32_t channel, cache;
 } __attribute__((aligned(64)));
 
 enum lane_state { LANE_MOVING, LANE_WAITING, LANE_SYNCING, LANE_ASYNC };
@@ -98,10 +141,13 @@ struct rank {
 #define STRIPED_BY_RUN 1u
 #define STRIPED_BY_HINT 2u
 
-/* A write-back error that our own flush took from the kernel, kept for the program's next sync. */
+enum owed { OWED_TO_WRITE = 1, OWED_TO_CLOSE = 2, OWED_TO_SYNC = 4 };
+
+/* A write-back error that one of our calls took from the kernel. */
 struct fault {
     _Atomic uint64_t file;
-    _Atomic uint64_t error;
+    _Atomic uint32_t pid, error;
+    _Atomic uint32_t owed; /* the kinds of call that have yet to report it */
 };
 
 /* A program of the job that would have taken the shim where it cannot go. */
@@ -114,6 +160,7 @@ struct job {
     _Atomic uint32_t by_directory; /* else every real file system is a target */
     _Atomic uint32_t command_pid;
     _Atomic uint32_t striped; /* all scheduled files count as the first target's */
+    _Atomic uint32_t faults_kept;
 
     _Alignas(64) _Atomic uint64_t lease_until; /* gates hold nobody past this */
     _Atomic uint64_t unhindered_until;         /* nor before this */
@@ -127,8 +174,11 @@ struct job {
     _Atomic uint32_t members;     /* the job's `run`s that have not ended */
     _Atomic uint32_t lost_agent;  /* one of them has warned of it */
     _Atomic uint32_t launcher;
+    _Atomic uint32_t extents_started;
 
     struct gate gates[CHANNELS];
+    struct cache_control caches[CHANNELS];
+    struct extent extents[EXTENTS];
     struct fault faults[FAULTS];
     struct lane lanes[LANES];
     struct rank ranks[RANKS];

@@ -24,6 +24,7 @@ _Static_assert(sizeof(off_t) == 8 && sizeof(void *) == 8, "the shim is for 64-bi
 #define LONGEST_CALL ((size_t)0x7ffff000) /* Linux moves no more than this at once */
 
 #define AT_CURSOR ((off_t)-1)
+#define NO_DESCRIPTOR (-1)
 
 #define LOAD(place) atomic_load_explicit(&(place), memory_order_relaxed)
 #define STORE(place, value) atomic_store_explicit(&(place), value, memory_order_relaxed)
@@ -42,6 +43,10 @@ static inline size_t smaller(size_t a, size_t b) {
     return a < b ? a : b;
 }
 
+static inline size_t larger(size_t a, size_t b) {
+    return a > b ? a : b;
+}
+
 static inline uint64_t now_ns(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
@@ -58,16 +63,25 @@ extern struct job *job; /* null until the shim has started, and outside a job */
 #define FILE_TARGET 0xffu
 #define FILE_REGULAR 0x100u
 #define FILE_OWN 0x200u /* opened by this process, and not since shared by a fork */
+#define FILE_DUPLICATE 0x400u /* made by dup, and not used since */
 #define FILE_EPOCH_SHIFT 16
+
+/* A piece of a file that is on its way from the page cache to storage. */
+struct flight {
+    uint64_t from, span, bytes;
+    uint64_t began;
+    long switches; /* the thread's, when it began */
+};
 
 struct file {
     _Atomic uint32_t kind;
-    _Atomic uint32_t dirty_kib;   /* written to the page cache since the program last synced */
-    _Atomic uint32_t chunk_kib;   /* the same, since we last flushed */
-    _Atomic uint32_t flying_kib;  /* the last chunk, on its way to storage */
-    _Atomic uint32_t from, to;    /* the MiB of the file written since flushing began */
+    _Atomic uint16_t extent;      /* index plus one, once it has been written in bulk */
+    _Atomic uint8_t cache;        /* where its writes go first */
+    _Atomic uint8_t jumps;        /* writes that were too far from its extent to grow it */
     _Atomic uint32_t small_bytes; /* let past a closed gate during small_second */
     _Atomic uint32_t small_second;
+    _Atomic uint64_t identity;
+    struct flight flight;
 };
 
 struct file_facts {
@@ -84,6 +98,13 @@ int file_opened(int fd);
 int file_duplicated(int from, int to);
 void file_forget(unsigned first, unsigned last);
 void files_disown(void);
+/* No descriptor from this one on has an entry. */
+int files_in_use(void);
+
+/* Never zero. */
+static inline uint64_t file_identity(struct file_facts facts) {
+    return (facts.inode * 0x9e3779b97f4a7c15ull ^ facts.device << 1) | 1;
+}
 
 static inline struct file *file_entry(int fd) {
     return (unsigned)fd < FILES ? &files[fd] : NULL;
@@ -108,7 +129,9 @@ static inline bool is_scheduled(unsigned channel) {
 struct way {
     uint16_t lane, async_lane; /* index plus one */
     int16_t credit_kib;        /* small calls go untimed until this runs out */
-    bool cold;                 /* the last call that was looked into reached storage */
+    bool cold;                 /* the last call that was looked into slept or had blocks read */
+    bool is_caching;           /* its writes are going no further than the page cache */
+    uint32_t noted;            /* its lane's `moved` after its last timed write; it may wrap */
 };
 
 extern THREAD_LOCAL struct way ways[CHANNELS];
@@ -126,10 +149,30 @@ static inline void lane_stored(struct lane *lane, size_t size, uint64_t began) {
     }
 }
 
+/* The thread is about to wait for a cache to drain this much. */
+static inline void lane_syncing(struct lane *lane, size_t size) {
+    STORE(lane->pending, size);
+    STORE(lane->state, LANE_SYNCING);
+}
+
 static inline struct lane *lane_of(unsigned channel) {
     if (__builtin_expect(!ways[channel].lane, 0))
         ways[channel].lane = lane_take(channel, LANE_MOVING);
     return &job->lanes[ways[channel].lane - 1];
+}
+
+static inline void lane_synced(unsigned channel, size_t size, uint64_t began) {
+    struct lane *lane = lane_of(channel);
+    if (size)
+        STORE(job->caches[channel].synced_at, now_ns());
+    lane_stored(lane, size, began);
+    STORE(lane->pending, 0);
+    STORE(lane->state, LANE_MOVING);
+}
+
+/* Whether the thread's writes only fill the page cache, so that holding them would help nobody. */
+static inline bool is_spared(unsigned channel) {
+    return ways[channel].is_caching && (LOAD(job->caches[channel].flags) & CACHE_SPARED);
 }
 
 /* gate.c: waiting for a turn */
@@ -140,6 +183,7 @@ extern _Atomic bool terminating; /* this process has caught SIGTERM */
 size_t gate_pass(unsigned channel, int fd, size_t size);
 void gate_refund(unsigned channel, size_t taken, ssize_t result);
 bool gate_is_paused(unsigned channel);
+bool is_agent_there(void);
 /* Sleeps, if the channel is paused, until the gate changes or for `longest`. */
 void gate_nap(unsigned channel, uint64_t longest);
 /* Sleeps until the agent has brought a counter up to `value`, or has gone, or for `longest`. */
@@ -169,14 +213,19 @@ struct call {
     size_t taken;
     uint64_t began; /* zero unless the call is timed */
     long sleeps;    /* negative unless the call is looked into */
+    long blocks;    /* that the thread had written by then */
 };
 
-void call_begin_slowly(struct call *call, int fd, enum direction direction, size_t size, off_t offset);
+/* How often the thread has left its processor. */
+long thread_switches(void);
+bool call_begin_slowly(struct call *call, int fd, enum direction direction, size_t size, off_t offset);
 void call_end_timed(struct call *call, ssize_t result);
 
 /* The usual small call costs two table look-ups here and one addition in call_end. It takes no
- * branch, since a system call leaves the processor's predictions cold. */
-static inline void call_begin(struct call *call, int fd, enum direction direction, size_t size,
+ * branch, since a system call leaves the processor's predictions cold.
+ *
+ * Returns false, with errno set, if the call is to fail with an error that we owe the program. */
+static inline bool call_begin(struct call *call, int fd, enum direction direction, size_t size,
                               off_t offset) {
     struct job *const shared = job;
     if (LIKELY(shared && (unsigned)fd < FILES)) {
@@ -189,10 +238,10 @@ static inline void call_begin(struct call *call, int fd, enum direction directio
             way->credit_kib = (int16_t)credit;
             call->lane = &shared->lanes[way->lane - 1];
             call->began = 0;
-            return;
+            return true;
         }
     }
-    call_begin_slowly(call, fd, direction, size, offset);
+    return call_begin_slowly(call, fd, direction, size, offset);
 }
 
 static inline ssize_t call_end(struct call *call, ssize_t result) {
@@ -207,8 +256,7 @@ static inline ssize_t call_end(struct call *call, ssize_t result) {
 #define COUNTED(fd, direction, size, offset, real_call)                                            \
     ({                                                                                             \
         struct call counted_;                                                                      \
-        call_begin(&counted_, fd, direction, size, offset);                                        \
-        call_end(&counted_, real_call);                                                            \
+        call_begin(&counted_, fd, direction, size, offset) ? call_end(&counted_, real_call) : -1;  \
     })
 
 /* defer.c: signal handlers and cancellation wait for the end of a split call */
@@ -239,15 +287,60 @@ bool split_buffers(int fd, enum direction direction, const struct iovec *buffers
 /* The same at the cursor, for a call of libc's own, which other preloads must not see. */
 bool split_unseen(int fd, enum direction direction, void *data, size_t size, ssize_t *result);
 
-/* flush.c: the page cache */
+/* cache.c: where a write's bytes have gone */
 
-/* Notes a write that only reached the page cache, and flushes if a chunk is due. */
-void flush_wrote(int fd, unsigned channel, size_t size, off_t offset);
-/* Sees the file's flushed chunks onto storage, before a pause or a close ends the job's turn. */
-void flush_finish(int fd);
-size_t flush_take_dirty(int fd);
-/* The result of the program's own sync, or an error that one of our flushes kept from it. */
-int flush_result(int fd, int result);
+struct write {
+    struct lane *lane;
+    unsigned channel;
+    int fd;
+    off_t offset;
+    size_t size;
+    size_t unnoted; /* with the untimed calls before it */
+    uint64_t began;
+    bool is_looked_into, slept, counted_blocks;
+};
+
+/* Counts what reached storage, and records the rest. It never waits. */
+enum cache cache_wrote(const struct write *write);
+
+/* writeback.c: moving cached bytes in the job's own turn */
+
+/* Waits for storage if the file has more in a cache than the agent allows. */
+void write_back_if_due(int fd, unsigned channel);
+/* Waits for what the descriptor has on its way, so that a pause begins with nothing in flight. */
+void write_back_settle(int fd, unsigned channel);
+
+/* waits.c: the accounting around a sync or a close */
+
+struct wait {
+    struct lane *lane; /* null when nothing is counted */
+    unsigned channel;
+    enum cache cache;
+    bool is_close;
+    bool is_sure; /* the call is known to wait for the backlog */
+    uint64_t identity, bytes, written, began;
+    long switches;
+};
+
+/* For at most `most` bytes of the file. */
+struct wait wait_begin_sync(int fd, uint64_t most);
+/* For the descriptor's file system or, with NO_DESCRIPTOR, the one with the largest backlog. */
+struct wait wait_begin_sync_all(int fd);
+struct wait wait_begin_close(int fd);
+void wait_end(struct wait wait);
+/* Ends the wait, and returns the call's result or else an error that we owe the program. */
+int wait_result(struct wait wait, int result);
+
+/* faults.c: write-back errors that we owe the program */
+
+/* Zero if there is none. */
+int fault_take(uint64_t identity, enum owed to);
+/* An error that a close has reported is no concern of whoever opens the file next. */
+void faults_reopened(uint64_t identity);
+
+/* probe.c */
+
+void probe_before_lock(void);
 
 /* chain.c: long AIO requests in pieces */
 

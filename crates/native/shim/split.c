@@ -136,7 +136,8 @@ static bool move_in_pieces(struct buffers b, unsigned channel, ssize_t *result) 
  * timer could never be held. */
 static void await_turn(unsigned channel, int fd) {
     KEEP_ERRNO;
-    gate_refund(channel, gate_pass(channel, fd, SMALLEST_PIECE), 0);
+    if (!is_spared(channel))
+        gate_refund(channel, gate_pass(channel, fd, SMALLEST_PIECE), 0);
 }
 
 static bool split(struct buffers b, ssize_t *result) {

@@ -3,6 +3,7 @@
 #include "shim.h"
 
 #include <limits.h>
+#include <sys/resource.h>
 #include <sys/statfs.h>
 
 #define REQUESTS 4096
@@ -11,9 +12,44 @@
 static struct request {
     _Atomic(const struct aiocb *) control;
     struct lane *lane;
+    unsigned channel;
+    int fd;
+    off_t offset;
     size_t size;
-    uint64_t began; /* zero when the page cache will serve it */
+    uint64_t began; /* zero unless it is timed */
+    long blocks;    /* that the process had moved by then */
 } requests[REQUESTS];
+
+static long blocks_moved(unsigned channel) {
+    struct rusage usage = {0};
+    getrusage(RUSAGE_SELF, &usage);
+    return channel % 2 == WRITE ? usage.ru_oublock : usage.ru_inblock;
+}
+
+/* Whether a helper thread slept cannot be seen, so this goes by the descriptor. A FUSE server may
+ * have reads bypass the page cache unasked. */
+static bool has_waited(const struct request *request) {
+    struct statfs fs;
+    const long fuse_magic = 0x65735546;
+    const struct file *file = file_entry(request->fd);
+    if (syscall(SYS_fcntl, request->fd, F_GETFL) & (O_DIRECT | O_DSYNC))
+        return true;
+    if (request->channel % 2 == WRITE && file && LOAD(file->cache))
+        return LOAD(file->cache) == CACHE_CLIENT;
+    return (request->channel % 2 == READ && blocks_moved(request->channel) > request->blocks) ||
+           (syscall(SYS_fstatfs, request->fd, &fs) == 0 && fs.f_type == fuse_magic);
+}
+
+static void count_stored(const struct request *request, size_t moved) {
+    KEEP_ERRNO;
+    /* Requests overlap, and each stretch of time is stalled only once. */
+    const uint64_t began = larger(LOAD(request->lane->stored_at), request->began);
+    if (request->channel % 2 == WRITE)
+        cache_wrote(&(struct write){request->lane, request->channel, request->fd, request->offset, moved, moved, began,
+                                    true, has_waited(request), blocks_moved(request->channel) > request->blocks});
+    else if (has_waited(request))
+        lane_stored(request->lane, moved, began);
+}
 
 static struct request *slot(const struct aiocb *control, unsigned probe) {
     return &requests[(((uintptr_t)control * 0x9e3779b97f4a7c15ull >> 40) + probe) % REQUESTS];
@@ -24,15 +60,14 @@ static void settle(const struct aiocb *control, ssize_t result) {
         struct request *place = slot(control, probe);
         if (LOAD(place->control) != control)
             continue;
-        const struct request request = {NULL, place->lane, place->size, place->began};
+        const struct request request = {NULL,          place->lane, place->channel, place->fd,
+                                        place->offset, place->size, place->began,   place->blocks};
         if (!atomic_compare_exchange_strong(&place->control, &control, NULL))
             return;
         const uint64_t moved = result > 0 ? smaller((size_t)result, request.size) : 0;
         ADD(request.lane->moved, moved);
-        /* Requests overlap, and each stretch of time is stalled only once. */
-        const uint64_t last = LOAD(request.lane->stored_at);
-        if (request.began)
-            lane_stored(request.lane, moved, last > request.began ? last : request.began);
+        if (request.began && moved)
+            count_stored(&request, moved);
         ADD(request.lane->pending, -(uint64_t)request.size);
         return;
     }
@@ -45,13 +80,6 @@ static void settle_if_done(const struct aiocb *control) {
         settle(control, REAL(aio_return)((struct aiocb *)control));
 }
 
-static bool bypasses_cache(int fd) {
-    struct statfs fs;
-    const long fuse_magic = 0x65735546;
-    return (syscall(SYS_fcntl, fd, F_GETFL) & (O_DIRECT | O_DSYNC)) ||
-           (syscall(SYS_fstatfs, fd, &fs) == 0 && fs.f_type == fuse_magic);
-}
-
 static void submit(const struct aiocb *control, enum direction direction) {
     if (!job)
         return;
@@ -60,12 +88,15 @@ static void submit(const struct aiocb *control, enum direction direction) {
     const int fd = control->aio_fildes;
     const size_t size = smaller(control->aio_nbytes, LONGEST_CALL);
     const unsigned channel = channel_of(fd, direction);
-    bool timed = false;
+    const bool timed = is_scheduled(channel) && size >= SMALL_CALL;
     if (is_scheduled(channel)) {
-        gate_pass(channel, fd, size);
-        timed = size >= SMALL_CALL && bypasses_cache(fd);
-        if (direction == WRITE && !timed)
-            flush_wrote(fd, channel, size, control->aio_offset);
+        if (direction == WRITE) {
+            write_back_if_due(fd, channel);
+            ways[channel].is_caching = file_entry(fd) && LOAD(files[fd].cache) == CACHE_PAGES &&
+                                       !(syscall(SYS_fcntl, fd, F_GETFL) & (O_DIRECT | O_DSYNC));
+        }
+        if (!is_spared(channel))
+            gate_pass(channel, fd, size);
         ring_bell();
     }
     if (!ways[channel].async_lane)
@@ -76,7 +107,11 @@ static void submit(const struct aiocb *control, enum direction direction) {
         const struct aiocb *nothing = NULL;
         if (atomic_compare_exchange_strong(&place->control, &nothing, control)) {
             place->lane = lane;
+            place->channel = channel;
+            place->fd = fd;
+            place->offset = control->aio_offset;
             place->size = size;
+            place->blocks = timed ? blocks_moved(channel) : 0;
             place->began = timed ? now_ns() : 0;
             ADD(lane->pending, size);
             return;

@@ -2,6 +2,7 @@
 #include "shim.h"
 
 #include <stdarg.h>
+#include <stdio_ext.h>
 
 /* Declares `last`'s variadic successor as `argument`. Reading one that was not passed is harmless
  * on the 64-bit calling conventions, where it is a register. */
@@ -53,31 +54,45 @@ EXPORT int dup(int from) {
     return file_duplicated(from, REAL(dup)(from));
 }
 
+/* These two close `to`, and drop any error of that. */
+#define REPLACING(real_call)                                                                       \
+    const struct wait wait = from != to ? wait_begin_close(to) : (struct wait){0};                 \
+    const int result = real_call;                                                                  \
+    wait_end(wait);                                                                                \
+    return file_duplicated(from, result)
+
 EXPORT int dup2(int from, int to) {
-    return file_duplicated(from, REAL(dup2)(from, to));
+    REPLACING(REAL(dup2)(from, to));
 }
 
 EXPORT int dup3(int from, int to, int flags) {
-    return file_duplicated(from, REAL(dup3)(from, to, flags));
+    REPLACING(REAL(dup3)(from, to, flags));
 }
 
 EXPORT int fcntl(int fd, int command, ...) {
     VARIADIC(command);
+    if (command == F_SETLK || command == F_SETLKW)
+        probe_before_lock();
     int result = real.fcntl(fd, command, argument);
     return command == F_DUPFD || command == F_DUPFD_CLOEXEC ? file_duplicated(fd, result) : result;
+}
+
+EXPORT int lockf(int fd, int command, off_t size) {
+    probe_before_lock();
+    return REAL(lockf)(fd, command, size);
 }
 
 /* The entry goes after the call too, in case another thread used the descriptor meanwhile. */
 #define CLOSING(fd, real_call)                                                                     \
     const int closing = fd;                                                                        \
-    flush_finish(closing);                                                                         \
+    const struct wait wait = wait_begin_close(closing);                                            \
     file_forget((unsigned)closing, (unsigned)closing);                                             \
     const __auto_type result = real_call;                                                          \
     file_forget((unsigned)closing, (unsigned)closing)
 
 EXPORT int close(int fd) {
     CLOSING(fd, real.close(fd));
-    return result;
+    return wait_result(wait, result);
 }
 
 EXPORT int close_range(unsigned first, unsigned last, int flags) {
@@ -120,23 +135,29 @@ EXPORT FILE *fdopen(int fd, const char *mode) {
     return REAL(fdopen)(fd, mode);
 }
 
+/* freopen drops any error of closing. */
 EXPORT FILE *freopen(const char *path, const char *mode, FILE *stream) {
     CLOSING(descriptor_of(stream), REAL(freopen)(path, mode, stream));
+    wait_end(wait);
     return stream_opened(result);
 }
 
+/* A large buffer is written out first, so that the wait covers it. */
 EXPORT int fclose(FILE *stream) {
+    const bool has_failed = job && stream && __fpending(stream) >= SMALL_CALL && fflush(stream) != 0;
     CLOSING(descriptor_of(stream), REAL(fclose)(stream));
-    return result;
+    return wait_result(wait, has_failed ? EOF : result);
 }
 
 EXPORT int pclose(FILE *stream) {
     CLOSING(descriptor_of(stream), REAL(pclose)(stream));
+    wait_end(wait);
     return result;
 }
 
 EXPORT int closedir(DIR *directory) {
     CLOSING(descriptor_of_directory(directory), REAL(closedir)(directory));
+    wait_end(wait);
     return result;
 }
 
@@ -150,6 +171,7 @@ ALIAS(mkostemp64, mkostemp);
 ALIAS(mkstemps64, mkstemps);
 ALIAS(mkostemps64, mkostemps);
 ALIAS(fcntl64, fcntl);
+ALIAS(lockf64, lockf);
 ALIAS(fopen64, fopen);
 ALIAS(tmpfile64, tmpfile);
 ALIAS(freopen64, freopen);

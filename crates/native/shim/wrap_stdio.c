@@ -25,9 +25,17 @@ static struct {
     void **table;
 } probe;
 
+/* As glibc marks a stream whose write has failed. */
+static ssize_t fail(FILE *stream) {
+    stream->_flags |= _IO_ERR_SEEN;
+    return 0;
+}
+
 static ssize_t move_whole(FILE *stream, enum direction direction, void *data, size_t size) {
-    return COUNTED(stream->_fileno, direction, size, AT_CURSOR,
-                   libc_function[direction](stream, data, (ssize_t)size));
+    struct call call;
+    if (!call_begin(&call, stream->_fileno, direction, size, AT_CURSOR))
+        return fail(stream);
+    return call_end(&call, libc_function[direction](stream, data, (ssize_t)size));
 }
 
 static bool move_split(FILE *stream, enum direction direction, void *data, size_t size, ssize_t *result) {
@@ -154,7 +162,8 @@ EXPORT FILE *popen(const char *command, const char *mode) {
     if (__builtin_expect(!counts_calls, 1))                                                        \
         return REAL(name)(data, size, count, stream);                                              \
     struct call call;                                                                              \
-    call_begin(&call, stream->_fileno, direction, size * count, AT_CURSOR);                        \
+    if (!call_begin(&call, stream->_fileno, direction, size * count, AT_CURSOR))                   \
+        return (size_t)fail(stream);                                                               \
     const size_t result = REAL(name)(data, size, count, stream);                                   \
     call_end(&call, (ssize_t)(size * result));                                                     \
     return result

@@ -1,51 +1,36 @@
 /* fsync and its relatives: the moment at which buffered writes reach storage. */
 #include "shim.h"
 
-/* Syncing less than this is small I/O, such as a log's. */
-#define BACKLOG (4 * MIB)
-
-struct sync {
-    struct lane *lane;
-    uint64_t began;
-};
-
-static struct sync sync_begin(int fd, bool whole_file) {
-    const unsigned channel = job ? channel_of(fd, WRITE) : 2 * ELSEWHERE;
-    if (!is_scheduled(channel))
-        return (struct sync){0};
-    KEEP_ERRNO;
-    struct lane *lane = lane_of(channel);
-    const size_t dirty = whole_file ? flush_take_dirty(fd) : 0;
-    if (dirty >= BACKLOG) {
-        gate_pass(channel, fd, dirty);
-        STORE(lane->state, LANE_SYNCING);
-        ring_bell();
-    }
-    STORE(lane->pending, dirty >= BACKLOG ? 0 : dirty + 1);
-    return (struct sync){lane, now_ns()};
-}
-
-static int sync_end(struct sync sync, int result) {
-    if (sync.lane) {
-        ADD(sync.lane->stalled_ns, now_ns() - sync.began);
-        STORE(sync.lane->pending, 0);
-        STORE(sync.lane->state, LANE_MOVING);
-    }
-    return result;
-}
+#define WAITS (SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WAIT_AFTER)
 
 EXPORT int fsync(int fd) {
-    struct sync sync = sync_begin(fd, true);
-    return flush_result(fd, sync_end(sync, REAL(fsync)(fd)));
+    const struct wait wait = wait_begin_sync(fd, UINT64_MAX);
+    return wait_result(wait, REAL(fsync)(fd));
 }
 
 EXPORT int fdatasync(int fd) {
-    struct sync sync = sync_begin(fd, true);
-    return flush_result(fd, sync_end(sync, REAL(fdatasync)(fd)));
+    const struct wait wait = wait_begin_sync(fd, UINT64_MAX);
+    return wait_result(wait, REAL(fdatasync)(fd));
 }
 
 EXPORT int sync_file_range(int fd, off_t at, off_t size, unsigned how) {
-    struct sync sync = sync_begin(fd, false);
-    int result = sync_end(sync, REAL(sync_file_range)(fd, at, size, how));
-    return how & (SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WAIT_AFTER) ? flush_result(fd, result) : result;
+    if (!(how & WAITS))
+        return REAL(sync_file_range)(fd, at, size, how);
+    const struct wait wait = wait_begin_sync(fd, size > 0 ? (uint64_t)size : INT64_MAX);
+    return wait_result(wait, REAL(sync_file_range)(fd, at, size, how));
+}
+
+EXPORT int syncfs(int fd) {
+    if (fd < 0)
+        return REAL(syncfs)(fd);
+    const struct wait wait = wait_begin_sync_all(fd);
+    const int result = REAL(syncfs)(fd);
+    wait_end(wait);
+    return result;
+}
+
+EXPORT void sync(void) {
+    const struct wait wait = wait_begin_sync_all(NO_DESCRIPTOR);
+    REAL(sync)();
+    wait_end(wait);
 }

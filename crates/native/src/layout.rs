@@ -10,19 +10,25 @@ use rustix::thread::futex;
 
 use crate::desk::Desk;
 
-pub const MAGIC: u64 = 0x4562_6274_6964_6501;
+pub const MAGIC: u64 = 0x4562_6274_6964_6502;
 pub const TARGETS: usize = 32;
 pub const CHANNELS: usize = 2 * (TARGETS + 1);
 pub const LANES: usize = 8192;
 pub const PATH_BYTES: usize = 1016;
-pub const FAULTS: usize = 16;
+pub const EXTENTS: usize = 1024;
+pub const FAULTS: usize = 256;
 pub const RANKS: usize = 1024;
 pub const KEY_DEVICE: u64 = 1;
 pub const KEY_DIRECTORY: u64 = 2;
 pub const KEY_RETIRED: u64 = 3;
 pub const GATE_LIMITED: u32 = 1;
-pub const GATE_FLUSH: u32 = 2;
 pub const GATE_PAUSED: u32 = 4;
+pub const CACHE_PAGES: u32 = 1;
+pub const CACHE_CLIENT: u32 = 2;
+pub const CACHE_WRITES_BACK: u32 = 1;
+pub const CACHE_SPARED: u32 = 2;
+pub const CACHE_PAGES_AT_CLOSE: u32 = 4;
+pub const CACHE_CLIENT_AT_CLOSE: u32 = 8;
 pub const LANE_MOVING: u32 = 0;
 pub const LANE_WAITING: u32 = 1;
 pub const LANE_SYNCING: u32 = 2;
@@ -129,10 +135,35 @@ pub struct Rank {
 }
 
 #[repr(C)]
-pub struct Fault {
-    pub file: AtomicU64,
-    pub error: AtomicU64,
+pub struct Probe {
+    pub count: AtomicU64,
+    pub bytes: AtomicU64,
+    pub close_ns: [AtomicU64; 2],
+    pub sync_ns: [AtomicU64; 2],
 }
+
+#[repr(C, align(64))]
+pub struct CacheControl {
+    pub flags: AtomicU32,
+    pub latest: AtomicU32,
+    pub chunk: AtomicU64,
+    pub page_window: AtomicU64,
+    pub client_window: AtomicU64,
+    pub cached_from: AtomicU64,
+    pub probe_at: AtomicU64,
+    pub quickest_ns: AtomicU64,
+    pub closed_bytes: AtomicU64,
+    pub closed_ns: AtomicU64,
+    pub awaited: AtomicU64,
+    pub synced_at: AtomicU64,
+    pub probe: Probe,
+}
+
+/// Only the shim reads these two.
+#[repr(C, align(64))]
+pub struct Extent([AtomicU64; 8]);
+#[repr(C)]
+pub struct Fault([AtomicU64; 3]);
 
 #[repr(C)]
 pub struct Job {
@@ -141,8 +172,9 @@ pub struct Job {
     pub by_directory: AtomicU32,
     pub command_pid: AtomicU32,
     pub striped: AtomicU32,
+    pub faults_kept: AtomicU32,
     /// Keeps what changes often off the cache line that every call reads.
-    padding: [AtomicU32; 10],
+    padding: [AtomicU32; 9],
     pub lease_until: AtomicU64,
     pub unhindered_until: AtomicU64,
     pub agent_until: AtomicU64,
@@ -155,7 +187,10 @@ pub struct Job {
     pub members: AtomicU32,
     pub lost_agent: AtomicU32,
     pub launcher: AtomicU32,
+    pub extents_started: AtomicU32,
     pub gates: [Gate; CHANNELS],
+    pub caches: [CacheControl; CHANNELS],
+    pub extents: [Extent; EXTENTS],
     pub faults: [Fault; FAULTS],
     pub lanes: [Lane; LANES],
     pub ranks: [Rank; RANKS],

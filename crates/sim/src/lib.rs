@@ -1,11 +1,14 @@
 //! A deterministic discrete-event simulator that drives the daemon's own Scheduler.
 //!
-//! Storage is a fluid: bytes move at steady rates between events. Nothing here reads a clock or a
+//! By default storage is a fluid: bytes move at steady rates between events. A scenario with a
+//! `[client]` section has caches, queues, latency and noise too, and runs the agent's and the daemon's
+//! other decisions as well. Nothing here reads a clock or a
 //! file, and a scenario with its seed always gives the same result.
 #![forbid(unsafe_code)]
 
 pub mod advice;
 pub mod bounds;
+mod clients;
 mod course;
 pub mod delta;
 pub mod engine;

@@ -15,8 +15,10 @@ use tempfile::TempDir;
 use crate::TestbedOptions;
 use crate::workload::{Timings, clock};
 
-/// Time for every job's processes to be ready before the first one starts.
+/// Time for every job's processes to be ready before the first one starts: the least, and as a multiple
+/// of what it takes to start one process, for each job.
 const LEAD_IN: Seconds = Seconds(0.4);
+const STARTS_EACH: f64 = 12.0;
 
 /// A process in a group of its own, which is killed when this is dropped.
 pub struct Process(pub Child);
@@ -79,11 +81,13 @@ pub struct Actor {
     pub told: Option<Bytes>,
     /// For `run` to follow.
     pub plan: Option<PathBuf>,
+    /// Where it writes, if not in the stage's directory.
+    pub dir: Option<PathBuf>,
 }
 
 impl Actor {
     pub fn new(name: &str, options: impl Into<String>) -> Self {
-        Self { name: name.into(), options: options.into(), told: None, plan: None }
+        Self { name: name.into(), options: options.into(), told: None, plan: None, dir: None }
     }
 }
 
@@ -219,7 +223,7 @@ impl Stage {
             command.args(actor.plan.iter().flat_map(|plan| [Path::new("--plan"), plan]));
             command.arg("--").arg(&self.program);
         }
-        command.arg("workload").arg(self.data()).args([
+        command.arg("workload").arg(actor.dir.as_deref().unwrap_or(self.data())).args([
             "--json",
             "--name",
             &actor.name,
@@ -243,7 +247,9 @@ impl Stage {
         interval: Duration,
         mut watch: impl FnMut(Seconds) -> anyhow::Result<()>,
     ) -> anyhow::Result<Vec<Timings>> {
-        let origin = clock() + LEAD_IN;
+        let before = clock();
+        self.command().arg("--version").output()?;
+        let origin = clock() + LEAD_IN.max((clock() - before) * STARTS_EACH * actors.len() as f64);
         let mut jobs = actors
             .iter()
             .map(|actor| self.launch(actor, coordinated, origin))

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
+use std::os::fd::IntoRawFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
@@ -62,6 +63,12 @@ pub struct Workload {
     /// End each phase with fsync
     #[arg(long)]
     pub fsync: bool,
+    /// Open each file anew for each phase, and end the phase by closing it
+    #[arg(long)]
+    pub close: bool,
+    /// Drop each file from the page cache before reading it
+    #[arg(long, requires = "read")]
+    pub cold: bool,
     /// Leave the files behind
     #[arg(long)]
     pub keep: bool,
@@ -177,6 +184,7 @@ impl Workload {
         let mut options = File::options();
         options.read(self.read).write(!self.read).create(!self.read).truncate(!self.read);
         let opened = options.custom_flags(if self.direct { libc::O_DIRECT } else { 0 }).open(path);
+        options.truncate(false);
         let answer = |result: io::Result<()>| {
             writeln!(
                 io::stdout(),
@@ -184,16 +192,28 @@ impl Workload {
                 result.err().map_or(String::new(), |error| format!("{path:?}: {error}"))
             )
         };
-        let file = match opened {
-            Ok(file) => file,
+        let mut kept = match opened {
+            Ok(file) => Some(file),
             Err(error) => return answer(Err(error)),
         };
         answer(Ok(()))?;
-        io::stdin().lines().try_for_each(|_| answer(self.one_phase(&file, buffer)))
+        let mut phase = || {
+            let file = kept.take().map_or_else(|| options.open(path), Ok)?;
+            self.one_phase(&file, buffer)?;
+            if self.close {
+                return close(file);
+            }
+            kept = Some(file);
+            Ok(())
+        };
+        io::stdin().lines().try_for_each(|_| answer(phase()))
     }
 
     fn one_phase(&self, file: &File, buffer: &mut [u8]) -> io::Result<()> {
         let (size, mut due_at) = (self.bytes_each(), clock());
+        if self.cold {
+            rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed)?;
+        }
         for offset in (0..size).step_by(buffer.len()) {
             let length = buffer.len().min((size - offset) as usize);
             if self.read {
@@ -211,6 +231,15 @@ impl Workload {
             }
         }
         if self.fsync { file.sync_all() } else { Ok(()) }
+    }
+}
+
+/// Dropping a file would lose the error, which is how a network file system reports a failed write.
+fn close(file: File) -> io::Result<()> {
+    // SAFETY: the descriptor is ours, and is not used again.
+    match unsafe { libc::close(file.into_raw_fd()) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
     }
 }
 

@@ -3,7 +3,9 @@
 //! a refusal. Fields may be added within a version, since readers skip those that they don't know.
 #![forbid(unsafe_code)]
 
+mod caches;
 mod history;
+mod losses;
 mod plans;
 mod sizes;
 pub mod status;
@@ -23,7 +25,9 @@ pub use sizes::{
     Tenure,
 };
 
+pub use crate::caches::{Caching, ClientCache, MountFacts};
 pub use crate::history::{Page, PastJob, Query};
+pub use crate::losses::{GaveUp, Loss, Losses, Reason};
 use crate::status::{Status, Times};
 
 pub const VERSION: u32 = 1;
@@ -214,6 +218,12 @@ pub struct Report {
     /// The job is in a step that it would rather not have interrupted.
     #[prost(bool, tag = "15")]
     pub unbroken: bool,
+    /// What the agent has measured of the mount.
+    #[prost(message, optional, tag = "16")]
+    pub mount: Option<MountFacts>,
+    /// A client may have a cache of its own that holds some of `stored`.
+    #[prost(bool, tag = "17")]
+    pub is_unverified: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]
@@ -248,7 +258,7 @@ pub struct Totals {
 
 #[derive(Clone, PartialEq, Message)]
 struct ReplyFrame {
-    #[prost(oneof = "Reply", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11")]
+    #[prost(oneof = "Reply", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12")]
     reply: Option<Reply>,
 }
 
@@ -280,6 +290,8 @@ pub enum Reply {
     /// In the place of a welcome.
     #[prost(message, tag = "11")]
     Redirect(Redirect),
+    #[prost(message, tag = "12")]
+    Losses(Losses),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -305,6 +317,7 @@ pub struct Terms {
     /// In bytes per second. Absent for an open grant, and zero for a hold.
     #[prost(double, optional, tag = "2")]
     pub limit: Option<f64>,
+    /// Write back at once what is written, unless `caching` spares cached writes.
     #[prost(bool, tag = "3")]
     pub flush: bool,
     /// Others want the same storage, so report briskly.
@@ -318,6 +331,9 @@ pub struct Terms {
     /// Beside a limit: the agent lifts it by itself once the phase has waited this long in all.
     #[prost(double, optional, tag = "7")]
     pub max_wait_s: Option<f64>,
+    /// For a phase of writing. It stands until the next terms that have one, also between phases.
+    #[prost(message, optional, tag = "8")]
+    pub caching: Option<Caching>,
 }
 
 impl Terms {
@@ -384,6 +400,9 @@ impl Request {
                 if !((0.0..1e18).contains(&report.rate) && report.potential >= 0.0) =>
             {
                 Err(garbled("a rate is negative, absurd or not a number"))
+            }
+            Self::Report(Report { mount: Some(mount), .. }) if !mount.is_sound() => {
+                Err(garbled("a mount's figures make no sense"))
             }
             Self::Log(log) if !log.is_sound() => Err(garbled("a phase's times make no sense")),
             Self::Size(size) if !size.is_sound() => Err(garbled("a job's sizes make no sense")),

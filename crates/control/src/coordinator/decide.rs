@@ -1,4 +1,4 @@
-//! Brings the governors and the Scheduler up to date with each other, and acts on the result.
+//! Brings the controllers and the Scheduler up to date with each other, and acts on the result.
 
 use ebbtide_core::{Event, Grant, Rate, Seconds, TargetId};
 
@@ -34,9 +34,10 @@ impl Coordinator {
         let mut stale = std::mem::take(&mut self.undecided);
         let targets = &Vec::from_iter(stale.iter().copied());
         for target in targets {
+            self.count_losses(now, *target);
             match &mut self.targets[target.index()] {
-                Target { governor, is_planned: true, .. } => governor.watch(now),
-                Target { governor, .. } => governor.step(now, self.governed && self.enforces),
+                Target { controller, is_planned: true, .. } => controller.stand_by(now),
+                Target { controller, .. } => controller.step(now, self.governed && self.enforces),
             }
         }
         // Seeing the grants can change the question, though each change can happen only once.
@@ -69,25 +70,26 @@ impl Coordinator {
             self.withdraw(id);
             return true;
         }
-        target.governor.review(now, |id| match self.scheduler.grant(id)? {
+        target.controller.granted(now, |id| match self.scheduler.grant(id)? {
             Grant::Limit(rate) => Some(Grant::Limit(rate / self.streams[id].targets.len() as f64)),
             grant => Some(grant),
-        })
+        });
+        false
     }
 
-    /// Queues the events that bring the Scheduler up to date with a target's governor.
+    /// Queues the events that bring the Scheduler up to date with a target's controller.
     pub(super) fn describe(&mut self, id: TargetId) {
         let differs = |a: Rate, b: Rate| a != b && !(0.97..1.03).contains(&(a / b));
         let target = &mut self.targets[id.index()];
-        let bandwidth = target.governor.capacity();
-        let is_holding = target.is_planned || target.governor.is_holding();
+        let bandwidth = target.controller.capacity();
+        let is_holding = target.is_planned || target.controller.is_holding();
         let enforced = self.enforces && (!self.governed || is_holding);
         if target.told.is_none_or(|(told, was)| was != enforced || differs(told, bandwidth)) {
             target.told = Some((bandwidth, enforced));
             self.events.insert(0, Event::Target { target: id, bandwidth, enforced });
         }
-        for (job, demand) in target.governor.demands() {
-            // A stream with several targets goes by the first one's governor.
+        for (job, demand) in target.controller.demands() {
+            // A stream with several targets goes by the first one's controller.
             if self.streams[job].targets[0] != id {
                 continue;
             }

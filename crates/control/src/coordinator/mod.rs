@@ -1,27 +1,29 @@
 //! Turns agents' reports into the Scheduler's events, and its grants into terms for agents.
 
 mod decide;
+mod losses;
 mod plans;
 mod status;
 mod switch;
 mod terms;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use ebbtide_core::policy::Policy;
 use ebbtide_core::{
     Bytes, Event, JobId, Rate, Request, Rules, Scheduler, Seconds, Sharing, TargetId,
 };
+use losses::Account;
 use plans::Plans;
 pub use plans::{PlanOrder, Planned};
 
 use super::claims::Claims;
-use super::governor::Governor;
 use super::streams::{OpenPhase, Role, Streams};
 use crate::ClientId;
 use crate::SMALL_BURST;
-use ebbtide_wire::{Activity, Began, Ended, Reply, Report, SILENCE, Terms};
+use crate::controller::Controller;
+use ebbtide_wire::{Activity, Began, Ended, MountFacts, Reply, Report, SILENCE, Terms};
 
 const MOST_TARGETS: usize = 1024;
 /// Leases are renewed, and silent agents found, this often.
@@ -43,14 +45,18 @@ pub struct Settings {
 
 struct Target {
     name: String,
-    governor: Governor,
+    controller: Controller,
     /// The streams with a phase open here.
     open: BTreeSet<JobId>,
     /// The bandwidth and enforcement that the Scheduler was last told.
     told: Option<(Rate, bool)>,
-    /// Jobs follow a plan here. The governor sees nothing of them, so it stands by.
+    /// Jobs follow a plan here. The controller sees nothing of them, so it stands by.
     is_planned: bool,
+    /// What agents have measured of its mounts.
+    mount: Option<MountFacts>,
     swept_until: Seconds,
+    /// When losses were last counted.
+    counted_at: Seconds,
     /// As of the last sweep: how many phases are busy, and whether any waits for the storage.
     contention: (usize, bool),
 }
@@ -59,11 +65,12 @@ pub struct Coordinator {
     scheduler: Scheduler,
     plans: Option<Plans>,
     streams: Streams,
+    accounts: BTreeMap<ClientId, Account>,
     targets: Vec<Target>,
     /// Only configured directories are scheduled.
     configured: bool,
     enforces: bool,
-    /// Under `fill`, a governor decides when to enforce. The other ways of sharing always do.
+    /// Under `fill`, a controller decides when to enforce. The other ways of sharing always do.
     governed: bool,
     flushes: bool,
     max_wait: Seconds,
@@ -80,12 +87,22 @@ impl Target {
     fn new(name: &str, bandwidth: Option<Rate>) -> Self {
         Self {
             name: name.into(),
-            governor: Governor::new(bandwidth),
+            controller: Controller::new(bandwidth),
             open: BTreeSet::new(),
             told: None,
             is_planned: false,
+            mount: None,
             swept_until: Seconds::ZERO,
+            counted_at: Seconds::ZERO,
             contention: (0, false),
+        }
+    }
+
+    fn hear_of_mount(&mut self, now: Seconds, facts: MountFacts) {
+        let before = self.mount.unwrap_or_default();
+        self.mount = Some(facts.or(before));
+        if facts.has_client_cache() && !before.has_client_cache() {
+            self.controller.found_cache(now);
         }
     }
 }
@@ -97,6 +114,7 @@ impl Coordinator {
             plans: (enforces && policy.follows_plans()).then(|| Plans::new(rules.max_wait)),
             scheduler: Scheduler::new(policy, rules),
             streams: Streams::default(),
+            accounts: BTreeMap::new(),
             targets: filesystems.iter().map(|(name, rate)| Target::new(name, *rate)).collect(),
             configured: !filesystems.is_empty(),
             enforces,
@@ -111,8 +129,9 @@ impl Coordinator {
         }
     }
 
-    pub fn joined(&mut self, now: Seconds, client: ClientId) {
+    pub fn joined(&mut self, now: Seconds, client: ClientId, name: &str, uid: u32) {
         self.streams.joined_at.insert(client, now);
+        self.accounts.insert(client, Account::new(name, uid));
     }
 
     pub fn expect(&mut self, client: ClientId, first_sizes: [Option<Bytes>; 2]) {
@@ -187,10 +206,11 @@ impl Coordinator {
             self.close(id);
             self.events.push(Event::Left { job: id });
             self.plans.iter_mut().for_each(|plans| plans.conductor.forget(now, id));
-            self.on_targets(id, |target| target.governor.job_left(id));
+            self.on_targets(id, |target| target.controller.job_left(id));
             self.decide(now, &self.streams[id].targets.clone());
         }
         self.streams.remove_all(client);
+        self.accounts.remove(&client);
         self.conduct(now);
     }
 
@@ -254,6 +274,9 @@ impl Coordinator {
     }
 
     fn take_report(&mut self, now: Seconds, id: JobId, report: Report) {
+        if let Some(facts) = report.mount {
+            self.on_targets(id, |target| target.hear_of_mount(now, facts));
+        }
         let stream = &mut self.streams[id];
         let targets = stream.targets.clone();
         stream.syncs |= report.activity() == Activity::Syncing;
@@ -289,12 +312,16 @@ impl Coordinator {
             self.events.push(Event::Waited { job: id, time: phase.waited_before });
         }
         if phase.role == Role::InLine {
-            self.events.extend(
-                is_news.then_some(Event::Progressed { job: id, moved: report.moved.into() }),
-            );
+            // Where cached writes are never held, only what has left the caches is progress.
+            let moved = if self.governed { report.stored } else { report.moved };
+            self.events
+                .extend(is_news.then_some(Event::Progressed { job: id, moved: moved.into() }));
             self.events.extend(phase.claims.events(now, id));
             let part = part_of(report, targets.len());
-            self.on_targets(id, |target| target.governor.observe(now, id, &part, wants));
+            self.on_targets(id, |target| target.controller.observe(now, id, &part, wants));
+        }
+        if report.activity() == Activity::Idle {
+            self.settle_losses(self.streams[id].client);
         }
         if is_news {
             self.undecided.extend(targets.iter());
@@ -307,7 +334,7 @@ impl Coordinator {
         let (stream, phase) = (&self.streams[id], self.streams.phase(id));
         let unknown = self.scheduler.phase(id).is_some_and(|phase| phase.size.is_guess());
         let old = now - phase.began_at > STEADY_AFTER;
-        let capacity = self.targets[stream.targets[0].index()].governor.capacity()
+        let capacity = self.targets[stream.targets[0].index()].controller.capacity()
             * stream.targets.len() as f64;
         let paced = phase.is_active() && Rate(phase.report.potential) < capacity * 0.5;
         if phase.report.unhindered || stream.standing.is_exempt {
@@ -327,7 +354,7 @@ impl Coordinator {
         let was = std::mem::replace(&mut self.streams.phase_mut(id).role, Role::Background);
         if was == Role::InLine {
             self.events.push(Event::Withdrew { job: id });
-            self.on_targets(id, |target| target.governor.withdrew(id));
+            self.on_targets(id, |target| target.controller.withdrew(id));
         }
     }
 
@@ -335,7 +362,7 @@ impl Coordinator {
         if self.streams[id].phase.take().is_some() {
             self.on_targets(id, |target| {
                 target.open.remove(&id);
-                target.governor.ended(id);
+                target.controller.ended(id);
             });
             self.events.push(Event::Withdrew { job: id });
         }

@@ -5,7 +5,7 @@ use ebbtide_core::plan::{Figures, Periodic, Problem};
 use ebbtide_core::{JobId, Rate, Seconds, TargetId};
 
 use super::{ClientId, Coordinator};
-use crate::member::NEARLY_ALL;
+use crate::controller::NEARLY_ALL;
 use crate::record::Record;
 use ebbtide_wire::{Excuse, LEASE, Reply, Slots};
 
@@ -175,8 +175,8 @@ impl Coordinator {
             habit.writes && stream.has_felt_storage && !stream.standing.is_exempt
         })?;
         let pulse = habit.rhythm.main;
-        let mut governors = stream.targets.iter().map(|on| &self.targets[on.index()].governor);
-        let is_known = governors.all(|it| it.learned().or(it.configured()).is_some());
+        let mut controllers = stream.targets.iter().map(|on| &self.targets[on.index()].controller);
+        let is_known = controllers.all(|it| it.learned().or(it.configured()).is_some());
         let job = Periodic {
             name: String::new(),
             nodes: stream.standing.weigh(stream.standing.nodes),
@@ -192,7 +192,7 @@ impl Coordinator {
 
     fn plan_order(&self, now: Seconds, Draft { ids, mut jobs }: Draft) -> PlanOrder {
         // Jobs that nearly fill their storage are taken to fill it: a sliver would help nobody.
-        let capacities = Vec::from_iter(self.targets.iter().map(|it| it.governor.capacity()));
+        let capacities = Vec::from_iter(self.targets.iter().map(|it| it.controller.capacity()));
         let mut bandwidths = capacities.clone();
         for job in &jobs {
             let each = job.rate / job.targets.len() as f64;

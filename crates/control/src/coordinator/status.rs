@@ -93,7 +93,7 @@ impl Coordinator {
                 _ if target.is_planned => "planned",
                 0 => "idle",
                 _ if phases().any(|phase| phase.terms.limit.is_some()) => "coordinating",
-                2.. if target.governor.has_let_go() => "let-go",
+                2.. if target.controller.gave_up().is_some() => "let-go",
                 _ => "free",
             };
             let has_turn = |id: &&JobId| {
@@ -109,8 +109,8 @@ impl Coordinator {
                     .map(|id| self.streams[*id].client.0)
                     .collect(),
                 path: target.name.clone(),
-                configured_bytes_per_s: target.governor.configured().map(|rate| rate.0),
-                learned_bytes_per_s: target.governor.learned().map(|rate| rate.0),
+                configured_bytes_per_s: target.controller.configured().map(|rate| rate.0),
+                learned_bytes_per_s: target.controller.learned().map(|rate| rate.0),
                 bytes_per_s: target.open.iter().fold(0.0, |sum, id| {
                     sum + self.streams.phase(*id).rate() / self.streams[*id].targets.len() as f64
                 }),

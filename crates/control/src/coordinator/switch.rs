@@ -2,6 +2,7 @@
 
 use ebbtide_core::{Event, Seconds, TargetId};
 
+use super::losses::Account;
 use super::{ClientId, Coordinator, Settings};
 use crate::streams::{Role, Standing};
 
@@ -26,6 +27,8 @@ impl Coordinator {
             std::mem::take(&mut old.streams.joined_at),
             std::mem::take(&mut old.streams.standings),
         );
+        self.accounts = old.accounts;
+        self.accounts.values_mut().for_each(Account::forget_targets);
     }
 
     /// A new Scheduler is told of the phases in progress, as if they had just begun. What has been
@@ -46,12 +49,12 @@ impl Coordinator {
             {
                 phase.role = Role::Cached;
                 in_line.push((phase.began_at, job, phase.report));
-                self.on_targets(job, |target| target.governor.ended(job));
+                self.on_targets(job, |target| target.controller.ended(job));
             }
         }
         for target in &mut self.targets {
             (target.told, target.is_planned) = (None, false);
-            target.governor.watch(now);
+            target.controller.stand_by(now);
         }
         let targets = Vec::from_iter((0..self.targets.len() as u32).map(TargetId));
         targets.iter().for_each(|target| self.describe(*target));

@@ -6,7 +6,7 @@ use ebbtide_core::{Grant, JobId, TargetId};
 
 use super::Coordinator;
 use crate::streams::{Role, Stream};
-use ebbtide_wire::{Reply, Terms};
+use ebbtide_wire::{Caching, Reply, Terms};
 
 impl Coordinator {
     /// How many phases are busy on a target, and whether storage is what any of them waits for.
@@ -37,14 +37,15 @@ impl Coordinator {
     }
 
     pub(super) fn send_terms_to(&mut self, id: JobId) {
-        let Stream { client, writes, ref targets, phase: Some(ref mut phase), .. } =
+        let Stream { client, writes, standing, ref targets, phase: Some(ref mut phase), .. } =
             self.streams[id]
         else {
             return;
         };
         let each = targets.iter().map(|on| self.targets[on.index()].contention);
         let (rivals, feels_storage) = each.max().unwrap_or_default();
-        // Flushing slows a job that never syncs, so it is done only when someone stands to gain.
+        // Flushing slows a job that never syncs, so it is done only when someone stands to gain. An
+        // agent that can govern write-back does that instead, wherever cached writes are spared.
         let flush = self.flushes && rivals > 1 && feels_storage;
         let scheduled = phase.role != Role::Background;
         let limit = match self.scheduler.grant(id) {
@@ -60,11 +61,19 @@ impl Coordinator {
             answered: phase.report.asked,
             age_ms: 0,
             max_wait_s: limit.and(Some(self.max_wait.0)),
+            caching: writes.then_some(Caching {
+                writes_back: self.flushes && !standing.is_exempt,
+                spares_cached: self.governed,
+                mount: self.targets[targets[0].index()].mount,
+            }),
         };
-        if terms != phase.terms {
+        let before = std::mem::replace(&mut phase.terms, terms);
+        if terms != before {
             tracing::trace!("client {}: {terms:?}", client.0);
-            phase.terms = terms;
             self.replies.push_back((client, Reply::Terms(terms)));
+            if terms.limit.is_none() && before != (Terms { caching: before.caching, ..terms }) {
+                self.settle_losses(client);
+            }
         }
     }
 }

@@ -65,6 +65,8 @@ fn add(sum: Report, part: Report) -> Report {
         asked: sum.asked.wrapping_add(part.asked),
         asking: sum.asking || part.asking,
         unbroken: sum.unbroken || part.unbroken,
+        mount: sum.mount.or(part.mount),
+        is_unverified: sum.is_unverified || part.is_unverified,
     }
 }
 

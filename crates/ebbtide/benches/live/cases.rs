@@ -1,20 +1,34 @@
 //! Picks cases by name, runs each several times, and prints their figures.
 
+use std::cell::Cell;
+use std::process::ExitCode;
+
 #[derive(clap::Args)]
 pub struct Cases {
     /// Only the cases whose names contain any of these
     words: Vec<String>,
-    #[arg(long, default_value = "3", value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value = "5", value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
     /// Passed by cargo
     #[arg(long, hide = true)]
     bench: bool,
+    #[arg(skip)]
+    misses: Cell<u32>,
 }
 
 /// A figure's name, the most that it should be, and its value in one run.
 pub type Figure = (&'static str, Option<f64>, f64);
 
 impl Cases {
+    /// A failure if any figure has missed its limit.
+    pub fn exit_code(&self) -> ExitCode {
+        if self.misses.get() == 0 {
+            return ExitCode::SUCCESS;
+        }
+        eprintln!("Figures that missed their limits: {}", self.misses.get());
+        ExitCode::FAILURE
+    }
+
     /// Prints each figure's median and range over the runs.
     pub fn case(
         &self,
@@ -33,7 +47,8 @@ impl Cases {
             let verdict = target.map_or(String::new(), |target| {
                 format!("{} {target}", if median <= target { "meets" } else { "MISSES" })
             });
-            println!("{name:26} {figure:40} {median:7.3}  ({least:.3} to {most:.3})  {verdict}");
+            self.misses.set(self.misses.get() + u32::from(verdict.starts_with("MISSES")));
+            println!("{name:34} {figure:40} {median:7.3}  ({least:.3} to {most:.3})  {verdict}");
         }
         Ok(())
     }

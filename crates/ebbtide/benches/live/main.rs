@@ -1,7 +1,7 @@
 //! Measures the live scheduler side by side with the same jobs uncoordinated.
 //!
 //! `cargo bench --bench live -- [--runs N] [--logs] [CASE…]` runs the cases whose names contain
-//! any of the words given. It needs FUSE and a quiet machine, and never fails on a figure.
+//! any of the words given. It needs FUSE and a quiet machine, and fails if a figure misses its limit.
 
 mod cases;
 mod contention;
@@ -31,7 +31,7 @@ pub struct Options {
     logs: bool,
 }
 
-fn main() -> anyhow::Result<()> {
+fn main() -> anyhow::Result<std::process::ExitCode> {
     let options = Options::parse();
     let program = Path::new(PROGRAM);
     contention::measure(&options, program)?;
@@ -40,5 +40,6 @@ fn main() -> anyhow::Result<()> {
     malleable::measure(&options, program)?;
     plans::measure(&options, program)?;
     reality::measure(&options, program)?;
-    costs::measure(&options, program)
+    costs::measure(&options, program)?;
+    Ok(options.cases.exit_code())
 }

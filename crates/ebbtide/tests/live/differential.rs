@@ -4,7 +4,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use ebbtide_native::layout::{GATE_FLUSH, GATE_LIMITED, GATE_PAUSED, Job, KEY_DIRECTORY};
+use ebbtide_native::layout::{GATE_LIMITED, GATE_PAUSED, Job, KEY_DIRECTORY};
 use ebbtide_native::{JobMemory, SHIM, monotonic_ns};
 use ebbtide_sim::Random;
 
@@ -33,12 +33,18 @@ fn sanitize_shim(site: &Site) {
 fn meddle(job: &Job, random: &mut Random) {
     job.lease_until.store(monotonic_ns() + 1_000_000_000, SeqCst);
     for gate in &job.gates {
-        let flags =
-            [0, GATE_FLUSH, GATE_LIMITED, GATE_LIMITED | GATE_FLUSH, GATE_LIMITED | GATE_PAUSED];
-        gate.flags.store(flags[random.whole(0, 4) as usize], SeqCst);
+        let flags = [0, GATE_LIMITED, GATE_LIMITED | GATE_PAUSED];
+        gate.flags.store(flags[random.whole(0, 2) as usize], SeqCst);
         gate.budget.store((random.whole(0, 1) * random.whole(0, 8 * MIB)) as i64, SeqCst);
         gate.piece.store(random.whole(1, 2) * MIB, SeqCst);
         gate.wake();
+    }
+    job.agent_until.store(monotonic_ns() + 1_000_000_000, SeqCst);
+    for cache in &job.caches {
+        cache.flags.store(random.whole(0, 15) as u32, SeqCst);
+        for size in [&cache.chunk, &cache.page_window, &cache.client_window, &cache.probe_at] {
+            size.store(random.whole(0, 1) * random.whole(0, 4 * MIB), SeqCst);
+        }
     }
 }
 

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use ebbtide_core::Seconds;
 
-use super::watch::FinishedPhase;
 use crate::wire::{KEPT_PHASES, Log, LoggedPhase, Request, Totals, logs_of};
+use ebbtide_control::node::FinishedPhase;
 
 const NEWS_EVERY: Seconds = Seconds(0.2);
 /// When nothing but time has passed, or the job follows a timetable.

@@ -17,7 +17,7 @@ use super::{Evidence, Period};
 use crate::procfs::IoCounters;
 use crate::run::{MOST_PHASES, PhaseSummary, gang};
 use crate::status::Times;
-use crate::wire::{SizeSample, Slots};
+use crate::wire::{Losses, SizeSample, Slots};
 
 /// What a `run` tells its agent. Times here are on the host's monotonic clock.
 #[derive(Debug, Serialize, Deserialize)]
@@ -62,6 +62,7 @@ pub struct Closing {
     pub evidence: Evidence,
     pub times: Times,
     pub ranks: u32,
+    pub losses: Losses,
     pub sizes: Vec<SizeSample>,
     pub iterations_per_phase: Option<u64>,
 }

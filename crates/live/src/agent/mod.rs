@@ -6,7 +6,7 @@
 mod callers;
 mod diary;
 mod escapes;
-mod ledger;
+mod gates;
 pub mod link;
 mod members;
 mod meter;
@@ -18,9 +18,7 @@ mod resizer;
 mod steward;
 mod targets;
 mod timesheet;
-mod valve;
 mod warnings;
-mod watch;
 
 use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
@@ -213,7 +211,7 @@ impl Agent {
         self.warnings.tell(Seconds::UNLIMITED, memory, &mut self.members);
         let (closing, timesheet) = (&mut self.members.closing, &self.steward.phases.timesheet);
         (closing.evidence, closing.times) = (self.escapes.evidence, timesheet.total);
-        closing.ranks = timesheet.ranks;
+        (closing.ranks, closing.losses) = (timesheet.ranks, self.steward.losses.clone());
         (closing.sizes, closing.iterations_per_phase) =
             (self.steward.resizer.samples(), self.steward.resizer.iterations_per_phase());
         self.members.finish();

@@ -3,22 +3,22 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use ebbtide_control::node::{FinishedPhase, GateState, SMALLEST_PIECE, Track, Watch};
 use ebbtide_core::Seconds;
 use ebbtide_native::layout::{Channel, Job, TARGETS};
 
 use super::diary::Diary;
+use super::gates;
 use super::meter::Meter;
 use super::pilot::Pilot;
 use super::ranks::{self, Ranks};
 use super::steward::NAP;
 use super::targets::Targets;
 use super::timesheet::{Period, Timesheet};
-use super::valve::{SMALLEST_PIECE, Valve};
-use super::watch::{FinishedPhase, Watch};
 use crate::SMALL_BURST;
 use crate::hints::Hints;
 use crate::procfs::Threads;
-use crate::wire::{Began, Ended, LEASE, Reply, Report, Request, Slots, Terms, Totals, target_mark};
+use crate::wire::{Began, Ended, LEASE, Reply, Request, Slots, Terms, Totals, target_mark};
 
 /// The shim obeys its gates for this long after the agent's last sign of life.
 const AGENT_LEASE: Seconds = Seconds(1.2);
@@ -26,16 +26,6 @@ const AGENT_LEASE: Seconds = Seconds(1.2);
 const STALL: Seconds = Seconds(0.1);
 /// A daemon that takes longer to answer `ebbtide.h` is not waited for again until it has.
 const ANSWER_PATIENCE: Seconds = Seconds(1.0);
-
-#[derive(Default)]
-struct Track {
-    watch: Watch,
-    valve: Valve,
-    /// Of the phase in progress, once the daemon has been told of it.
-    terms: Option<Terms>,
-    /// Since when the daemon has owed the job an answer.
-    asked_at: Option<Seconds>,
-}
 
 /// What one step has to pass on.
 #[derive(Default)]
@@ -55,6 +45,8 @@ pub struct Phases {
     meter: Meter,
     ranks: Ranks,
     tracks: BTreeMap<Channel, Track>,
+    /// By channel, since when the daemon has owed the job an answer.
+    asked_at: BTreeMap<Channel, Seconds>,
     numbered: u64,
     /// When the daemon last spoke; `None` while there is no connection.
     heard_at: Option<Seconds>,
@@ -77,6 +69,7 @@ impl Phases {
     pub fn go_alone(&mut self, now: Seconds, job: &Job, slots: Slots) {
         if self.pilot.is_none() {
             self.pilot = Pilot::alone(now, slots);
+            // Files are written back as they are written, so nothing need be known of their mounts.
             self.tracks
                 .extend((0..TARGETS).map(|index| (Channel::new(index, true), Track::default())));
             job.gates.iter().for_each(|gate| gate.piece.store(SMALLEST_PIECE, Relaxed));
@@ -90,7 +83,7 @@ impl Phases {
 
     pub fn disconnected(&mut self) {
         (self.heard_at, self.pilot) = (None, None);
-        self.tracks.values_mut().for_each(|track| track.terms = None);
+        self.tracks.values_mut().for_each(Track::disconnected);
     }
 
     pub fn heard(&mut self, now: Seconds, reply: Reply) {
@@ -129,13 +122,12 @@ impl Phases {
         let elapsed = now - std::mem::replace(&mut self.stepped_at, now);
         job.lease_until.store(self.lease_until().min(now + AGENT_LEASE).nanos(), SeqCst);
         job.agent_until.store((now + AGENT_LEASE).nanos(), SeqCst);
-        let is_closed =
-            |channel| self.tracks.get(&channel).is_some_and(|track| track.valve.is_closed());
+        let gate = |channel| self.tracks.get(&channel).map(Track::gate).unwrap_or_default();
         // Ranks first: a call that is seen to have returned must have its bytes seen too.
         let roll = self.ranks.read(now, job, threads);
-        let mut readings = self.meter.read(now, job, threads, is_closed);
+        let mut readings = self.meter.read(now, job, threads, gate);
         for (channel, presence) in &roll.channels {
-            let is_paused = self.tracks.get(channel).is_some_and(|track| track.valve.is_paused());
+            let is_paused = gate(*channel) == GateState::Paused;
             readings.entry(*channel).or_default().add_askers(presence.asking, is_paused);
         }
         if readings.values().any(|reading| reading.is_held()) {
@@ -144,21 +136,21 @@ impl Phases {
         self.timesheet.update(now, readings.values().any(|reading| reading.threads > 0), &roll);
         let mut tracks = std::mem::take(&mut self.tracks);
         for channel in readings.keys() {
-            tracks.entry(*channel).or_default();
+            tracks.entry(*channel).or_insert_with(|| Track::new(self.targets.hints(job, *channel)));
         }
         for (&channel, track) in &mut tracks {
             let reading = readings.get(&channel).copied().unwrap_or_default();
             let presence = roll.channels.get(&channel).copied().unwrap_or_default();
             let was_in_phase = track.watch.in_phase();
-            track.watch.hear(presence);
-            let finished = track.watch.update(now, reading);
+            let caches = gates::cache_counts(&job.caches[channel.index()]);
+            let finished = track.update(now, reading, presence, &caches);
             // A stalled agent has not seen all of the time that the job stood at its gate.
             let is_unseen = if was_in_phase {
                 elapsed > STALL && !reading.is_held()
             } else {
                 elapsed > NAP + STALL
             };
-            if is_unseen && track.valve.is_paused() {
+            if is_unseen && track.gate() == GateState::Paused {
                 track.watch.add_wait(elapsed.min(AGENT_LEASE));
             }
             output.finished.extend(finished.map(|phase| (channel, phase)));
@@ -175,11 +167,14 @@ impl Phases {
             let terms = planned.or(track.terms).unwrap_or_default().after(track.watch.waited());
             let is_leased = now < self.lease_until();
             output.lease_ran_out |= !is_leased && terms.limit.is_some();
-            let terms =
-                if is_leased && !is_unhindered(now, job) { terms } else { Terms::default() };
-            track.valve.set(now, &job.gates[channel.index()], terms, &reading, &track.watch);
-            track.answer(now, job, channel, presence.asked);
-            if track.valve.is_paused() && reading.waiting > 0 {
+            let terms = match is_unhindered(now, job) {
+                true => Terms { caching: Some(Default::default()), ..Terms::default() },
+                false if is_leased => terms,
+                false => Terms { caching: terms.caching, ..Terms::default() },
+            };
+            gates::apply(job, channel, &track.set(terms), &reading);
+            self.answer(now, job, channel, track.terms, presence.asked);
+            if track.gate() == GateState::Paused && reading.waiting > 0 {
                 ranks::knock(now, job, threads, channel);
             }
         }
@@ -239,11 +234,7 @@ impl Phases {
                 wait_ns: track.watch.waited().nanos(),
             }));
         }
-        if let Some(terms) = track.terms
-            && let Some(report) = track.watch.report(now, terms.contended, is_unhindered(now, job))
-        {
-            output.requests.push(Request::Report(Report { phase: terms.phase, ..report }));
-        }
+        output.requests.extend(track.report(now, is_unhindered(now, job)).map(Request::Report));
     }
 
     /// Logs the phases that have ended. A period ends with one, unless another is in progress.
@@ -271,17 +262,23 @@ impl Phases {
         output.requests = self.diary.farewell(now, self.timesheet.totals(totals(job)), exit_code);
         output
     }
-}
 
-impl Track {
     /// Lets those who have asked about their turn see the gate, once the daemon has set it.
-    fn answer(&mut self, now: Seconds, job: &Job, channel: Channel, asked: u32) {
+    fn answer(
+        &mut self,
+        now: Seconds,
+        job: &Job,
+        channel: Channel,
+        terms: Option<Terms>,
+        asked: u32,
+    ) {
         // A job that has been computing has no lease, and gets one with its answer.
-        let awaited =
-            self.terms.filter(|terms| terms.answered != asked && !is_unhindered(now, job));
-        self.asked_at = awaited.map(|_| self.asked_at.unwrap_or(now));
-        let awaited =
-            awaited.filter(|_| self.asked_at.is_some_and(|at| now - at < ANSWER_PATIENCE));
+        let awaited = terms.filter(|terms| terms.answered != asked && !is_unhindered(now, job));
+        if awaited.is_none() {
+            self.asked_at.remove(&channel);
+        }
+        let awaited = awaited
+            .filter(|_| now - *self.asked_at.entry(channel).or_insert(now) < ANSWER_PATIENCE);
         let answered = awaited.map_or(asked, |terms| terms.answered);
         let counter = &job.intents[channel.index()].answered;
         if answered != 0 && counter.swap(answered, SeqCst) != answered {

@@ -4,9 +4,9 @@ use ebbtide_core::periodic::{Follower, Manners, Timetable};
 use ebbtide_core::{Grant, Seconds};
 use ebbtide_native::layout::Channel;
 
-use super::watch::{FinishedPhase, Watch};
 use crate::wall_clock;
-use crate::wire::{Excuse, Slots, Terms};
+use crate::wire::{Caching, Excuse, Slots, Terms};
+use ebbtide_control::node::{FinishedPhase, Watch};
 
 /// How far off an agent's idea of a phase's start or end may be.
 const BLUR: Seconds = Seconds(0.04);
@@ -68,10 +68,12 @@ impl Pilot {
         if self.phase.take_if(|(own, _)| *own == channel && !watch.in_phase()).is_some() {
             self.follower.end(now, finished.map_or(now, |phase| phase.end));
         }
+        let caching = Some(Caching { writes_back: self.flush, ..Caching::default() });
+        let free = Terms { flush: self.flush, caching, ..Terms::default() };
         if !watch.in_phase() {
             // Closed ahead of time, or a fast writer would be far along before it was seen. Small
             // bursts pass all the same.
-            return Some(Terms { limit: Some(0.0), ..Terms::default() });
+            return Some(Terms { limit: Some(0.0), flush: false, ..free });
         }
         // A phase that is only waiting out its quiet is over.
         if self.phase.is_none() && watch.is_busy() {
@@ -81,7 +83,6 @@ impl Pilot {
             }
             self.phase = Some((channel, false));
         }
-        let free = Terms { flush: self.flush, ..Terms::default() };
         let Some((_, had_slot)) = self.phase.as_mut().filter(|(own, _)| *own == channel) else {
             return (self.is_alone() || !watch.is_busy()).then_some(free);
         };

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use ebbtide_control::node::Presence;
 use ebbtide_core::Seconds;
 use ebbtide_native::layout::*;
 
@@ -13,26 +14,6 @@ const GETTING_STARTED: Seconds = Seconds(0.03);
 /// A call that has lasted this long during a pause is taken to be waiting for it to end.
 const STUCK: Seconds = Seconds(0.02);
 const REAP_EVERY: Seconds = Seconds(0.25);
-
-/// What the ranks say of one channel at one moment.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Presence {
-    /// Running sums that may wrap, as in [`Intent`].
-    pub announced: u64,
-    pub deferred: u64,
-    pub stated: u64,
-    pub asked: u32,
-    /// The ranks in an MPI-IO call, and their bytes.
-    pub inside: u32,
-    pub inside_bytes: u64,
-    /// The size of the smallest collective among those calls.
-    pub parties: Option<u32>,
-    /// Threads that want the turn for a step that has not begun to move.
-    pub asking: u32,
-    pub in_step: bool,
-    pub between_steps: bool,
-    pub unbroken: bool,
-}
 
 /// All that one look at the ranks finds.
 #[derive(Default)]

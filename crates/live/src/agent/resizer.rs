@@ -6,10 +6,10 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use ebbtide_core::Seconds;
 use ebbtide_native::desk::{Desk, DeskOrder, ORDER_LOAN, ORDER_OWN, ORDER_STOP, failure};
 
-use super::watch::FinishedPhase;
 use crate::hints::Survey;
 use crate::procfs::Threads;
 use crate::wire::{MOST_RANKS, MOST_SAMPLES, Pace, Seat, Size, SizeOrder, SizeSample, Tenure};
+use ebbtide_control::node::FinishedPhase;
 
 /// A phase with less than this share of the last one's bytes is no checkpoint.
 const MINOR: f64 = 0.4;

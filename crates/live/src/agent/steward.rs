@@ -1,5 +1,6 @@
 //! All of an agent that steers its job. It is given the time, and touches only the job's memory.
 
+use ebbtide_control::node::TICK;
 use ebbtide_core::Seconds;
 use ebbtide_native::layout::Job;
 
@@ -8,23 +9,24 @@ use super::phases::{Output, Phases};
 use super::relay::{Line, Relay};
 use super::resizer::Resizer;
 use crate::hints::Hints;
-use crate::wire::{JobInfo, Reply, Request, Welcome};
+use crate::wire::{JobInfo, Losses, Reply, Request, Welcome};
 
-/// How often lanes are read during a burst, and between bursts unless the shim rings.
-const TICK: Seconds = Seconds(0.005);
+/// How often lanes are read between bursts, unless the shim rings.
 pub(super) const NAP: Seconds = Seconds(0.25);
 
 pub struct Steward<L> {
     pub(super) phases: Phases,
     pub(super) resizer: Resizer,
     pub(super) relay: Relay<L>,
+    /// As the daemon last gave them.
+    pub(super) losses: Losses,
 }
 
 impl<L: Line> Steward<L> {
     pub fn new(job: JobInfo, hints: Hints) -> Self {
         let (mut phases, resizer) = (Phases::default(), Resizer::new(hints.survey.clone()));
         phases.hints = hints;
-        Self { phases, resizer, relay: Relay::new(job) }
+        Self { phases, resizer, relay: Relay::new(job), losses: Losses::default() }
     }
 
     pub fn started(&mut self, at: Seconds) {
@@ -83,6 +85,7 @@ impl<L: Line> Steward<L> {
         for reply in replies {
             match reply {
                 Reply::Order(order) => self.resizer.obey(&job.desk, &order),
+                Reply::Losses(losses) => self.losses = losses,
                 reply => self.phases.heard(now, reply),
             }
         }

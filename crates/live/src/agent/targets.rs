@@ -4,13 +4,15 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use ebbtide_control::node::MountHints;
 use ebbtide_native::layout::{
-    Job, KEY_DEVICE, KEY_DIRECTORY, KEY_RETIRED, PATH_BYTES, STRIPED_BY_HINT, STRIPED_BY_RUN,
-    TARGETS,
+    Channel, Job, KEY_DEVICE, KEY_DIRECTORY, KEY_RETIRED, PATH_BYTES, STRIPED_BY_HINT,
+    STRIPED_BY_RUN, TARGETS,
 };
 
 use crate::hints::Hints;
 use crate::mounts::{self, Mount};
+use crate::procfs;
 
 #[derive(Default)]
 pub struct Targets {
@@ -73,6 +75,19 @@ impl Targets {
             names = Hints::of_list(&String::from_utf8_lossy(&list)).targets(&self.directories);
         }
         if names.is_empty() { vec![self.name(job, index).into()] } else { names }
+    }
+
+    /// What the system says of a channel's mount.
+    pub fn hints(&mut self, job: &Job, channel: Channel) -> MountHints {
+        let Some(index) = channel.target().filter(|_| channel.writes()) else {
+            return MountHints::default();
+        };
+        let mounts = mounts::all();
+        let mount = mounts::holding(&mounts, self.name(job, index).as_ref());
+        MountHints {
+            close_waits: mount.is_some_and(Mount::usually_waits_at_close),
+            dirty_threshold: procfs::dirty_threshold(),
+        }
     }
 
     /// A configured directory, or the mount point of a device that the shim has come across.

@@ -10,11 +10,14 @@ use serde::{Deserialize, Serialize};
 use super::escort::Account;
 use crate::agent::{self, Closing, Evidence, Period};
 use crate::status::Times;
-use crate::wire::SizeSample;
+use crate::wire::{Loss, Reason, SizeSample};
 
 pub const MOST_PHASES: usize = 100_000;
 /// The loader and libc do some I/O of their own in every process. Less than this goes unreported.
 const NOTABLE: u64 = 1 << 20;
+/// The closing line names this many jobs at most, each of which has cost this share of the run.
+const NAMED_LOSSES: usize = 3;
+const NOTABLE_LOSS: f64 = 0.01;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Summary {
@@ -25,6 +28,8 @@ pub struct Summary {
     pub bytes_read: u64,
     pub wait_s: f64,
     pub unscheduled_bytes: u64,
+    pub lost_to: Vec<Loss>,
+    pub gave_up: Vec<GaveUp>,
     /// Threads that called MPI.
     pub ranks: u32,
     #[serde(flatten)]
@@ -36,6 +41,14 @@ pub struct Summary {
     pub sizes: Vec<SizeSample>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub iterations_per_phase: Option<u64>,
+}
+
+/// The job met others on a file system, and was not coordinated with them.
+#[derive(Clone, Debug, Serialize)]
+pub struct GaveUp {
+    pub filesystem: String,
+    pub reason: Reason,
+    pub explanation: &'static str,
 }
 
 /// Times count from the start of the command.
@@ -112,6 +125,15 @@ impl Summary {
             bytes_read: totals.bytes_read,
             wait_s: rounded(Seconds::from_nanos(totals.wait_ns)),
             unscheduled_bytes: unscheduled_bytes(unseen, &closing.evidence),
+            lost_to: Vec::from_iter(closing.losses.lost_to.iter().map(|loss| Loss {
+                name: loss.name.clone(),
+                lost_s: rounded(Seconds(loss.lost_s)),
+            })),
+            gave_up: Vec::from_iter(closing.losses.gave_up.iter().map(|it| GaveUp {
+                filesystem: it.filesystem.clone(),
+                reason: it.reason(),
+                explanation: it.reason().explanation(),
+            })),
             ranks: closing.ranks,
             times: rounded_times(closing.times),
             phases,
@@ -133,12 +155,30 @@ impl Summary {
             _ => format!(" (compute {compute}, communication {communication}, I/O {io})"),
         };
         format!(
-            "{} wrote {} and read {}{phases}; waited {} of {}{times}",
+            "{} wrote {} and read {}{phases}; waited {} of {}{times}{}",
             printable(&self.name),
             Bytes::from(self.bytes_written),
             Bytes::from(self.bytes_read),
             Seconds(self.wait_s),
             Seconds(self.wall_s),
+            self.losses(),
         )
+    }
+
+    fn losses(&self) -> String {
+        let notable = self.lost_to.iter().filter(|it| it.lost_s >= self.wall_s * NOTABLE_LOSS);
+        let lost = Vec::from_iter(notable.take(NAMED_LOSSES).map(|loss| {
+            let name = loss.name.as_deref().map_or("other jobs".into(), printable);
+            format!("{} to {name}", Seconds(loss.lost_s))
+        }));
+        let lost = (!lost.is_empty()).then(|| format!("; lost {}", lost.join(" and ")));
+        let gave_up = self.gave_up.iter().map(|it| {
+            format!(
+                "; coordination on {} was given up: {}",
+                printable(&it.filesystem),
+                it.explanation
+            )
+        });
+        lost.into_iter().chain(gave_up).collect()
     }
 }

@@ -57,8 +57,61 @@ impl Observer for Vec<PhaseRecord> {
     }
 }
 
-/// A simulation in progress.
-pub struct Run<'a> {
+/// A simulation in progress, as an observer sees it.
+pub struct Run<'a>(Source<'a>);
+
+enum Source<'a> {
+    Fluid(&'a Engine<'a>),
+    /// The rates of the jobs that use the one target, and the nodes in use.
+    Rates(&'a [(JobId, Rate)], u32),
+}
+
+impl<'a> Run<'a> {
+    pub(crate) fn of_rates(rates: &'a [(JobId, Rate)], nodes: u32) -> Self {
+        Self(Source::Rates(rates, nodes))
+    }
+
+    /// The rate of each job on each target that it is using.
+    pub fn rates(&self) -> Box<dyn Iterator<Item = (JobId, TargetId, Rate)> + 'a> {
+        match self.0 {
+            Source::Fluid(engine) => {
+                Box::new(engine.runners.iter().zip(0..).flat_map(|(runner, id)| {
+                    runner
+                        .rates(&engine.storage.targets)
+                        .map(move |(on, rate)| (JobId(id), on, rate))
+                }))
+            }
+            Source::Rates(rates, _) => Box::new(rates.iter().map(|it| (it.0, TargetId(0), it.1))),
+        }
+    }
+
+    /// The jobs that are in a phase, each with its rate over all targets.
+    pub fn phases(&self) -> Box<dyn Iterator<Item = (JobId, Rate)> + 'a> {
+        match self.0 {
+            Source::Fluid(engine) => {
+                let moving =
+                    engine.runners.iter().zip(0..).filter(|(it, _)| it.state == State::Moving);
+                Box::new(moving.map(|(it, id)| {
+                    (JobId(id), it.rates(&engine.storage.targets).map(|(_, rate)| rate).sum())
+                }))
+            }
+            Source::Rates(rates, _) => Box::new(rates.iter().copied()),
+        }
+    }
+
+    pub fn nodes_in_use(&self) -> u32 {
+        match self.0 {
+            Source::Fluid(Engine { runners, now, .. }) => {
+                let running =
+                    runners.iter().filter(|it| it.state != State::Done && it.job.start <= *now);
+                running.map(|runner| runner.size).sum()
+            }
+            Source::Rates(_, nodes) => nodes,
+        }
+    }
+}
+
+struct Engine<'a> {
     scenario: &'a Scenario,
     scheduler: Scheduler,
     /// If not, every grant would be open, and the Scheduler need not be asked.
@@ -85,7 +138,10 @@ pub fn simulate(
     policy: Box<dyn Policy>,
     observer: &mut impl Observer,
 ) -> Outcome {
-    let mut run = Run::new(scenario, policy);
+    if let Some(client) = scenario.client {
+        return crate::clients::simulate(scenario, client, policy, observer);
+    }
+    let mut run = Engine::new(scenario, policy);
     run.until(scenario.warmup, observer);
     let warm: Vec<Tally> = if scenario.warmup > Seconds::ZERO {
         run.tallies().collect()
@@ -97,7 +153,7 @@ pub fn simulate(
     Outcome::new(scenario, run.now, run.tallies().zip(warm).map(|(all, warm)| all - warm).zip(ends))
 }
 
-impl<'a> Run<'a> {
+impl<'a> Engine<'a> {
     fn new(scenario: &'a Scenario, policy: Box<dyn Policy>) -> Self {
         let jobs = scenario.jobs();
         let troupe = policy.follows_plans().then(|| Troupe::new(scenario));
@@ -132,27 +188,6 @@ impl<'a> Run<'a> {
         run
     }
 
-    /// The rate of each job on each target that it is using.
-    pub fn rates(&self) -> impl Iterator<Item = (JobId, TargetId, Rate)> {
-        self.runners.iter().zip(0..).flat_map(|(runner, id)| {
-            runner.rates(&self.storage.targets).map(move |(on, rate)| (JobId(id), on, rate))
-        })
-    }
-
-    /// The jobs that are in a phase, each with its rate over all targets.
-    pub fn phases(&self) -> impl Iterator<Item = (JobId, Rate)> {
-        let moving = self.runners.iter().zip(0..).filter(|(it, _)| it.state == State::Moving);
-        moving.map(|(it, id)| {
-            (JobId(id), it.rates(&self.storage.targets).map(|(_, rate)| rate).sum())
-        })
-    }
-
-    pub fn nodes_in_use(&self) -> u32 {
-        let running =
-            self.runners.iter().filter(|it| it.state != State::Done && it.job.start <= self.now);
-        running.map(|runner| runner.size).sum()
-    }
-
     fn tallies(&self) -> impl Iterator<Item = Tally> {
         self.runners.iter().map(|runner| runner.tally(self.now, &self.storage.targets))
     }
@@ -167,7 +202,7 @@ impl<'a> Run<'a> {
                 self.landlord.as_ref().map_or(deadline, |it| it.deadline().min(deadline));
             let next = computed.min(deadline).min(self.storage.next_change()).max(self.now);
             assert!(next.min(end) < Seconds::UNLIMITED, "the jobs are stuck at {}", self.now);
-            observer.interval(self.now, next.min(end), self);
+            observer.interval(self.now, next.min(end), &Run(Source::Fluid(self)));
             self.now = next.min(end);
             if next > end * (1.0 + SAME_MOMENT) {
                 return;

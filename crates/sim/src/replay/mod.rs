@@ -201,6 +201,7 @@ impl Recorded {
             compute_variation: 0.0,
             volume_variation: 0.0,
             scheduled: true,
+            io: Default::default(),
             malleable: None,
         };
         if !self.phases.is_empty() {

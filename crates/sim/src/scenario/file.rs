@@ -7,6 +7,7 @@ use ebbtide_core::{Bytes, Rate, Seconds, Sharing};
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
+use super::client::{ClientTable, Io};
 use super::generate::Family;
 use super::placement::Allocation;
 
@@ -40,6 +41,7 @@ pub struct ScenarioFile {
     pub platform: Option<PlatformTable>,
     pub storage: Option<StorageTable>,
     pub buffer: Option<Spanned<BufferTable>>,
+    pub client: Option<Spanned<ClientTable>>,
     pub generate: Option<Spanned<GenerateTable>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub background: Vec<Spanned<BackgroundTable>>,
@@ -111,6 +113,7 @@ pub struct JobTable {
     pub targets: Option<Spanned<Targets>>,
     pub allocation: Option<Allocation>,
     pub scheduled: Option<bool>,
+    pub io: Option<Io>,
     pub phases: Option<Spanned<Vec<PhaseTable>>>,
     pub malleable: Option<Spanned<MalleableTable>>,
 }

@@ -133,6 +133,7 @@ fn model(
         volume_variation: given.volume_variation.or(file.volume_variation).map_or(0.0, |v| v.0),
         rounds: given.rounds.map(|rounds| rounds.0 as u32),
         scheduled: given.scheduled.unwrap_or(true),
+        io: given.io.unwrap_or_default(),
     })
 }
 

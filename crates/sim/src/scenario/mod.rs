@@ -3,6 +3,7 @@
 //! A [`Draft`] is a file that has been read. With a seed it gives a [`Scenario`], in which jobs have
 //! been generated, copied, started and placed.
 
+mod client;
 pub mod file;
 mod generate;
 mod jobs;
@@ -13,6 +14,7 @@ mod resolve;
 use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 
+pub use client::{CacheKind, Client, Io, Queue};
 use ebbtide_core::elastic::{Settings, Strategy};
 use ebbtide_core::plan::{Plan, Problem};
 use ebbtide_core::policy::{Parameters, PolicyName};
@@ -39,6 +41,8 @@ pub struct Scenario {
     /// The platform's; zero when not given.
     pub nodes: u64,
     pub storage: Storage,
+    /// With one, the client model takes the place of the fluid one.
+    pub client: Option<Client>,
     pub background: Vec<Background>,
     pub(crate) plan: Option<Arc<(Problem, Plan)>>,
     jobs: Vec<Job>,
@@ -99,6 +103,8 @@ pub struct Job {
     pub volume_variation: f64,
     /// If not, it runs outside Ebbtide, and no policy hears of it.
     pub scheduled: bool,
+    /// Only the client model tells these apart.
+    pub io: Io,
     pub malleable: Option<Arc<Malleable>>,
 }
 
@@ -116,6 +122,7 @@ impl Scenario {
             seed: 1,
             nodes: 0,
             storage: Storage { targets: 1, bandwidth, interference: 0.0, buffer: None },
+            client: None,
             background: Vec::new(),
             plan: None,
             jobs,

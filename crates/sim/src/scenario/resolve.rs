@@ -7,7 +7,7 @@ use ebbtide_core::written::Count;
 use ebbtide_core::{Rate, Rules, Seconds};
 
 use super::file::{FORMAT, ScenarioFile, StorageTable};
-use super::{Background, Buffer, Job, Scenario, Storage, generate, jobs};
+use super::{Background, Buffer, Client, Job, Scenario, Storage, generate, jobs};
 
 /// Some twenty minutes of simulating.
 const MOST_PHASES: f64 = 2e9;
@@ -60,6 +60,7 @@ impl Draft {
             own.or(common).is_some_and(|share: super::file::Fraction| share.0 > 0.0)
         };
         file.generate.is_some()
+            || file.client.is_some()
             || file.job.iter().map(toml::Spanned::get_ref).any(|job| {
                 job.random_start.or(file.random_start) == Some(true)
                     || job.latest_start.is_some()
@@ -101,7 +102,12 @@ impl Draft {
         if let Some(time) = file.warmup.as_ref().filter(|_| warmup >= horizon) {
             return Err(self.source.error(time.span(), "the warm-up must end before the horizon"));
         }
+        let client = file.client.as_ref().filter(|_| must_end).map(|table| {
+            Client::new(table.get_ref(), &storage, &placed.jobs, horizon)
+                .map_err(|cause| self.source.error(table.span(), &cause))
+        });
         Ok(Scenario {
+            client: client.transpose()?,
             policy: file.policy.unwrap_or_default(),
             parameters: Parameters {
                 threshold: file.threshold.unwrap_or_default(),

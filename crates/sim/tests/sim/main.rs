@@ -1,4 +1,5 @@
 mod auto;
+mod clients;
 mod elastic;
 mod papers;
 mod periodic;

@@ -99,7 +99,7 @@ impl Clients {
                 was_enforced: false,
             };
             self.jobs.insert(id, job.into());
-            self.coordinator.joined(now, id);
+            self.coordinator.joined(now, id, &info.name, uid);
             self.errands.push_back(Errand::Recall(id, uid, info.clone()));
         }
         let job = self.jobs.get_mut(&id).expect("it has joined");

@@ -2,10 +2,9 @@
 
 use ebbtide_core::{Bytes, Rate, Seconds};
 
-use super::ledger::Ledger;
+use super::ledger::{Ledger, Presence};
 use super::meter::Reading;
-use super::ranks::Presence;
-use crate::wire::{Activity, Report, SLOWEST_REPORT};
+use ebbtide_wire::{Activity, Report, SLOWEST_REPORT};
 
 /// A burst is announced from this size on, well before it can be held back, so that a small job
 /// has its turn by the time that it needs it. So is one that storage has kept waiting for a while.
@@ -20,6 +19,8 @@ const BRISK: Seconds = Seconds(0.02);
 const CALM: Seconds = Seconds(0.1);
 /// Whether storage or the cache serves a phase is judged on about this many of its latest bytes.
 const STORAGE_MEMORY: f64 = (8 << 20) as f64;
+/// A job that has waited for a cache to drain is on storage for this long after.
+const AFTER_SYNC: Seconds = Seconds(0.1);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct FinishedPhase {
@@ -59,6 +60,7 @@ struct Burst {
 pub struct Watch {
     last: Reading,
     presence: Presence,
+    synced_at: Seconds,
     ledger: Ledger,
     read_at: Seconds,
     burst: Option<Burst>,
@@ -82,9 +84,9 @@ impl Reading {
 
 impl Watch {
     /// Comes before each [`Watch::update`].
-    pub fn hear(&mut self, presence: Presence) {
+    pub fn hear(&mut self, presence: Presence, synced_at: Seconds) {
         self.ledger.update(presence);
-        self.presence = presence;
+        (self.presence, self.synced_at) = (presence, synced_at);
     }
 
     fn longest_quiet(&self, burst: &Burst) -> Seconds {
@@ -133,11 +135,15 @@ impl Watch {
         });
         burst.active_at = now;
         burst.end = burst.end.max(reading.moved_at);
-        burst.bytes = reading.moved.saturating_sub(burst.base.moved);
+        // A sync that comes long after its writes is a burst of its own.
+        burst.bytes = (reading.moved.saturating_sub(burst.base.moved))
+            .max(reading.stored.saturating_sub(burst.base.stored));
         if reading.is_held() {
             burst.wait += elapsed.min(now - burst.start);
         }
-        burst.judge_storage(&before, &reading);
+        let is_draining = reading.syncing > 0
+            || (self.synced_at > burst.start && now - self.synced_at < AFTER_SYNC);
+        burst.judge_storage(&before, &reading, is_draining);
         burst.processes = burst.processes.max(reading.threads);
         burst.own_work += Bytes::from(reading.moved.saturating_sub(before.moved))
             / reading.potential.max(Rate(1.0))
@@ -185,6 +191,15 @@ impl Watch {
         self.last.threads > 0 || self.presence.in_step
     }
 
+    /// Whether a rank is in an MPI-IO call, where it may be exchanging data.
+    pub(super) fn is_in_call(&self) -> bool {
+        self.presence.inside > 0
+    }
+
+    pub(super) fn is_on_storage(&self) -> bool {
+        self.burst.as_ref().is_some_and(|burst| burst.on_storage)
+    }
+
     pub fn waited(&self) -> Seconds {
         self.burst.as_ref().map_or(Seconds::ZERO, |burst| burst.wait)
     }
@@ -203,8 +218,8 @@ impl Watch {
         let (burst, reading) = (self.burst.as_mut().filter(|burst| burst.is_phase)?, &self.last);
         let activity = match reading {
             Reading { threads: 0, .. } => Activity::Idle,
-            Reading { syncing: true, .. } => Activity::Syncing,
             Reading { waiting: 1.., .. } => Activity::Waiting,
+            Reading { syncing: 1.., rate: Rate::ZERO, .. } => Activity::Syncing,
             _ => Activity::Moving,
         };
         let report = Report {
@@ -223,6 +238,7 @@ impl Watch {
             asked: self.presence.asked,
             asking: self.presence.asking > 0,
             unbroken: self.presence.unbroken,
+            ..Report::default()
         };
         let is_due = burst.sent.is_none_or(|(sent, at)| {
             let gist = |it: &Report| {
@@ -244,7 +260,7 @@ impl Watch {
 }
 
 impl Burst {
-    fn judge_storage(&mut self, before: &Reading, reading: &Reading) {
+    fn judge_storage(&mut self, before: &Reading, reading: &Reading, is_draining: bool) {
         let moved = reading.moved.saturating_sub(before.moved) as f64;
         let stored = reading.stored.saturating_sub(before.stored) as f64;
         let fade = (-moved / STORAGE_MEMORY).exp();
@@ -252,7 +268,7 @@ impl Burst {
             (self.stored_share.0 * fade + stored, self.stored_share.1 * fade + moved);
         // Until its first calls return, a sleeping thread is the only sign. Later one means little:
         // a cached write also sleeps now and then, on a journal or for memory.
-        if reading.syncing || (reading.blocked && (self.bytes < ANNOUNCE_BYTES || stored > 0.0)) {
+        if is_draining || (reading.blocked && (self.bytes < ANNOUNCE_BYTES || stored > 0.0)) {
             self.on_storage = true;
         } else if moved > 0.0 {
             self.on_storage = self.stored_share.0 >= self.stored_share.1 * 0.4;
@@ -316,7 +332,7 @@ mod tests {
         {
             let mut watch = Watch::default();
             watch.update(Seconds(1.0), moving(1.0, 5 * MIB, 0));
-            watch.hear(presence);
+            watch.hear(presence, Seconds::ZERO);
             assert_eq!(watch.update(Seconds(2.0), quiet(5 * MIB)).is_none(), stays_open);
         }
     }

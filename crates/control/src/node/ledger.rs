@@ -1,6 +1,24 @@
 //! Tells which of the bytes that a job has announced belong to its current phase.
 
-use super::ranks::Presence;
+/// What the ranks say of one channel at one moment.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Presence {
+    /// Running sums that may wrap.
+    pub announced: u64,
+    pub deferred: u64,
+    pub stated: u64,
+    pub asked: u32,
+    /// The ranks in an MPI-IO call, and their bytes.
+    pub inside: u32,
+    pub inside_bytes: u64,
+    /// The size of the smallest collective among those calls.
+    pub parties: Option<u32>,
+    /// Threads that want the turn for a step that has not begun to move.
+    pub asking: u32,
+    pub in_step: bool,
+    pub between_steps: bool,
+    pub unbroken: bool,
+}
 
 #[derive(Default)]
 pub struct Ledger {

@@ -1,0 +1,138 @@
+//! Counts what each job loses to whom, and tells its agents.
+
+use std::sync::Arc;
+
+use ebbtide_core::{JobId, Rate, Seconds, TargetId};
+use ebbtide_wire::{GaveUp, Loss, Losses, Reason, Reply};
+
+use super::Coordinator;
+use crate::ClientId;
+use crate::streams::Role;
+
+/// Further jobs are counted together.
+const MOST_NAMES: usize = 8;
+/// A job hears when its losses have grown by this share, and by at least this much, and as a phase ends.
+const NEWS_SHARE: f64 = 0.25;
+const LEAST_NEWS: Seconds = Seconds(0.02);
+
+/// Who a job is, and what it has lost.
+#[derive(Default)]
+pub(super) struct Account {
+    name: Arc<str>,
+    uid: u32,
+    lost_to: Vec<(Option<Arc<str>>, Seconds)>,
+    gave_up: Vec<(TargetId, Reason)>,
+    told: Seconds,
+}
+
+impl Account {
+    pub(super) fn new(name: &str, uid: u32) -> Self {
+        Self { name: name.into(), uid, ..Self::default() }
+    }
+
+    pub(super) fn forget_targets(&mut self) {
+        self.gave_up.clear();
+    }
+
+    fn total(&self) -> Seconds {
+        self.lost_to.iter().map(|(_, time)| *time).sum()
+    }
+
+    fn add(&mut self, name: Option<&Arc<str>>, time: Seconds) {
+        let is_listed = |name| self.lost_to.iter().position(|(it, _)| it.as_ref() == name);
+        let name = name.filter(|_| self.lost_to.len() < MOST_NAMES || is_listed(name).is_some());
+        match is_listed(name) {
+            Some(index) => self.lost_to[index].1 += time,
+            None => self.lost_to.push((name.cloned(), time)),
+        }
+    }
+}
+
+impl Coordinator {
+    /// Charges the time since the target was last gone through. Each phase's loss goes to the fastest
+    /// of the other jobs.
+    pub(super) fn count_losses(&mut self, now: Seconds, on: TargetId) {
+        let target = &mut self.targets[on.index()];
+        let elapsed = now - std::mem::replace(&mut target.counted_at, now);
+        let target = &self.targets[on.index()];
+        let is_rival = |id: &JobId| {
+            let phase = self.streams.phase(*id);
+            phase.role != Role::Cached
+                && phase.is_active()
+                && phase.report.on_storage | phase.report.asking
+                || phase.role == Role::InLine && phase.is_active() && !self.governed
+        };
+        let rivals = Vec::from_iter(target.open.iter().copied().filter(is_rival));
+        let is_held = |id: JobId| self.streams.phase(id).terms.limit == Some(0.0);
+        let running = || rivals.iter().copied().filter(|id| !is_held(*id));
+        let processes = |id: JobId| f64::from(self.streams.phase(id).report.processes.max(1));
+        let all_processes: f64 = running().map(processes).sum();
+        let fastest = |but: Option<ClientId>| {
+            let others = running().filter(|id| Some(self.streams[*id].client) != but);
+            let rate = |id: &JobId| self.streams.phase(*id).report.rate;
+            others.max_by(|a, b| rate(a).total_cmp(&rate(b))).map(|id| self.streams[id].client)
+        };
+        let first = fastest(None);
+        let (second, gave_up) =
+            (fastest(first), target.controller.gave_up().filter(|_| self.enforces));
+        let mut charges = Vec::new();
+        for &id in rivals.iter().filter(|id| self.streams[**id].targets[0] == on) {
+            let (stream, report) = (&self.streams[id], self.streams.phase(id).report);
+            let capacity = target.controller.capacity() * stream.targets.len() as f64;
+            let kept = match Rate(report.rate) {
+                _ if is_held(id) => 0.0,
+                Rate::ZERO => processes(id) / all_processes,
+                rate => (rate / capacity.min(Rate(report.potential))).min(1.0),
+            };
+            let other = if first == Some(stream.client) { second } else { first };
+            charges.extend(other.map(|other| (stream.client, other, elapsed * (1.0 - kept))));
+        }
+        for (client, other, time) in charges {
+            self.charge(client, other, time, gave_up.map(|reason| (on, reason)));
+        }
+    }
+
+    fn charge(
+        &mut self,
+        client: ClientId,
+        other: ClientId,
+        time: Seconds,
+        gave_up: Option<(TargetId, Reason)>,
+    ) {
+        let other = self.accounts.get(&other).map(|it| (it.uid, it.name.clone()));
+        let Some(account) = self.accounts.get_mut(&client) else { return };
+        let name = other.filter(|(uid, _)| *uid == account.uid || account.uid == 0).map(|it| it.1);
+        account.add(name.as_ref(), time);
+        let gave_up = gave_up.filter(|it| !account.gave_up.contains(it));
+        account.gave_up.extend(gave_up);
+        if gave_up.is_some() || account.total() > account.told * (1.0 + NEWS_SHARE) + LEAST_NEWS {
+            self.tell_losses(client);
+        }
+    }
+
+    /// Tells the job the rest, now that it has stopped losing.
+    pub(super) fn settle_losses(&mut self, client: ClientId) {
+        if self.accounts.get(&client).is_some_and(|it| it.total() > it.told + LEAST_NEWS) {
+            self.tell_losses(client);
+        }
+    }
+
+    fn tell_losses(&mut self, client: ClientId) {
+        let account = self.accounts.get_mut(&client).expect("it has an account");
+        account.told = account.total();
+        account.lost_to.sort_by(|a, b| b.1.0.total_cmp(&a.1.0));
+        let loss = |(name, time): &(Option<Arc<str>>, Seconds)| Loss {
+            name: name.as_deref().map(String::from),
+            lost_s: time.0,
+        };
+        let gave_up = |(on, reason): &(TargetId, Reason)| GaveUp {
+            filesystem: self.targets[on.index()].name.clone(),
+            reason: (*reason).into(),
+        };
+        let losses = Losses {
+            lost_to: account.lost_to.iter().map(loss).collect(),
+            gave_up: account.gave_up.iter().map(gave_up).collect(),
+        };
+        self.replies.push_back((client, Reply::Losses(losses)));
+    }
+}

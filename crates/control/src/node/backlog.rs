@@ -1,0 +1,254 @@
+//! Decides how much of a job's writing may sit in caches, and in what pieces it leaves them.
+//!
+//! A burst can be interrupted only if little of it is on its way to storage. That is free to arrange
+//! for a job that will wait for its bytes anyway, and would cost any other job its cache.
+
+use ebbtide_core::units::{KIB, MIB};
+use ebbtide_core::{Bytes, Rate, Seconds};
+use ebbtide_wire::{Caching, ClientCache, MountFacts, Terms};
+
+use super::MountHints;
+use super::meter::Reading;
+use super::mount::{Cache, Mount, Probe};
+use super::watch::Watch;
+use crate::SMALL_BURST;
+
+/// The storage time that a job has in flight, and so the time that a pause takes to get hold.
+const IN_FLIGHT: Seconds = Seconds(0.06);
+/// A sync leaves the link idle for a few round trips, so syncs are this many latencies apart.
+const LATENCIES_BETWEEN_SYNCS: f64 = 100.0;
+const SMALLEST_CHUNK: Bytes = Bytes(128.0 * KIB);
+const SMALLEST_WINDOW: Bytes = Bytes(MIB);
+/// A job that has yet to show whether it waits for its writes may cache this much in a client.
+const BENEFIT_OF_DOUBT: Bytes = Bytes(32.0 * MIB);
+/// The part of the kernel's threshold that one job may fill, since others on the node share it.
+const THRESHOLD_SHARE: f64 = 0.25;
+/// A job gains from its cache if it computes, with a backlog, for this share of its time in I/O.
+const OVERLAP: f64 = 0.1;
+/// A call has only been cached if it is this many times as fast as the cache drains.
+const FASTER_THAN_STORAGE: f64 = 1.5;
+/// The job's rate and habits are remembered for about this much of its time in I/O.
+const MEMORY: Seconds = Seconds(2.0);
+
+/// What the shim has seen of a channel's caches. Sums run from the job's start.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CacheCounts {
+    pub latest: Option<Cache>,
+    /// The bytes that the program has waited for in syncs and closes.
+    pub awaited: u64,
+    /// When a thread last saw a cache drain.
+    pub synced_at: Seconds,
+    /// The least time that a piece of this burst has taken to be written back.
+    pub quickest: Option<Seconds>,
+    /// The backlog that closes found, and their time.
+    pub closed: (u64, Seconds),
+    pub probes: u64,
+    pub probe: Probe,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CacheSetting {
+    pub writes_back: bool,
+    pub spares_cached: bool,
+    pub pages_at_close: bool,
+    pub client_at_close: bool,
+    /// The page cache is written back in pieces of this size, two at a time for each thread.
+    pub chunk: Bytes,
+    /// What a file may have in each cache before its writer waits for storage.
+    pub page_window: Option<Bytes>,
+    pub client_window: Option<Bytes>,
+    /// A client has only cached a call that is at least this fast.
+    pub cached_from: Option<Rate>,
+    /// A new request for a probe, at this backlog.
+    pub probe_at: Option<Bytes>,
+}
+
+impl CacheSetting {
+    /// A longer one would overshoot the window.
+    pub(super) fn longest_call(&self) -> u64 {
+        let page_window = self.page_window.map(|window| window.max(self.chunk));
+        self.client_window.or(page_window).map_or(u64::MAX, |window| window.0 as u64)
+    }
+}
+
+/// The time between the syncs that keep a client's cache short, for each of `files` being written.
+/// With several, the others keep the link busy while one waits for its answer.
+pub fn sync_interval(sync_latency: Seconds, files: u32) -> Seconds {
+    IN_FLIGHT.max(sync_latency * LATENCIES_BETWEEN_SYNCS / f64::from(files.max(1)).powi(2))
+}
+
+/// I/O with no pause in it.
+#[derive(Clone, Copy)]
+struct Stretch {
+    moved: u64,
+    awaited: u64,
+    length: Seconds,
+}
+
+#[derive(Default)]
+pub struct Backlog {
+    mount: Mount,
+    dirty_threshold: Option<Bytes>,
+    caching: Caching,
+    counts: CacheCounts,
+    /// How many probes had been made when the shim was last asked for one.
+    asked_for_probe: Option<u64>,
+    stretch: Option<Stretch>,
+    /// Fading sums of bytes stored and the time that took, and of bytes written and theirs.
+    stored: (Bytes, Seconds),
+    written: (Bytes, Seconds),
+    /// Fading sums of the time in I/O, and of computing that a backlog was left to drain behind.
+    worked: Seconds,
+    overlapped: Seconds,
+    /// How much of the present pause can still count as that.
+    draining: Seconds,
+}
+
+impl Backlog {
+    pub fn new(hints: MountHints) -> Self {
+        let (mount, dirty_threshold) = (Mount::new(hints.close_waits), hints.dirty_threshold);
+        Self { mount, dirty_threshold, ..Self::default() }
+    }
+
+    pub fn stand_down(&mut self) {
+        self.caching = Caching::default();
+    }
+
+    /// What the daemon is to know of the mount, and whether stored bytes may be only cached.
+    pub fn findings(&self) -> (Option<MountFacts>, bool) {
+        let is_client = self.counts.latest == Some(Cache::Client);
+        (self.mount.findings(), is_client && !self.mount.is_settled())
+    }
+
+    pub fn update(
+        &mut self,
+        elapsed: Seconds,
+        before: &Reading,
+        reading: &Reading,
+        watch: &Watch,
+        counts: &CacheCounts,
+    ) {
+        let last = std::mem::replace(&mut self.counts, *counts);
+        self.measure(elapsed, before, reading, watch);
+        self.follow_habit(elapsed, before, last.awaited, reading.threads > 0 || watch.is_in_call());
+        let pace = self.written.0 / self.written.1.max(Seconds(1e-6));
+        if counts.probes != last.probes {
+            self.mount.probed(counts.probe, pace);
+        }
+        if let Some(cache) = counts.latest.filter(|_| counts.closed.0 != last.closed.0) {
+            let bytes = Bytes::from(counts.closed.0.saturating_sub(last.closed.0));
+            self.mount.closed(cache, bytes, counts.closed.1 - last.closed.1, pace, self.rate());
+        }
+    }
+
+    fn measure(&mut self, elapsed: Seconds, before: &Reading, reading: &Reading, watch: &Watch) {
+        let add = |sums: &mut (Bytes, Seconds), bytes: u64, time: Seconds| {
+            let fade = (-(time / MEMORY)).exp();
+            *sums = (sums.0 * fade + Bytes::from(bytes), sums.1 * fade + time);
+        };
+        let is_sending = self.counts.latest == Some(Cache::Client) || watch.is_on_storage();
+        let sending = elapsed * f64::from(before.in_call > 0 && is_sending);
+        add(&mut self.stored, reading.stored.saturating_sub(before.stored), sending);
+        let writing = elapsed * f64::from(before.in_call.saturating_sub(before.syncing));
+        add(&mut self.written, reading.moved.saturating_sub(before.moved), writing);
+    }
+
+    /// Notes whether the job waits for its bytes before it goes back to computing.
+    fn follow_habit(&mut self, elapsed: Seconds, before: &Reading, awaited: u64, is_busy: bool) {
+        match &mut self.stretch {
+            Some(stretch) => {
+                let (fade, time) =
+                    ((-(elapsed / MEMORY)).exp(), elapsed * f64::from(!before.is_held()));
+                stretch.length += time;
+                (self.worked, self.overlapped) =
+                    (self.worked * fade + time, self.overlapped * fade);
+            }
+            None => {
+                let time = elapsed.min(self.draining);
+                (self.overlapped, self.draining) = (self.overlapped + time, self.draining - time);
+            }
+        }
+        if is_busy {
+            self.stretch.get_or_insert(Stretch {
+                moved: before.moved,
+                awaited,
+                length: Seconds::ZERO,
+            });
+        } else if let Some(stretch) = self.stretch.take() {
+            let written = before.moved.saturating_sub(stretch.moved);
+            let has_left_some = self.counts.awaited.saturating_sub(stretch.awaited) < written / 2;
+            self.draining = stretch.length * f64::from(has_left_some);
+        }
+    }
+
+    /// Early on, it is low enough that no more is put in flight than has been seen to arrive.
+    fn rate(&self) -> Rate {
+        self.stored.0 / self.stored.1.max(IN_FLIGHT)
+    }
+
+    fn has_waited(&self) -> bool {
+        self.counts.awaited >= SMALL_BURST
+    }
+
+    fn will_wait(&self, cache: Cache) -> bool {
+        (self.has_waited() || self.mount.close_waits(cache))
+            && self.overlapped <= self.worked * OVERLAP
+    }
+
+    pub fn set(&mut self, terms: &Terms, reading: &Reading) -> CacheSetting {
+        self.caching = terms.caching.unwrap_or(self.caching);
+        self.caching.mount.into_iter().for_each(|facts| self.mount.hear(facts));
+        let (writes_back, threads) = (self.caching.writes_back, f64::from(reading.threads.max(1)));
+        let is_eager = terms.flush && !self.caching.spares_cached;
+        let rate = self.rate().max(reading.rate);
+        let page_window = match self.dirty_threshold {
+            _ if is_eager => Some(Bytes(1.0)),
+            Some(all) if self.will_wait(Cache::Pages) => Some(all * THRESHOLD_SHARE / threads),
+            _ => None,
+        };
+        let client_window = self.client_window(rate, reading, is_eager).filter(|_| writes_back);
+        let is_probe_due = writes_back && self.asked_for_probe != Some(self.counts.probes);
+        let probe_at = self.mount.next_probe().filter(|_| is_probe_due);
+        self.asked_for_probe = probe_at.map(|_| self.counts.probes).or(self.asked_for_probe);
+        CacheSetting {
+            writes_back,
+            spares_cached: self.caching.spares_cached,
+            pages_at_close: self.mount.close_waits(Cache::Pages),
+            client_at_close: self.mount.close_waits(Cache::Client),
+            chunk: (rate * self.page_flight(reading) / threads / 2.0).max(SMALLEST_CHUNK),
+            page_window,
+            client_window,
+            cached_from: self.mount.facts().has_client_cache().then(|| match client_window {
+                Some(_) => Rate(1.0),
+                None => rate.max(self.drain_rate()) * FASTER_THAN_STORAGE,
+            }),
+            probe_at,
+        }
+    }
+
+    fn drain_rate(&self) -> Rate {
+        Rate(self.mount.facts().drain_bytes_per_s.into())
+    }
+
+    /// Long enough to fill a pipe of any latency, and to keep the job's place in a long queue of others'.
+    fn page_flight(&self, reading: &Reading) -> Seconds {
+        let is_measured = reading.rate > Rate::ZERO && reading.syncing > 0;
+        let queued =
+            Bytes::from(reading.in_flight) / reading.rate.max(Rate(1.0)) * f64::from(is_measured);
+        IN_FLIGHT.max(self.counts.quickest.unwrap_or_default() * 2.0).max(queued / 2.0)
+    }
+
+    fn client_window(&self, rate: Rate, reading: &Reading, is_eager: bool) -> Option<Bytes> {
+        let facts = self.mount.facts();
+        let is_bounded = self.counts.latest == Some(Cache::Client)
+            && facts.client_cache() != ClientCache::None
+            && (is_eager || self.will_wait(Cache::Client));
+        let is_in_doubt =
+            !is_eager && !self.has_waited() && Bytes::from(reading.moved) < BENEFIT_OF_DOUBT;
+        let all = match is_in_doubt {
+            true => BENEFIT_OF_DOUBT,
+            false => rate * sync_interval(Seconds(facts.sync_latency_s.into()), reading.threads),
+        };
+        is_bounded.then(|| (all / f64::from(reading.threads.max(1))).max(SMALLEST_WINDOW))
+    }
+}

@@ -1,0 +1,131 @@
+//! Works out how a mount's caches behave, from the times of the job's own closes and of probes.
+
+use ebbtide_core::units::MIB;
+use ebbtide_core::{Bytes, Rate, Seconds};
+use ebbtide_wire::{ClientCache, MountFacts};
+
+use crate::SMALL_BURST;
+
+/// The first probe comes at this backlog, and each further one at twice the last.
+const FIRST_PROBE: Bytes = Bytes(MIB);
+/// A verdict stands once two probes in a row agree on it, or after this many.
+const MOST_PROBES: u32 = 5;
+/// A call has waited for data if it took this much longer than it does with nothing to send.
+const NOTICEABLE: Seconds = Seconds(0.001);
+/// Speeds that differ by this factor are those of different things: a cache, and storage.
+const DISTINCT: f64 = 4.0;
+
+/// Where a write goes first.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cache {
+    /// The kernel's page cache, which keeps bytes until it is asked for them.
+    Pages,
+    /// The file system's client, which may have a cache of its own that sends at once.
+    Client,
+}
+
+/// The times of a close and a sync: first with `bytes` to send, and then with none.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Probe {
+    pub bytes: Bytes,
+    /// None if it could not be tried.
+    pub close: Option<[Seconds; 2]>,
+    pub sync: [Seconds; 2],
+}
+
+#[derive(Default)]
+pub struct Mount {
+    hinted_close_waits: bool,
+    /// What this job has settled, what the daemon has passed on, and the latest probe's verdict.
+    own: MountFacts,
+    told: MountFacts,
+    tentative: MountFacts,
+    probes: u32,
+    /// The backlog and the time of closes that have not been judged yet.
+    closes: (Bytes, Seconds),
+}
+
+impl Mount {
+    pub fn new(hinted_close_waits: bool) -> Self {
+        Self { hinted_close_waits, ..Self::default() }
+    }
+
+    pub fn hear(&mut self, told: MountFacts) {
+        self.told = told;
+    }
+
+    /// What this job has found out for itself.
+    pub fn findings(&self) -> Option<MountFacts> {
+        (self.own != MountFacts::default()).then_some(self.own)
+    }
+
+    pub fn facts(&self) -> MountFacts {
+        self.own.or(self.told).or(self.tentative)
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.own.or(self.told).client_cache() != ClientCache::Unknown
+    }
+
+    pub fn close_waits(&self, cache: Cache) -> bool {
+        match (cache, self.facts().client_cache()) {
+            (Cache::Pages, _) => self.facts().close_waits.unwrap_or(self.hinted_close_waits),
+            (Cache::Client, ClientCache::Unknown) => self.hinted_close_waits,
+            (Cache::Client, verdict) => verdict == ClientCache::DrainedAtClose,
+        }
+    }
+
+    /// The backlog at which the next probe is due, if one is.
+    pub fn next_probe(&self) -> Option<Bytes> {
+        (!self.is_settled()).then(|| FIRST_PROBE * 2f64.powi(self.probes as i32))
+    }
+
+    /// `pace` is the speed at which one thread's writes are accepted.
+    pub fn probed(&mut self, probe: Probe, pace: Rate) {
+        let extra = |[full, empty]: [Seconds; 2]| (full - empty).max(Seconds::ZERO);
+        let (close, sync) = (probe.close.map_or(Seconds::ZERO, extra), extra(probe.sync));
+        // With no cache, storage's time is spent in the writes.
+        let has_waited = |time| time > NOTICEABLE.max(probe.bytes / pace / DISTINCT);
+        let verdict = match probe.close {
+            _ if !has_waited(close + sync) => ClientCache::None,
+            Some(_) if has_waited(close) => ClientCache::DrainedAtClose,
+            None if self.hinted_close_waits => ClientCache::DrainedAtClose,
+            _ => ClientCache::DrainedAtSync,
+        };
+        let agrees = self.tentative.client_cache() == verdict;
+        let latency = (probe.close.map_or(Seconds::ZERO, |it| it[1]) + probe.sync[1]).0 as f32;
+        self.tentative = MountFacts {
+            close_waits: None,
+            client_cache: verdict.into(),
+            sync_latency_s: latency.min(if agrees { self.tentative.sync_latency_s } else { 1e9 }),
+            drain_bytes_per_s: (probe.bytes / (close + sync).max(NOTICEABLE)).0 as f32,
+        };
+        self.probes += 1;
+        if agrees || self.probes >= MOST_PROBES {
+            self.own = self.tentative.or(self.own);
+        }
+    }
+
+    /// The job's own closes have found `bytes` in a cache, and taken `time`. `pace` is as for a probe,
+    /// and `stored` is one thread's rate to storage, if that is known.
+    pub fn closed(&mut self, cache: Cache, bytes: Bytes, time: Seconds, pace: Rate, stored: Rate) {
+        self.closes = (self.closes.0 + bytes, self.closes.1 + time);
+        if self.closes.0 < Bytes::from(SMALL_BURST) {
+            return;
+        }
+        let (bytes, time) = std::mem::take(&mut self.closes);
+        let speed = bytes / time.max(Seconds(1e-6));
+        let has_waited = speed < pace;
+        match cache {
+            Cache::Pages if has_waited => self.own.close_waits = Some(true),
+            Cache::Pages if stored > Rate::ZERO && speed > stored * DISTINCT => {
+                self.own.close_waits = Some(false);
+            }
+            Cache::Client if has_waited && !self.facts().has_client_cache() => {
+                self.own.set_client_cache(ClientCache::DrainedAtClose);
+                self.own.drain_bytes_per_s = speed.0 as f32;
+            }
+            _ => {}
+        }
+    }
+}
