@@ -38,10 +38,10 @@ test: packages
 lint: packages
 	scripts/lint
 
-bench:
-	cargo bench --bench live --bench cluster --bench logs
-	cargo bench -p ebbtide-sim --bench auto --bench plans --bench speed
-	cargo bench -p ebbtide-core --bench forecasts
+# Runs them all, and fails if any figure has missed its limit.
+bench: packages
+	cargo bench --no-fail-fast -p ebbtide -p ebbtide-sim -p ebbtide-core --bench storage --bench live \
+		--bench cluster --bench logs --bench auto --bench plans --bench speed --bench forecasts
 
 packages:
 	scripts/install-packages

@@ -41,11 +41,11 @@ static struct extent *extent_start(struct file *file, unsigned channel, enum cac
 struct extent *extent_add_pages(struct file *file, unsigned channel, uint64_t from, uint64_t to) {
     struct extent *extent = extent_of(file);
     if (!extent || LOAD(extent->cache) != CACHE_PAGES) {
-        STORE(file->jumps, 0);
+        STORE(file->turns, 0);
         extent = extent_start(file, channel, CACHE_PAGES);
     } else if ((from > LOAD(extent->to) + NEAR || to + NEAR < LOAD(extent->from)) &&
-               LOAD(extent->bytes) && LOAD(file->jumps) < EXTENTS_EACH) {
-        ADD(file->jumps, 1);
+               LOAD(extent->bytes) && LOAD(file->turns) < EXTENTS_EACH) {
+        ADD(file->turns, 1);
         extent = extent_start(file, channel, CACHE_PAGES);
     }
     const uint64_t bytes = LOAD(extent->bytes);
@@ -62,8 +62,10 @@ struct extent *extent_add_pages(struct file *file, unsigned channel, uint64_t fr
 
 struct extent *extent_add_handed(struct file *file, unsigned channel, size_t size, bool is_stored) {
     struct extent *extent = extent_of(file);
-    if (!extent)
+    if (!extent) {
+        STORE(file->turns, 0);
         extent = extent_start(file, channel, CACHE_CLIENT);
+    }
     ADD(extent->to, size);
     ADD(extent->bytes, is_stored ? 0 : size);
     ADD(extent->written, size);

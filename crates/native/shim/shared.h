@@ -68,7 +68,7 @@ struct cache_control {
     _Atomic uint64_t page_window, client_window;
     _Atomic uint64_t cached_from; /* bytes a second from which a client has only cached a call */
     _Atomic uint64_t probe_at;    /* the backlog at which to probe; the prober zeroes it */
-    _Atomic uint64_t quickest_ns; /* of the pieces written back since the agent zeroed it */
+    _Atomic uint64_t quickest_ns; /* of all the pieces written back */
     _Atomic uint64_t closed_bytes, closed_ns; /* running sums over closes, of backlog and time */
     _Atomic uint64_t awaited;   /* running sum of what the program has waited for in syncs and closes */
     _Atomic uint64_t synced_at; /* when a thread last saw a cache drain */

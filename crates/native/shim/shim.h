@@ -77,7 +77,7 @@ struct file {
     _Atomic uint32_t kind;
     _Atomic uint16_t extent;      /* index plus one, once it has been written in bulk */
     _Atomic uint8_t cache;        /* where its writes go first */
-    _Atomic uint8_t jumps;        /* writes that were too far from its extent to grow it */
+    _Atomic uint8_t turns;        /* further extents of pages that it has begun, or syncs made for it */
     _Atomic uint32_t small_bytes; /* let past a closed gate during small_second */
     _Atomic uint32_t small_second;
     _Atomic uint64_t identity;

@@ -94,11 +94,11 @@ void write_back_drain(int fd, unsigned channel) {
     lane_synced(channel, bytes, began);
 }
 
-/* From a half to one and a half windows, by turns. Writers that synced in step would leave the link
- * idle while they all waited for their answers. */
-static uint64_t staggered(uint64_t window, const struct extent *extent) {
-    const uint64_t draw = (LOAD(extent->file) + LOAD(extent->from)) * 0x9e3779b97f4a7c15ull >> 56;
-    return window / 2 + window / 256 * draw;
+/* After the first, from a half to one and a half windows. Writers that synced in step would leave
+ * the link idle while they all waited for their answers. */
+static uint64_t staggered(uint64_t window, struct file *file) {
+    const uint64_t draw = (LOAD(file->identity) ^ LOAD(file->turns)) * 0x9e3779b97f4a7c15ull >> 56;
+    return LOAD(file->turns) ? window / 2 + window / 256 * draw : window;
 }
 
 /* The descriptor may have been replaced by a call that we don't see. */
@@ -121,10 +121,12 @@ void write_back_if_due(int fd, unsigned channel) {
     const uint64_t unsynced = LOAD(extent->to) - LOAD(extent->from), window = LOAD(control->client_window);
     uint64_t probe_at = LOAD(control->probe_at);
     if (probe_at && unsynced >= probe_at && is_current(fd) &&
-        atomic_compare_exchange_strong(&control->probe_at, &probe_at, 0))
+        atomic_compare_exchange_strong(&control->probe_at, &probe_at, 0)) {
         probe_mount(fd, channel, extent);
-    else if (window && unsynced >= staggered(window, extent) && is_current(fd))
+    } else if (window && unsynced >= staggered(window, &files[fd]) && is_current(fd)) {
+        ADD(files[fd].turns, 1);
         write_back_drain(fd, channel);
+    }
 }
 
 void write_back_settle(int fd, unsigned channel) {

@@ -247,7 +247,7 @@ impl Job {
         lanes.fold(0, |sum, lane| sum.saturating_add(lane.moved.load(Relaxed)))
     }
 
-    /// Lets every call through, whole and unflushed.
+    /// Lets every call through whole, and ends the shim's own write-back.
     pub fn open_gates(&self) {
         self.agent_until.store(0, SeqCst);
         for gate in &self.gates {

@@ -57,4 +57,7 @@ pub struct Caching {
     pub spares_cached: bool,
     #[prost(message, optional, tag = "3")]
     pub mount: Option<MountFacts>,
+    /// What the job can expect while others are held for it; zero while nobody is.
+    #[prost(float, tag = "4")]
+    pub expected_bytes_per_s: f32,
 }

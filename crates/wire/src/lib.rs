@@ -224,6 +224,9 @@ pub struct Report {
     /// A client may have a cache of its own that holds some of `stored`.
     #[prost(bool, tag = "17")]
     pub is_unverified: bool,
+    /// The longest time over which a thread took its part of `rate`. Zero if it is not known.
+    #[prost(float, tag = "18")]
+    pub cycle_s: f32,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]
@@ -397,7 +400,9 @@ impl Request {
             .ok_or_else(|| garbled("it is of no known kind, perhaps from a newer Ebbtide"))?
         {
             Self::Report(report)
-                if !((0.0..1e18).contains(&report.rate) && report.potential >= 0.0) =>
+                if !((0.0..1e18).contains(&report.rate)
+                    && report.potential >= 0.0
+                    && (0.0..1e9).contains(&report.cycle_s)) =>
             {
                 Err(garbled("a rate is negative, absurd or not a number"))
             }

@@ -30,6 +30,8 @@ pub struct GaveUp {
     pub filesystem: String,
     #[prost(enumeration = "Reason", tag = "2")]
     pub reason: i32,
+    #[prost(double, tag = "3")]
+    pub for_s: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration, Serialize)]

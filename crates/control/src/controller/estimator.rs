@@ -6,9 +6,11 @@ use ebbtide_core::{Bytes, Rate, Seconds};
 
 use crate::node::SHORTEST_CYCLE;
 
-/// Older samples fade with this time constant, or with a few latencies if that is longer.
+/// Older samples fade with this time constant, or with a few cycles if that is longer.
 const MEMORY: Seconds = Seconds(0.4);
-const LATENCIES_REMEMBERED: f64 = 4.0;
+const CYCLES_REMEMBERED: f64 = 4.0;
+/// An estimate is given once its error is this small, or it has a full memory.
+pub const PRECISION: f64 = 0.03;
 /// A total measured with one number of processes holds for another within this factor.
 const COMPARABLE: f64 = 1.2;
 /// Storage is what holds jobs up if they could go this many times as fast without it.
@@ -20,8 +22,12 @@ pub struct Load {
     pub phases: usize,
     pub processes: f64,
     pub rate: Rate,
+    /// By all phases that the target has ever had.
+    pub stored: Bytes,
     pub potential: Rate,
     pub in_flight: Bytes,
+    /// The longest time over which any of that rate was taken.
+    pub cycle: Seconds,
     /// Some phase's rate is not known yet.
     pub is_unmeasured: bool,
     /// Some phase's bytes may have gone no further than a client's cache.
@@ -49,10 +55,21 @@ fn is_comparable(a: f64, b: f64) -> bool {
     a <= b * COMPARABLE && b <= a * COMPARABLE
 }
 
-/// How long an agent takes over one measurement of a rate. By Little's law, a call takes as long as
-/// storage needs for all that is in flight.
-pub fn cycle_time(in_flight: Bytes, rate: Rate) -> Seconds {
-    SHORTEST_CYCLE.max(in_flight / rate.max(Rate(1.0)))
+impl Load {
+    /// By Little's law, a call takes as long as storage needs for all that is in flight.
+    fn smooth_cycle(&self, rate: Rate) -> Seconds {
+        SHORTEST_CYCLE.max(self.in_flight / rate.max(Rate(1.0)))
+    }
+
+    /// The part of its cycle that this law leaves unexplained, as where storage answers in spurts.
+    pub fn spurt(&self) -> Seconds {
+        (self.cycle - self.smooth_cycle(self.rate)).max(Seconds::ZERO)
+    }
+
+    /// How long a measurement of its rate takes if it goes this fast.
+    pub fn cycle_at(&self, rate: Rate) -> Seconds {
+        self.smooth_cycle(rate) + self.spurt()
+    }
 }
 
 #[derive(Default)]
@@ -64,6 +81,9 @@ pub struct Estimator {
     span: Seconds,
     mean: Rate,
     deviation: Rate,
+    /// The count of stored bytes as sampling began, and fading sums of those since and of their time.
+    stored: Option<Bytes>,
+    counted: (Bytes, Seconds),
 }
 
 impl Estimator {
@@ -77,21 +97,40 @@ impl Estimator {
             return None;
         }
         // A rate is true once a whole cycle has begun and ended under the present load.
-        let cycle = cycle_time(load.in_flight, load.rate);
+        let cycle = load.cycle_at(load.rate);
         let elapsed = now - self.sampled_at.max(self.since + cycle * 2.0);
         if load.is_unmeasured || elapsed <= Seconds::ZERO {
             return None;
         }
         (self.sampled_at, self.span) = (now, self.span + elapsed);
-        let weight = (elapsed / self.span.min(MEMORY.max(cycle * LATENCIES_REMEMBERED))).min(1.0);
+        let memory = MEMORY.max(cycle * CYCLES_REMEMBERED);
+        let weight = (elapsed / self.span.min(memory)).min(1.0);
         self.mean += (load.rate - self.mean) * weight;
         self.deviation += (Rate((load.rate - self.mean).0.abs()) - self.deviation) * weight;
-        (self.span >= SHORTEST_CYCLE && self.mean >= Rate(1.0)).then_some(Estimate {
-            total: self.mean,
-            noise: self.deviation / self.mean,
+        let total = self.corrected(load.stored, elapsed, memory);
+        let noise =
+            (self.deviation + (self.mean - total).max(Rate::ZERO)) / self.mean.max(Rate(1.0));
+        let cycles = self.span / cycle;
+        let is_precise =
+            cycles >= CYCLES_REMEMBERED || (cycles >= 1.0 && noise / cycles.sqrt() <= PRECISION);
+        (is_precise && total >= Rate(1.0)).then_some(Estimate {
+            total,
+            noise,
             phases: load.phases,
             processes: load.processes,
-            is_storage_bound: load.potential >= self.mean * STORAGE_BOUND,
+            is_storage_bound: load.potential >= total * STORAGE_BOUND,
         })
+    }
+
+    /// Rates are good at once, but read high where cycles are uneven. The count of bytes has no such
+    /// bias, but comes in lumps. So the count gains weight as it grows longer.
+    fn corrected(&mut self, stored: Bytes, elapsed: Seconds, memory: Seconds) -> Rate {
+        if let Some(before) = self.stored.replace(stored) {
+            let fade = (-(elapsed / (memory * CYCLES_REMEMBERED))).exp();
+            self.counted =
+                (self.counted.0 * fade + (stored - before), self.counted.1 * fade + elapsed);
+        }
+        let trust = (self.counted.1 / memory).powi(2);
+        (self.mean + self.counted.0 / self.counted.1.max(Seconds(1e-6)) * trust) / (1.0 + trust)
     }
 }

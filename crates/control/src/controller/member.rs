@@ -22,6 +22,9 @@ pub struct Member {
     pub rate: Rate,
     pub potential: Rate,
     pub in_flight: Bytes,
+    pub stored: Bytes,
+    /// The time over which its rate was taken.
+    pub cycle: Seconds,
     pub grant: Grant,
     /// Its rate when nobody was held.
     pub free_rate: Option<Rate>,
@@ -49,6 +52,8 @@ impl Member {
             rate: Rate(report.rate),
             potential: Rate(report.potential),
             in_flight: report.in_flight.into(),
+            stored: report.stored.into(),
+            cycle: Seconds(report.cycle_s.into()),
             grant: before.map_or(Grant::Open, |before| before.grant),
             free_rate: before.and_then(|before| before.free_rate),
             unmeasured_since: is_unmeasured.then(|| since.unwrap_or(now)),

@@ -22,8 +22,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_core::{Bytes, Grant, JobId, Rate, Seconds};
 use ebbtide_wire::{Reason, Report};
-use estimator::{Estimate, Estimator, Load, cycle_time};
-use hold::{Basis, Hold, Sample, Shortfall};
+use estimator::{Estimate, Estimator, Load, PRECISION};
+use hold::{Basis, Hold, Shortfall};
 use member::Member;
 pub use member::NEARLY_ALL;
 
@@ -35,12 +35,13 @@ const MOST_CREDIT: Seconds = Seconds(0.5);
 /// The credit that a second of contention earns, and a second of a hold that keeps up.
 const CONTENTION_EARNS: f64 = 0.01;
 const SUCCESS_EARNS: f64 = 0.2;
-/// A total has kept up if it is within this share of the capacity, or within the estimate's noise.
-const TOLERANCE: f64 = 0.03;
+/// The tolerance for a shortfall, as a multiple of the estimate's noise, and as a share at most.
+const NOISE_TOLERATED: f64 = 2.5;
+const MOST_TOLERATED: f64 = 0.25;
 /// A shortfall of this much storage time is acted on.
 const SLACK: Seconds = Seconds(0.01);
 /// A hold is worth a shortfall if those in front go this many times as fast for it.
-const WORTHWHILE: f64 = 1.5;
+const WORTHWHILE: f64 = 1.75;
 /// Rates that differ by this factor do so for a reason.
 const CLEARLY: f64 = 1.2;
 /// A hold that has kept up for this long has shown that the jobs themselves fill the storage.
@@ -68,8 +69,8 @@ struct Failure {
     /// The total that the hold aimed at, and that which it reached.
     aim: Rate,
     reached: Rate,
-    /// The credit before it. None once a fresh estimate has confirmed the aim.
-    refund: Option<Seconds>,
+    /// The credit before it, which is given back if the jobs do no better uncoordinated.
+    refund: Seconds,
     /// Credit is the held jobs' own time, so those who come after them start afresh.
     payers: BTreeSet<JobId>,
 }
@@ -93,11 +94,15 @@ pub struct Controller {
     /// The capacity as measured, and the last such figure that no cache can have inflated.
     believed: Option<Rate>,
     learned: Option<Rate>,
+    /// Of the estimate that is believed.
+    noise: f64,
     estimator: Estimator,
     estimate: Option<Estimate>,
     evidence: Evidence,
     credit: Seconds,
     presumed: Seconds,
+    /// By all its phases so far.
+    stored: Bytes,
     stepped_at: Seconds,
 }
 
@@ -109,11 +114,13 @@ impl Controller {
             configured,
             believed: None,
             learned: None,
+            noise: 0.0,
             estimator: Estimator::default(),
             estimate: None,
             evidence: Evidence::None,
             credit: FIRST_CREDIT,
             presumed: Seconds::ZERO,
+            stored: Bytes::ZERO,
             stepped_at: Seconds::ZERO,
         }
     }
@@ -137,7 +144,7 @@ impl Controller {
     /// Why jobs that meet here are left uncoordinated, if they are.
     pub fn gave_up(&self) -> Option<Reason> {
         match &self.mode {
-            Mode::BackedOff(Failure { reason, refund: None, .. }) => Some(*reason),
+            Mode::BackedOff(failure) => Some(failure.reason),
             Mode::Measuring
                 if self.estimate.is_some_and(|it| it.phases > 1 && it.is_storage_bound) =>
             {
@@ -156,7 +163,9 @@ impl Controller {
     /// `wants` is false while a cache serves the phase.
     pub fn observe(&mut self, now: Seconds, id: JobId, report: &Report, wants: bool) {
         let member = Member::new(now, report, wants, self.members.get(&id));
-        self.members.insert(id, member);
+        let stored = member.stored;
+        self.stored +=
+            stored - self.members.insert(id, member).map_or(stored, |it| it.stored.min(stored));
     }
 
     pub fn ended(&mut self, id: JobId) {
@@ -212,8 +221,9 @@ impl Controller {
         let may_try = may_hold && load.phases > 1 && matches!(self.mode, Mode::Measuring);
         if let Some(basis) = may_try.then(|| self.basis(&load)).flatten() {
             tracing::debug!(
-                "holding at {} ({basis:?}) with {} of credit",
+                "holding at {} less {:.2} ({basis:?}) with {} of credit",
                 self.capacity(),
+                self.tolerance(),
                 self.credit
             );
             self.mode = Mode::Holding(Hold::new(basis));
@@ -238,26 +248,33 @@ impl Controller {
     }
 
     fn load(&self) -> Load {
-        let moving = self.active().filter(|member| !member.is_only_asking);
-        moving.fold(Load { phases: self.active().count(), ..Load::default() }, |load, member| {
-            Load {
-                phases: load.phases,
-                processes: load.processes + member.processes,
-                rate: load.rate + member.rate,
-                potential: load.potential + member.potential,
-                in_flight: load.in_flight + member.in_flight,
-                is_unmeasured: load.is_unmeasured || !member.is_measured(),
-                is_unverified: load.is_unverified || member.is_unverified,
+        self.load_of(|_| true)
+    }
+
+    fn load_of(&self, is_counted: impl Fn(Grant) -> bool) -> Load {
+        let mut load = Load { stored: self.stored, ..Load::default() };
+        for member in self.active().filter(|member| is_counted(member.grant)) {
+            load.phases += 1;
+            if !member.is_only_asking {
+                load.processes += member.processes;
+                load.rate += member.rate;
+                load.potential += member.potential;
+                load.in_flight += member.in_flight;
+                load.cycle = load.cycle.max(member.cycle);
+                load.is_unmeasured |= !member.is_measured();
+                load.is_unverified |= member.is_unverified;
             }
-        })
+        }
+        load
     }
 
     fn earn(&mut self, credit: Seconds) {
         self.credit = (self.credit + credit).min(MOST_CREDIT);
     }
 
+    /// A total has kept up if it is within this share of the capacity.
     fn tolerance(&self) -> f64 {
-        self.estimate.map_or(0.0, |it| it.noise).clamp(TOLERANCE, 1.0 - 1.0 / WORTHWHILE)
+        (self.noise * NOISE_TOLERATED).clamp(PRECISION, MOST_TOLERATED)
     }
 
     fn learn(&mut self, estimate: Estimate, load: &Load) {
@@ -273,7 +290,7 @@ impl Controller {
         let kept_up = estimate.total * (1.0 - self.tolerance());
         if let Mode::BackedOff(failure) = &mut self.mode {
             // The storage itself had slowed down, or the outside traffic has gone.
-            let refund = failure.refund.take().filter(|_| failure.reached >= kept_up);
+            let refund = (failure.reached >= kept_up).then_some(failure.refund);
             let relief = (estimate.total > failure.aim * CLEARLY).then_some(FIRST_CREDIT);
             if let Some(credit) = refund.or(relief) {
                 (self.mode, self.credit) = (Mode::Measuring, self.credit.max(credit));
@@ -286,84 +303,100 @@ impl Controller {
             Evidence::Full { processes } if estimate.processes < processes && ratio < CLEARLY => {
                 return;
             }
-            Evidence::Full { .. } if !(1.0 / CLEARLY..CLEARLY).contains(&ratio) => {
-                self.evidence = Evidence::None
-            }
+            Evidence::Full { .. } if ratio < 1.0 / CLEARLY => self.evidence = Evidence::None,
             _ => {}
         }
-        self.believed = Some(estimate.total);
+        (self.believed, self.noise) = (Some(estimate.total), estimate.noise);
         self.learned = self.believed.filter(|_| !load.is_unverified).or(self.learned);
     }
 
-    /// A hold that fails is found out after two cycles of the phase in front.
+    /// A hold that fails is found out after two cycles of the phase in front, at its best speed.
     fn trial_cost(&self) -> Seconds {
-        let least = self.active().map(|it| it.in_flight).fold(Bytes::UNLIMITED, Bytes::min);
-        cycle_time(least, self.capacity()) * 2.0
+        let cycle = |&Member { in_flight, rate, cycle, .. }: &Member| {
+            Load { in_flight, rate, cycle, ..Load::default() }.cycle_at(self.capacity())
+        };
+        self.active().map(cycle).fold(Seconds::UNLIMITED, Seconds::min) * 2.0
     }
 
     fn basis(&self, load: &Load) -> Option<Basis> {
         if matches!(self.evidence, Evidence::Full { .. }) {
             return Some(Basis::Measured);
         }
-        let estimate =
-            self.estimate.filter(|it| it.is_storage_bound && self.credit >= self.trial_cost())?;
+        let (estimate, cost) = (self.estimate.filter(|it| it.is_storage_bound)?, self.trial_cost());
         if estimate.holds_for(load) && !self.active().any(|member| member.is_only_asking) {
-            return Some(Basis::Measured);
+            return (cost <= self.credit).then_some(Basis::Measured);
         }
-        let is_narrow = |member: &Member| member.processes <= load.processes * NARROW;
-        let newcomers_are_narrow = self.active().filter(|it| it.free_rate.is_none()).all(is_narrow);
+        let newcomers = self.active().filter(|member| member.free_rate.is_none());
+        let newcomers: f64 = newcomers.map(|member| member.processes).sum();
+        let newcomers_are_narrow = newcomers > 0.0 && newcomers <= load.processes * NARROW;
         // A job that asks for its turn cannot be measured before it has it.
         let is_as_configured = self.active().any(|member| member.has_spoken)
             && self
                 .configured
                 .is_some_and(|it| (NEARLY_ALL..CLEARLY).contains(&(estimate.total / it)));
-        let may_presume = self.evidence == Evidence::None && self.presumed < MOST_PRESUMED;
+        let may_presume =
+            self.evidence == Evidence::None && self.presumed < MOST_PRESUMED && cost <= MOST_CREDIT;
         (may_presume && (newcomers_are_narrow || is_as_configured)).then_some(Basis::Presumed)
     }
 
-    /// What held phases have in flight must drain, and those in front must then complete a cycle.
     fn settle(&mut self, now: Seconds) {
-        let capacity = self.capacity();
-        let in_flight = |is_front| {
-            let members = self.active().filter(|it| (it.grant != Grant::Hold) == is_front);
-            members.map(|member| member.in_flight).sum::<Bytes>()
-        };
-        let time = in_flight(false) / capacity + cycle_time(in_flight(true), capacity) * 2.0;
+        let draining = self.load_of(|grant| grant == Grant::Hold);
+        let time = (draining.in_flight / self.capacity()).max(draining.cycle / 2.0);
         if let Mode::Holding(hold) = &mut self.mode {
-            hold.settle_until(now + time);
+            hold.start_over(now + time);
         }
-    }
-
-    fn sample(&self, now: Seconds) -> Sample {
-        let running = self.active().filter(|member| member.grant != Grant::Hold);
-        running.fold(Sample::default(), |sum, member| {
-            let rate = member.rate_at_most(now).min(self.capacity() * CLEARLY * CLEARLY);
-            let is_front = f64::from(member.grant == Grant::Open);
-            Sample {
-                total: sum.total + rate,
-                front: sum.front + rate * is_front,
-                front_processes: sum.front_processes + member.processes * is_front,
-            }
-        })
     }
 
     fn audit(&mut self, now: Seconds, elapsed: Seconds, load: &Load) {
-        let (aim, sample) = (self.capacity() * (1.0 - self.tolerance()), self.sample(now));
+        let (capacity, running) = (self.capacity(), self.load_of(|grant| grant != Grant::Hold));
+        let rate_of = |is_counted: fn(Grant) -> bool| {
+            let members = self.active().filter(|member| is_counted(member.grant));
+            members.map(|member| member.rate_at_most(now).min(capacity)).sum::<Rate>()
+        };
+        let rates = [rate_of(|grant| grant != Grant::Hold), rate_of(|grant| grant == Grant::Open)];
         let is_restraining = self.active().any(|member| member.is_restrained(now));
-        let between_looks = cycle_time(load.in_flight, self.capacity()) * CYCLES_BETWEEN_LOOKS;
+        // A burst's first few MiB pass any gate, and a long call runs to its end.
+        let is_running_on =
+            |it: &Member| it.grant == Grant::Hold && it.rate > Rate::ZERO && !it.is_restrained(now);
+        if self.active().any(is_running_on) {
+            self.settle(now);
+        }
+        let aim = capacity * (1.0 - self.tolerance());
         let Mode::Holding(hold) = &mut self.mode else { return };
-        self.presumed += elapsed * f64::from(is_restraining && hold.basis == Basis::Presumed);
-        if hold.basis == Basis::Presumed && self.presumed >= MOST_PRESUMED
-            || hold.kept_up >= between_looks
-        {
+        if hold.basis == Basis::Presumed {
+            self.presumed += elapsed * f64::from(is_restraining);
+            // The newcomer is at full speed before the others have made way, so there is room for all.
+            let has_room = now < hold.drained_at
+                && load.in_flight > running.in_flight
+                && running.rate >= capacity * NEARLY_ALL;
+            if has_room || self.presumed >= MOST_PRESUMED {
+                return self.look_again(now, Mode::Measuring);
+            }
+        }
+        let is_behind = hold.is_behind(now, elapsed * f64::from(is_restraining), aim, &running);
+        if hold.kept_up >= load.cycle_at(capacity) * CYCLES_BETWEEN_LOOKS {
             return self.look_again(now, Mode::Measuring);
-        } else if !is_restraining || !hold.is_settled(now) {
+        } else if !is_restraining
+            || running.phases == 0
+            || !hold.settles(now, running.cycle_at(capacity))
+        {
             return;
         }
-        if let Some(shortfall) = hold.audit(elapsed, aim, sample) {
-            return self.fall_short(now, load, shortfall, sample.front_processes);
+        if let Some(shortfall) = hold.audit(elapsed, aim, rates) {
+            if is_behind && shortfall.bytes > capacity * SLACK.max(running.spurt()) {
+                self.fall_short(now, load, shortfall);
+            }
+            return;
         }
-        let is_proven = hold.kept_up >= PROOF;
+        let (is_proven, reached) = (hold.kept_up >= PROOF, hold.reached_at_least(&running));
+        if is_proven
+            && hold.basis == Basis::Measured
+            && reached > capacity * CLEARLY
+            && !load.is_unverified
+        {
+            (self.believed, self.learned) = (Some(reached), Some(reached));
+            self.noise = self.noise.max(running.spurt() / hold.kept_up);
+        }
         hold.is_lending_on_trial &= !is_proven;
         let is_full = hold.basis == Basis::Measured && hold.ceiling == Rate::UNLIMITED;
         if is_proven && is_full && !matches!(self.evidence, Evidence::Full { .. }) {
@@ -372,51 +405,40 @@ impl Controller {
         self.earn(elapsed * SUCCESS_EARNS);
     }
 
-    fn fall_short(
-        &mut self,
-        now: Seconds,
-        load: &Load,
-        shortfall: Shortfall,
-        front_processes: f64,
-    ) {
-        let (capacity, front_share) = (self.capacity(), front_processes / load.processes.max(1.0));
-        let front = self.active().filter(|member| member.grant == Grant::Open);
-        let by_share = |member: &Member| capacity * member.processes / load.processes.max(1.0);
-        let gain =
-            shortfall.front / front.map(|it| it.free_rate.unwrap_or(by_share(it))).sum::<Rate>();
-        // What the held phases have lost, in their own time, since they were held.
-        let held_rate = capacity * (1.0 - front_share).max(TOLERANCE);
-        let lost_for = shortfall.length + self.trial_cost();
-        let cost = (capacity - shortfall.total) * lost_for / held_rate;
-        let is_bearable = gain >= WORTHWHILE && cost < self.credit / 2.0;
-        if is_bearable || shortfall.bytes < capacity * SLACK {
+    fn fall_short(&mut self, now: Seconds, load: &Load, shortfall: Shortfall) {
+        let (capacity, front) = (self.capacity(), self.load_of(|grant| grant == Grant::Open));
+        let free_rate =
+            |it: &Member| it.free_rate.unwrap_or(capacity * it.processes / load.processes.max(1.0));
+        let front_had: Rate =
+            self.active().filter(|it| it.grant == Grant::Open).map(free_rate).sum();
+        let gain = shortfall.front / front_had.max(Rate(1.0));
+        let held_for = shortfall.length + self.trial_cost();
+        // If the hold goes on, the held phases lose only what storage is short of.
+        let lost = held_for
+            * ((capacity - shortfall.total) / (capacity - front_had).max(Rate(1.0))).min(1.0);
+        let is_proven = matches!(self.evidence, Evidence::Full { .. });
+        let is_worthwhile = gain >= WORTHWHILE || is_proven;
+        if is_worthwhile && lost < self.credit / 2.0 {
             return;
         }
         tracing::debug!(
-            "{} of {capacity}; the front gains {gain:.2}, at {cost} to the rest",
+            "{} of {capacity} for {held_for}; the front gains {gain:.2}",
             shortfall.total
         );
         let credit = self.credit;
-        self.credit = (credit - cost).max(Seconds::ZERO);
         let Mode::Holding(hold) = &mut self.mode else { return };
-        if !hold.is_lending_on_trial
-            && front_processes > 0.0
-            && (gain >= WORTHWHILE || load.phases > 2)
-        {
-            hold.ceiling = shortfall.front / front_processes;
+        if !hold.is_lending_on_trial && is_worthwhile && front.processes > 0.0 {
+            hold.ceiling = shortfall.front / front.processes;
             (hold.is_lending_on_trial, hold.kept_up) = (true, Seconds::ZERO);
+            self.credit = (credit - lost).max(Seconds::ZERO);
             return self.settle(now);
         }
+        let reached = hold.mean();
+        self.credit = (credit - held_for).max(Seconds::ZERO);
         let reason = if gain > CLEARLY { Reason::OutsideTraffic } else { Reason::NoGain };
         tracing::info!("backing off: {}", reason.explanation());
         let payers = self.members.keys().copied().collect();
-        let failure = Failure {
-            reason,
-            aim: capacity,
-            reached: shortfall.total,
-            refund: Some(credit),
-            payers,
-        };
+        let failure = Failure { reason, aim: capacity, reached, refund: credit, payers };
         self.look_again(now, Mode::BackedOff(failure));
     }
 

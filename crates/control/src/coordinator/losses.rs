@@ -14,6 +14,8 @@ const MOST_NAMES: usize = 8;
 /// A job hears when its losses have grown by this share, and by at least this much, and as a phase ends.
 const NEWS_SHARE: f64 = 0.25;
 const LEAST_NEWS: Seconds = Seconds(0.02);
+/// A shorter time without coordination is the controller making up its mind.
+const LEAST_GIVEN_UP: Seconds = Seconds(0.5);
 
 /// Who a job is, and what it has lost.
 #[derive(Default)]
@@ -21,7 +23,7 @@ pub(super) struct Account {
     name: Arc<str>,
     uid: u32,
     lost_to: Vec<(Option<Arc<str>>, Seconds)>,
-    gave_up: Vec<(TargetId, Reason)>,
+    gave_up: Vec<((TargetId, Reason), Seconds)>,
     told: Seconds,
 }
 
@@ -34,8 +36,9 @@ impl Account {
         self.gave_up.clear();
     }
 
+    /// Of all its times, which tells whether there is news.
     fn total(&self) -> Seconds {
-        self.lost_to.iter().map(|(_, time)| *time).sum()
+        self.lost_to.iter().map(|it| it.1).chain(self.gave_up.iter().map(|it| it.1)).sum()
     }
 
     fn add(&mut self, name: Option<&Arc<str>>, time: Seconds) {
@@ -88,7 +91,7 @@ impl Coordinator {
             charges.extend(other.map(|other| (stream.client, other, elapsed * (1.0 - kept))));
         }
         for (client, other, time) in charges {
-            self.charge(client, other, time, gave_up.map(|reason| (on, reason)));
+            self.charge(client, other, time, gave_up.map(|reason| ((on, reason), elapsed)));
         }
     }
 
@@ -97,15 +100,19 @@ impl Coordinator {
         client: ClientId,
         other: ClientId,
         time: Seconds,
-        gave_up: Option<(TargetId, Reason)>,
+        gave_up: Option<((TargetId, Reason), Seconds)>,
     ) {
         let other = self.accounts.get(&other).map(|it| (it.uid, it.name.clone()));
         let Some(account) = self.accounts.get_mut(&client) else { return };
         let name = other.filter(|(uid, _)| *uid == account.uid || account.uid == 0).map(|it| it.1);
         account.add(name.as_ref(), time);
-        let gave_up = gave_up.filter(|it| !account.gave_up.contains(it));
-        account.gave_up.extend(gave_up);
-        if gave_up.is_some() || account.total() > account.told * (1.0 + NEWS_SHARE) + LEAST_NEWS {
+        if let Some((cause, time)) = gave_up {
+            match account.gave_up.iter_mut().find(|it| it.0 == cause) {
+                Some(entry) => entry.1 += time,
+                None => account.gave_up.push((cause, time)),
+            }
+        }
+        if account.total() > account.told * (1.0 + NEWS_SHARE) + LEAST_NEWS {
             self.tell_losses(client);
         }
     }
@@ -125,13 +132,19 @@ impl Coordinator {
             name: name.as_deref().map(String::from),
             lost_s: time.0,
         };
-        let gave_up = |(on, reason): &(TargetId, Reason)| GaveUp {
+        let gave_up = |((on, reason), time): &((TargetId, Reason), Seconds)| GaveUp {
+            for_s: time.0,
             filesystem: self.targets[on.index()].name.clone(),
             reason: (*reason).into(),
         };
         let losses = Losses {
             lost_to: account.lost_to.iter().map(loss).collect(),
-            gave_up: account.gave_up.iter().map(gave_up).collect(),
+            gave_up: account
+                .gave_up
+                .iter()
+                .filter(|it| it.1 >= LEAST_GIVEN_UP)
+                .map(gave_up)
+                .collect(),
         };
         self.replies.push_back((client, Reply::Losses(losses)));
     }

@@ -100,7 +100,11 @@ impl Target {
 
     fn hear_of_mount(&mut self, now: Seconds, facts: MountFacts) {
         let before = self.mount.unwrap_or_default();
-        self.mount = Some(facts.or(before));
+        // A probe beside other traffic finds too long a latency.
+        let is_better = facts.client_cache != before.client_cache
+            || facts.sync_latency_s < before.sync_latency_s;
+        let client = if is_better { facts.or(before) } else { before };
+        self.mount = Some(MountFacts { close_waits: facts.or(before).close_waits, ..client });
         if facts.has_client_cache() && !before.has_client_cache() {
             self.controller.found_cache(now);
         }
@@ -274,7 +278,9 @@ impl Coordinator {
     }
 
     fn take_report(&mut self, now: Seconds, id: JobId, report: Report) {
-        if let Some(facts) = report.mount {
+        if let Some(facts) =
+            report.mount.filter(|it| Some(*it) != self.streams.phase(id).report.mount)
+        {
             self.on_targets(id, |target| target.hear_of_mount(now, facts));
         }
         let stream = &mut self.streams[id];

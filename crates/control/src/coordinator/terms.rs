@@ -53,6 +53,7 @@ impl Coordinator {
             Some(Grant::Limit(rate)) => Some(rate.0),
             Some(Grant::Open) | None => None,
         };
+        let home = &self.targets[targets[0].index()];
         let terms = Terms {
             phase: phase.number,
             limit,
@@ -64,7 +65,13 @@ impl Coordinator {
             caching: writes.then_some(Caching {
                 writes_back: self.flushes && !standing.is_exempt,
                 spares_cached: self.governed,
-                mount: self.targets[targets[0].index()].mount,
+                mount: home.mount,
+                expected_bytes_per_s: match limit {
+                    None if scheduled && home.controller.is_holding() => {
+                        home.controller.capacity().0 as f32
+                    }
+                    _ => 0.0,
+                },
             }),
         };
         let before = std::mem::replace(&mut phase.terms, terms);

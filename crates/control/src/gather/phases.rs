@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ebbtide_core::Seconds;
 
 use super::{AgentId, Gather};
-use ebbtide_wire::{Activity, Began, Ended, Reply, Report, Request, SILENCE, Terms};
+use ebbtide_wire::{Activity, Began, Caching, Ended, Reply, Report, Request, SILENCE, Terms};
 
 /// Joint reports are this far apart, unless their gist changes.
 const REPORT_EVERY: Seconds = Seconds(0.015);
@@ -65,6 +65,7 @@ fn add(sum: Report, part: Report) -> Report {
         asked: sum.asked.wrapping_add(part.asked),
         asking: sum.asking || part.asking,
         unbroken: sum.unbroken || part.unbroken,
+        cycle_s: sum.cycle_s.max(part.cycle_s),
         mount: sum.mount.or(part.mount),
         is_unverified: sum.is_unverified || part.is_unverified,
     }
@@ -234,6 +235,8 @@ impl Gather {
         let shares = joint.terms.limit.map(|rate| joint.shares(now, rate));
         let (is_answered, is_alone) =
             (joint.terms.answered == joint.report(now).asked, joint.parts.len() == 1);
+        // In steps, so that a node which joins does not change the terms of all the others.
+        let parts = joint.parts.len().next_power_of_two() as f32;
         for ((id, part), index) in joint.parts.iter_mut().zip(0..) {
             let (old, share) = (part.terms, shares.as_ref().map(|shares| shares[index]));
             let is_near =
@@ -243,6 +246,10 @@ impl Gather {
                 limit: if is_near && !is_alone { old.limit } else { share },
                 answered: if is_answered { part.report.asked } else { old.answered },
                 age_ms: 0,
+                caching: joint.terms.caching.map(|it| Caching {
+                    expected_bytes_per_s: it.expected_bytes_per_s / parts,
+                    ..it
+                }),
                 ..joint.terms
             };
             if part.terms != old {

@@ -14,7 +14,7 @@ use super::watch::Watch;
 use crate::SMALL_BURST;
 
 /// The storage time that a job has in flight, and so the time that a pause takes to get hold.
-const IN_FLIGHT: Seconds = Seconds(0.06);
+const IN_FLIGHT: Seconds = Seconds(0.04);
 /// A sync leaves the link idle for a few round trips, so syncs are this many latencies apart.
 const LATENCIES_BETWEEN_SYNCS: f64 = 100.0;
 const SMALLEST_CHUNK: Bytes = Bytes(128.0 * KIB);
@@ -38,10 +38,12 @@ pub struct CacheCounts {
     pub awaited: u64,
     /// When a thread last saw a cache drain.
     pub synced_at: Seconds,
-    /// The least time that a piece of this burst has taken to be written back.
+    /// The least time that a piece has taken to be written back.
     pub quickest: Option<Seconds>,
     /// The backlog that closes found, and their time.
     pub closed: (u64, Seconds),
+    /// The shim has yet to begin the probe that it was asked for.
+    pub is_probe_pending: bool,
     pub probes: u64,
     pub probe: Probe,
 }
@@ -112,6 +114,11 @@ impl Backlog {
 
     pub fn stand_down(&mut self) {
         self.caching = Caching::default();
+    }
+
+    /// While a probe waits, other threads may be filling the very cache that it is about to find.
+    pub fn is_probing(&self) -> bool {
+        self.asked_for_probe == Some(self.counts.probes) && !self.counts.is_probe_pending
     }
 
     /// What the daemon is to know of the mount, and whether stored bytes may be only cached.
@@ -215,7 +222,7 @@ impl Backlog {
             spares_cached: self.caching.spares_cached,
             pages_at_close: self.mount.close_waits(Cache::Pages),
             client_at_close: self.mount.close_waits(Cache::Client),
-            chunk: (rate * self.page_flight(reading) / threads / 2.0).max(SMALLEST_CHUNK),
+            chunk: (self.page_flight(rate, reading) / threads / 2.0).max(SMALLEST_CHUNK),
             page_window,
             client_window,
             cached_from: self.mount.facts().has_client_cache().then(|| match client_window {
@@ -230,12 +237,12 @@ impl Backlog {
         Rate(self.mount.facts().drain_bytes_per_s.into())
     }
 
-    /// Long enough to fill a pipe of any latency, and to keep the job's place in a long queue of others'.
-    fn page_flight(&self, reading: &Reading) -> Seconds {
-        let is_measured = reading.rate > Rate::ZERO && reading.syncing > 0;
-        let queued =
-            Bytes::from(reading.in_flight) / reading.rate.max(Rate(1.0)) * f64::from(is_measured);
-        IN_FLIGHT.max(self.counts.quickest.unwrap_or_default() * 2.0).max(queued / 2.0)
+    /// The bytes to have on their way from the page cache. They are enough to fill a pipe of any
+    /// latency, and to keep the job's place in a long queue of others' bytes.
+    fn page_flight(&self, rate: Rate, reading: &Reading) -> Bytes {
+        let expected = rate.max(Rate(self.caching.expected_bytes_per_s.into()));
+        let pipe = rate * self.counts.quickest.unwrap_or_default() * 2.0;
+        (expected * IN_FLIGHT).max(pipe).max(self.rate() * reading.cycle / 2.0)
     }
 
     fn client_window(&self, rate: Rate, reading: &Reading, is_eager: bool) -> Option<Bytes> {
@@ -244,7 +251,7 @@ impl Backlog {
             && facts.client_cache() != ClientCache::None
             && (is_eager || self.will_wait(Cache::Client));
         let is_in_doubt =
-            !is_eager && !self.has_waited() && Bytes::from(reading.moved) < BENEFIT_OF_DOUBT;
+            !is_eager && !self.has_waited() && Bytes::from(reading.stored) < BENEFIT_OF_DOUBT / 2.0;
         let all = match is_in_doubt {
             true => BENEFIT_OF_DOUBT,
             false => rate * sync_interval(Seconds(facts.sync_latency_s.into()), reading.threads),

@@ -43,6 +43,8 @@ pub struct Reading {
     pub syncing: u32,
     /// To storage. Zero until it is known.
     pub rate: Rate,
+    /// The longest time over which a thread took its part of that.
+    pub cycle: Seconds,
     pub potential: Rate,
     /// Some thread is asleep in a call.
     pub blocked: bool,
@@ -86,6 +88,8 @@ pub struct ThreadMeter {
     looked_up: Option<(char, Seconds)>,
     /// When the cycle in progress began, and what it had stored by then.
     cycle_start: Option<(Seconds, u64)>,
+    /// What it had in flight as that began. A cycle covers it all, since pieces may land together.
+    round: u64,
     /// The bytes and length of its last whole cycle.
     cycle: Option<(Bytes, Seconds)>,
     /// Fading sums of bytes, and of the time spent on anything but storage.
@@ -118,6 +122,9 @@ impl ThreadMeter {
         if counts.stored != self.at_store.stored {
             self.note_stored(counts);
         }
+        if self.round == 0 {
+            self.round = counts.pending;
+        }
         self.last = counts;
         has_changed
     }
@@ -139,10 +146,14 @@ impl ThreadMeter {
             self.worked = (self.worked.0 * 0.8 + bytes, self.worked.1 * 0.8 + pause);
             self.pause = (self.pause * 0.8).max(pause);
         }
-        let has_ended = |(at, _): &(Seconds, u64)| counts.stored_at - *at >= SHORTEST_CYCLE;
+        let has_ended = |(at, stored): &(Seconds, u64)| {
+            counts.stored_at - *at >= SHORTEST_CYCLE
+                && (counts.doing != Doing::Syncing
+                    || counts.stored.saturating_sub(*stored) >= self.round)
+        };
         if let Some((at, stored)) = self.cycle_start.filter(has_ended) {
             self.cycle = Some((counts.stored.saturating_sub(stored).into(), counts.stored_at - at));
-            self.cycle_start = Some((counts.stored_at, counts.stored));
+            (self.cycle_start, self.round) = (Some((counts.stored_at, counts.stored)), 0);
         }
     }
 
@@ -182,7 +193,7 @@ impl ThreadMeter {
             waiting || syncing || ((busy || lingers) && (bulk || (busy && self.in_burst)));
         let is_over = !self.in_burst && now - self.moved_at > LONGEST_LINGER;
         if is_over || (waiting && gate == GateState::Paused) {
-            (self.cycle_start, self.cycle) = (None, None);
+            (self.cycle_start, self.cycle, self.round) = (None, None, 0);
         }
         if !self.in_burst {
             return;
@@ -195,6 +206,7 @@ impl ThreadMeter {
         reading.blocked |= !waiting && busy && matches!(self.looked_up, Some(('S' | 'D', _)));
         reading.moved_at = reading.moved_at.max(if busy && !waiting { now } else { self.moved_at });
         if let Some(((bytes, length), (at, stored))) = self.cycle.zip(self.cycle_start) {
+            reading.cycle = reading.cycle.max(length);
             // A cycle that is overdue will turn out no faster than this.
             let most =
                 Bytes::from(counts.stored.saturating_sub(stored).saturating_add(counts.pending));

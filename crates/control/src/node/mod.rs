@@ -19,7 +19,7 @@ use ebbtide_wire::{Report, Terms};
 pub use ledger::Presence;
 pub use meter::{Counts, Doing, GateState, Reading, SHORTEST_CYCLE, ThreadMeter};
 pub use mount::{Cache, Probe};
-pub use watch::{FinishedPhase, Watch};
+pub use watch::{BRISK, FinishedPhase, Watch};
 
 use crate::SMALL_BURST;
 
@@ -104,7 +104,8 @@ impl Track {
         let terms = self.terms?;
         let report = self.watch.report(now, terms.contended, unhindered)?;
         let (mount, is_unverified) = self.backlog.findings();
-        Some(Report { phase: terms.phase, mount, is_unverified, ..report })
+        let rate = if is_unverified && self.backlog.is_probing() { 0.0 } else { report.rate };
+        Some(Report { phase: terms.phase, rate, mount, is_unverified, ..report })
     }
 
     /// Comes after each [`Track::update`], with the terms that are in force.

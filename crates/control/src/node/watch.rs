@@ -15,7 +15,8 @@ const QUIET: Seconds = Seconds(0.4);
 /// Or this much, while a collective is exchanging data or a stated phase has more to come.
 const QUIET_IN_CALL: Seconds = Seconds(5.0);
 const QUIET_BETWEEN_STEPS: Seconds = Seconds(60.0);
-const BRISK: Seconds = Seconds(0.02);
+/// Reports are this far apart while others want the same storage, and otherwise `CALM`.
+pub const BRISK: Seconds = Seconds(0.02);
 const CALM: Seconds = Seconds(0.1);
 /// Whether storage or the cache serves a phase is judged on about this many of its latest bytes.
 const STORAGE_MEMORY: f64 = (8 << 20) as f64;
@@ -230,6 +231,7 @@ impl Watch {
             in_flight: reading.in_flight,
             processes: reading.threads,
             rate: reading.rate.0.min(1e15),
+            cycle_s: reading.cycle.0.min(1e6) as f32,
             potential: reading.potential.0,
             on_storage: burst.on_storage,
             unhindered,

@@ -34,7 +34,7 @@ fn contact(stage: &Stage) -> Contact {
     Contact::all(&ServerDir::at(&stage.server_dir())).remove(0)
 }
 
-fn main() -> anyhow::Result<()> {
+fn main() -> anyhow::Result<std::process::ExitCode> {
     let (options, program) = (Options::parse(), Path::new(PROGRAM));
     let mut files = getrlimit(Resource::Nofile);
     files.current = files.maximum;
@@ -45,5 +45,6 @@ fn main() -> anyhow::Result<()> {
     options.cases.case("waiting/watched", || load::waiting(program, 1000, 10))?;
     network::measure(&options.cases, program)?;
     observing::measure(&options.cases, program)?;
-    options.cases.case("load", || load::crowd(program, options.minutes * 60.0))
+    options.cases.case("load", || load::crowd(program, options.minutes * 60.0))?;
+    Ok(options.cases.exit_code())
 }

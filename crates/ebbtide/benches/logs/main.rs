@@ -97,10 +97,11 @@ fn advice(swf: &Path) -> anyhow::Result<Vec<Figure>> {
     ])
 }
 
-fn main() -> anyhow::Result<()> {
+fn main() -> anyhow::Result<std::process::ExitCode> {
     let options = Options::parse();
     if let Some((dir, python)) = options.darshan.as_ref().zip(options.python.as_ref()) {
         options.cases.case("darshan", || darshan(dir, python))?;
     }
-    options.swf.iter().try_for_each(|swf| options.cases.case("advise", || advice(swf)))
+    options.swf.iter().try_for_each(|swf| options.cases.case("advise", || advice(swf)))?;
+    Ok(options.cases.exit_code())
 }

@@ -10,6 +10,7 @@ use ebbtide_core::units::MIB;
 use ebbtide_core::{Bytes, Rate, Seconds};
 use ebbtide_sim::{Draft, PhaseRecord, simulate};
 use ebbtide_testbed::stage::{Actor, Stage};
+use ebbtide_testbed::workload::Timings;
 use serde_json::Value;
 
 use crate::Options;
@@ -93,8 +94,8 @@ impl Mount {
         let bandwidth = size / (storing - caching * f64::from(cache == "page"));
         let client = format!(
             "cache = '{cache}'\nclose_waits = {close_waits}\ncache_bandwidth = '{} B/s'\nlatency = '{} s'\n",
-            (size / caching).0,
-            number("sync_latency_s")?,
+            (size / caching).0.round(),
+            (number("sync_latency_s")? * 1e5).round() / 1e5,
         );
         println!("{bandwidth}; {}", client.trim().replace('\n', ", "));
         let (program, dir, has_client_cache) = (program.into(), dir.into(), cache == "client");
@@ -121,9 +122,14 @@ impl Mount {
             actors.push(Actor { dir, ..Actor::new(&name, job.options(self)) });
         }
         let daemon = coordinated.then(|| stage.serve("")).transpose()?;
+        // A virtual machine may have given its free memory back, and the first to touch it would pay.
+        let all: Bytes = jobs.iter().map(|job| job.size(self)).sum();
+        drop(std::hint::black_box(vec![1u8; 2 * all.0 as usize]));
         let timings = play(&actors, coordinated)?;
         if options.logs && daemon.is_some() {
-            eprintln!("{}{timings:.3?}", std::fs::read_to_string(stage.home().join("daemon.log"))?);
+            let log = std::fs::read_to_string(stage.home().join("daemon.log"))?;
+            let ends = |job: &Timings| Vec::from_iter(job.phases.iter().map(|it| it.end_s));
+            eprintln!("{log}{:.2?}", Vec::from_iter(timings.iter().map(ends)));
         }
         stage.clear()?;
         for (job, timing) in jobs.iter().zip(&timings) {
@@ -181,17 +187,13 @@ pub fn measure(options: &Options, mount: &Mount) -> anyhow::Result<()> {
         let (jobs, alone) = ([big, small], play(&[Job { start: 0.0, ..small }], false)?[0][0]);
         let (before, after, simulated) =
             (play(&jobs, false)?, play(&jobs, true)?, mount.simulate(&jobs)?);
-        // The big job may lose what the small one gains on its share, up to the small one's size.
-        let yielded = before[0][0] + alone * f64::from(before[1][0] > before[0][0] - small.start);
+        // Where storage favours the first comer, the big job loses nothing uncoordinated.
+        let yielded = before[0][0].max(play(&[big], false)?[0][0] + alone);
         Ok(vec![
             ("small, uncoordinated / alone", None, before[1][0] / alone),
             ("small / alone", Some(1.5), after[1][0] / alone),
             ("big / uncoordinated", None, after[0][0] / before[0][0]),
-            (
-                "the same, with the small job's size if it came last",
-                Some(1.05),
-                after[0][0] / yielded,
-            ),
+            ("big / that, or alone plus small", Some(1.05), after[0][0] / yielded),
             ("small, simulated against live", Some(1.1), gap(simulated[1][0], after[1][0])),
             ("big, simulated against live", Some(1.1), gap(simulated[0][0], after[0][0])),
         ])

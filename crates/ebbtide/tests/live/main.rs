@@ -27,6 +27,8 @@ mod run;
 mod security;
 mod slurm;
 mod stand_in;
+mod storage;
 mod support;
 mod turns;
 mod watching;
+mod write_back;

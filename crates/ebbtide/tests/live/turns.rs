@@ -180,41 +180,6 @@ fn the_page_cache_teaches_no_bandwidth() {
     );
 }
 
-/// How often a buffered writer's data was pushed out for it, and how it ended.
-fn flushes(config: &str, contended: bool, strace_options: &str) -> (usize, Outcome) {
-    let mut site = Site {
-        daemon: None,
-        stage: Stage::in_directory(PROGRAM.as_ref(), "/dev/shm".as_ref()).unwrap(),
-    };
-    site.serve(config);
-    let _hog = contended.then(|| site.hog());
-    // Traced only at this call, so that its writes don't sleep for the tracer.
-    let script = format!(
-        "strace -f --seccomp-bpf -o $AWAY/trace -e trace=sync_file_range {strace_options} $EBBTIDE workload . --size 200MiB --rate 200MiB/s --fsync"
-    );
-    let outcome = site.start("writer", &script).finish();
-    (site.sh("cat $AWAY/trace").matches("sync_file_range(").count(), outcome)
-}
-
-#[test]
-fn buffered_writes_are_flushed_only_under_contention_and_only_if_allowed() {
-    need!(works("strace -o /dev/null true"), "the package strace, and the right to trace");
-    assert!(flushes("", true, "").0 > 0);
-    assert_eq!(flushes("", false, "").0, 0);
-    assert_eq!(flushes("flush = false", true, "").0, 0);
-}
-
-#[test]
-fn an_error_that_our_flush_consumed_still_reaches_the_programs_fsync() {
-    need!(works("strace -o /dev/null true"), "the package strace, and the right to trace");
-    let (_, outcome) = flushes("", true, "-e inject=sync_file_range:error=EIO:when=1");
-    assert!(
-        !outcome.status.success() && outcome.stderr.contains("Input/output error"),
-        "{}",
-        outcome.stderr
-    );
-}
-
 #[test]
 fn switching_the_policy_reorders_the_phases_in_progress() {
     let site = Site::new(ONE_AT_A_TIME);

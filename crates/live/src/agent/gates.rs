@@ -25,6 +25,7 @@ pub fn cache_counts(control: &CacheControl) -> CacheCounts {
         synced_at: time(&control.synced_at),
         quickest: Some(time(&control.quickest_ns)).filter(|time| *time > Seconds::ZERO),
         closed: (count(&control.closed_bytes), time(&control.closed_ns)),
+        is_probe_pending: count(&control.probe_at) > 0,
         probes,
         probe: Probe {
             bytes: count(&control.probe.bytes).into(),
@@ -44,7 +45,7 @@ fn put(place: &AtomicU64, value: u64) {
 pub fn apply(job: &Job, channel: Channel, setting: &Setting, reading: &Reading) {
     let gate = &job.gates[channel.index()];
     if channel.writes() {
-        set_caches(&job.caches[channel.index()], &setting.cache, reading);
+        set_caches(&job.caches[channel.index()], &setting.cache);
     }
     put(&gate.piece, setting.piece);
     let _ = gate.budget.fetch_update(SeqCst, SeqCst, |budget| setting.refill.applied_to(budget));
@@ -59,7 +60,7 @@ pub fn apply(job: &Job, channel: Channel, setting: &Setting, reading: &Reading) 
     }
 }
 
-fn set_caches(control: &CacheControl, setting: &CacheSetting, reading: &Reading) {
+fn set_caches(control: &CacheControl, setting: &CacheSetting) {
     let bytes = |size: Option<Bytes>| size.map_or(0, |size| (size.0 as u64).min(LARGEST));
     put(&control.chunk, bytes(Some(setting.chunk)));
     put(&control.page_window, bytes(setting.page_window));
@@ -67,9 +68,6 @@ fn set_caches(control: &CacheControl, setting: &CacheSetting, reading: &Reading)
     put(&control.cached_from, setting.cached_from.map_or(0, |rate| rate.0 as u64));
     if setting.probe_at.is_some() {
         put(&control.probe_at, bytes(setting.probe_at));
-    }
-    if reading.threads == 0 {
-        put(&control.quickest_ns, 0);
     }
     let flags = [
         (setting.writes_back, CACHE_WRITES_BACK),

@@ -52,7 +52,7 @@ pub struct Config {
     pub parameters: Parameters,
     pub mode: Mode,
     pub rules: Rules,
-    /// Whether buffered writes are flushed inside a job's turn under contention.
+    /// Whether a job's cached writes may be written back for it.
     pub flush: bool,
     /// With none, every disk-backed or network file system is scheduled.
     pub filesystems: Vec<Filesystem>,

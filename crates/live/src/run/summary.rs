@@ -47,6 +47,7 @@ pub struct Summary {
 #[derive(Clone, Debug, Serialize)]
 pub struct GaveUp {
     pub filesystem: String,
+    pub for_s: f64,
     pub reason: Reason,
     pub explanation: &'static str,
 }
@@ -131,6 +132,7 @@ impl Summary {
             })),
             gave_up: Vec::from_iter(closing.losses.gave_up.iter().map(|it| GaveUp {
                 filesystem: it.filesystem.clone(),
+                for_s: rounded(Seconds(it.for_s)),
                 reason: it.reason(),
                 explanation: it.reason().explanation(),
             })),
@@ -171,11 +173,12 @@ impl Summary {
             let name = loss.name.as_deref().map_or("other jobs".into(), printable);
             format!("{} to {name}", Seconds(loss.lost_s))
         }));
-        let lost = (!lost.is_empty()).then(|| format!("; lost {}", lost.join(" and ")));
+        let lost = (!lost.is_empty()).then(|| format!("; lost {}", lost.join(", ")));
         let gave_up = self.gave_up.iter().map(|it| {
             format!(
-                "; coordination on {} was given up: {}",
+                "; coordination on {} was given up for {}: {}",
                 printable(&it.filesystem),
+                Seconds(it.for_s),
                 it.explanation
             )
         });

@@ -65,6 +65,7 @@ impl Agent {
             let state = if process.is_copying() { 'R' } else { 'S' };
             meter.add_to(&mut reading, now, self.track.gate(), || Some(state));
         }
+        shared.counts.is_probe_pending = shared.probe_at.is_some();
         let finished = self.track.update(now, reading, Presence::default(), &shared.counts);
         if let Some(terms) = self.track.terms.take_if(|_| !self.track.watch.in_phase()) {
             let bytes = finished.map_or(0, |phase| phase.bytes);
@@ -90,7 +91,6 @@ impl Agent {
         shared.setting = self.track.set(terms);
         shared.budget = shared.setting.refill.applied_to(shared.budget).unwrap_or(shared.budget);
         shared.probe_at = shared.setting.cache.probe_at.or(shared.probe_at);
-        shared.counts.quickest.take_if(|_| reading.threads == 0);
         self.due_at = if self.is_in_burst() { now + TICK * 0.999 } else { now };
     }
 }

@@ -376,7 +376,8 @@ impl Process {
             Call::Finish | Call::Push | Call::Drain => {}
         }
         if wait.call != Call::Push {
-            (self.unsynced, self.stagger) = (Bytes::ZERO, cx.random.between(0.5, 1.5));
+            let stagger = if wait.call == Call::Drain { cx.random.between(0.5, 1.5) } else { 1.0 };
+            (self.unsynced, self.stagger) = (Bytes::ZERO, stagger);
         }
         if wait.stored > Bytes::ZERO {
             counts.synced_at = cx.now;

@@ -25,7 +25,7 @@ use world::World;
 
 /// After the last fault: a dead node's connection has to time out, and agents have to come back.
 const RECOVERS_WITHIN: Seconds = Seconds(14.0);
-/// A governor that has let go during the faults needs about half a minute of contention to try again.
+/// A controller that has backed off during the faults needs about half a minute of contention to try again.
 const HOLDS_AGAIN_WITHIN: Seconds = Seconds(60.0);
 /// Lent cores go back at a control point, which a narrow job among wide ones is long in reaching.
 const GIVES_BACK_WITHIN: Seconds = Seconds(120.0);

@@ -12,10 +12,6 @@ use serde::Serialize;
 
 use super::check::Check;
 
-/// To keep the backlog in a client's own cache short, Ebbtide syncs no more often than this.
-const LEAST_SYNC_INTERVAL: Seconds = Seconds(0.1);
-/// Syncs are also this many of their latencies apart, so that they cost a job about 1%.
-const LATENCIES_BETWEEN_SYNCS: f64 = 100.0;
 /// A small job notices a wait that is longer than this.
 const SLOW_INTERRUPTION: Seconds = Seconds(0.5);
 const SCHEDULING: &str = "scheduling";
@@ -120,7 +116,7 @@ fn scheduling(mount: &Behaviour) -> Check {
 }
 
 fn syncing(latency: Seconds) -> Check {
-    let interval = (latency * LATENCIES_BETWEEN_SYNCS).max(LEAST_SYNC_INTERVAL);
+    let interval = ebbtide_control::node::sync_interval(latency, 1);
     let finding =
         format!("Ebbtide can help: it keeps a burst's backlog short with a sync every {interval}.");
     if interval <= SLOW_INTERRUPTION {
