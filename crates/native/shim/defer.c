@@ -31,13 +31,14 @@ struct deferral defer_begin(void) {
     uint64_t wanted = handled_signals() & ~NEVER_DEFERRED, blocked = ~(uint64_t)0;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &deferral.cancel_state);
     syscall(SYS_rt_sigprocmask, SIG_BLOCK, &wanted, &blocked, sizeof wanted);
-    deferred = deferral.signals = wanted & ~blocked;
+    deferral.outer = deferred;
+    deferred |= deferral.signals = wanted & ~blocked;
     return deferral;
 }
 
 void defer_end(struct deferral deferral) {
     KEEP_ERRNO;
-    deferred = 0;
+    deferred = deferral.outer;
     pthread_setcancelstate(deferral.cancel_state, NULL);
     syscall(SYS_rt_sigprocmask, SIG_UNBLOCK, &deferral.signals, NULL, sizeof deferral.signals);
 }

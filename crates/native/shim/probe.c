@@ -4,8 +4,6 @@
  * again with nothing to send, and the agent compares the times. */
 #include "cache.h"
 
-/* Far from the numbers that programs choose for dup2. */
-#define SPARE_DESCRIPTOR 700
 #define LONGEST_PROBE_MS 10000
 
 /* Closing any descriptor of a file drops the process's POSIX locks on it. So no duplicate is closed
@@ -36,7 +34,7 @@ static uint64_t close_duplicate(int fd) {
     pid_t nobody = 0;
     if (!atomic_compare_exchange_strong(&closing_thread, &nobody, (pid_t)syscall(SYS_gettid)))
         return 0;
-    const long duplicate = may_be_locked(fd) ? -1 : syscall(SYS_fcntl, fd, F_DUPFD_CLOEXEC, SPARE_DESCRIPTOR);
+    const long duplicate = may_be_locked(fd) ? -1 : syscall(SYS_fcntl, fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     if (duplicate >= 0 && syscall(SYS_close, duplicate) != 0 && errno != EINTR)
         fault_keep(LOAD(files[fd].identity), errno);
     atomic_store(&closing_thread, 0);

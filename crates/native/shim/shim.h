@@ -262,7 +262,7 @@ static inline ssize_t call_end(struct call *call, ssize_t result) {
 /* defer.c: signal handlers and cancellation wait for the end of a split call */
 
 struct deferral {
-    uint64_t signals;
+    uint64_t signals, outer; /* that it has blocked, and that were deferred already */
     int cancel_state;
 };
 
@@ -317,7 +317,8 @@ struct wait {
     unsigned channel;
     enum cache cache;
     bool is_close;
-    bool is_sure; /* the call is known to wait for the backlog */
+    bool is_sure;    /* the call is known to wait for the backlog */
+    bool is_telling; /* its time says whether closes wait on this mount */
     uint64_t identity, bytes, written, began;
     long switches;
 };

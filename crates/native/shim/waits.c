@@ -1,6 +1,8 @@
 /* The calls in which a program waits for its cached writes: the syncs and, on some mounts, close. */
 #include "cache.h"
 
+#include <sys/sysmacros.h>
+
 /* Waiting for less than this is small I/O, such as a log's. */
 #define BULK SMALL_CALL
 
@@ -85,7 +87,8 @@ struct wait wait_begin_close(int fd) {
     /* Only a descriptor that is open for writing waits, or hears of errors. */
     if ((syscall(SYS_fcntl, fd, F_GETFL) & O_ACCMODE) == O_RDONLY)
         return (struct wait){0};
-    const uint64_t identity = file_identity(file_facts(fd));
+    const struct file_facts facts = file_facts(fd);
+    const uint64_t identity = file_identity(facts);
     const unsigned channel = channel_of(fd, WRITE);
     struct extent *own = is_scheduled(channel) && LOAD(file->identity) == identity ? extent_of(file) : NULL;
     if (!own)
@@ -93,6 +96,8 @@ struct wait wait_begin_close(int fd) {
     struct wait wait = wait_on(channel);
     wait.identity = identity;
     wait.is_close = true;
+    /* ext4 starts to write back at the close of a file that was truncated, and of no other. */
+    wait.is_telling = !major(facts.device);
     wait.cache = LOAD(own->cache);
     wait.is_sure = close_waits(channel, wait.cache);
     if (wait.is_sure) {
@@ -109,7 +114,7 @@ void wait_end(struct wait wait) {
     if (!wait.lane)
         return;
     KEEP_ERRNO;
-    if (wait.is_close) {
+    if (wait.is_telling) {
         struct cache_control *control = &job->caches[wait.channel];
         ADD(control->closed_ns, now_ns() - wait.began);
         ADD(control->closed_bytes, wait.bytes || wait.cache == CACHE_PAGES ? wait.bytes : wait.written);
@@ -133,15 +138,12 @@ int wait_result(struct wait wait, int result) {
     return -1;
 }
 
-/* The kernel closes what is left open, and on some mounts waits there. */
+/* The kernel closes what is left open, and on some mounts waits there. So this wait has no end, and the
+ * agent sees it for as long as the process lives. */
 __attribute__((destructor)) static void write_back_at_exit(void) {
     for (int fd = 0; job && fd < files_in_use(); fd++) {
         const struct extent *extent = extent_of(&files[fd]);
-        if (extent && close_waits(LOAD(extent->channel) % CHANNELS, LOAD(extent->cache))) {
-            struct wait wait = wait_begin_close(fd);
-            wait.is_close = false;
-            wait.switches = thread_switches();
-            wait_end(wait);
-        }
+        if (extent && close_waits(LOAD(extent->channel) % CHANNELS, LOAD(extent->cache)))
+            wait_begin_close(fd);
     }
 }

@@ -37,8 +37,8 @@ pub struct Load {
 #[derive(Clone, Copy, Debug)]
 pub struct Estimate {
     pub total: Rate,
-    /// How far samples lie from it on average, as a share of it.
-    pub noise: f64,
+    /// Its likely error, as a share of it.
+    pub error: f64,
     pub phases: usize,
     pub processes: f64,
     /// The jobs spent a good part of their time on storage, so the total says something about it.
@@ -46,6 +46,12 @@ pub struct Estimate {
 }
 
 impl Estimate {
+    /// From the latest rates alone, for a job that is joined before it has been measured properly.
+    pub fn rough(load: &Load) -> Self {
+        let Load { rate: total, phases, processes, .. } = *load;
+        Self { total, error: 1.0, phases, processes, is_storage_bound: load.is_storage_bound() }
+    }
+
     pub fn holds_for(&self, load: &Load) -> bool {
         self.phases == load.phases && is_comparable(self.processes, load.processes)
     }
@@ -56,6 +62,10 @@ fn is_comparable(a: f64, b: f64) -> bool {
 }
 
 impl Load {
+    pub fn is_storage_bound(&self) -> bool {
+        self.potential >= self.rate * STORAGE_BOUND
+    }
+
     /// By Little's law, a call takes as long as storage needs for all that is in flight.
     fn smooth_cycle(&self, rate: Rate) -> Seconds {
         SHORTEST_CYCLE.max(self.in_flight / rate.max(Rate(1.0)))
@@ -108,17 +118,16 @@ impl Estimator {
         self.mean += (load.rate - self.mean) * weight;
         self.deviation += (Rate((load.rate - self.mean).0.abs()) - self.deviation) * weight;
         let total = self.corrected(load.stored, elapsed, memory);
-        let noise =
-            (self.deviation + (self.mean - total).max(Rate::ZERO)) / self.mean.max(Rate(1.0));
-        let cycles = self.span / cycle;
+        let cycles = self.span.min(memory) / cycle;
+        let error = self.deviation / self.mean.max(Rate(1.0)) / cycles.sqrt();
         let is_precise =
-            cycles >= CYCLES_REMEMBERED || (cycles >= 1.0 && noise / cycles.sqrt() <= PRECISION);
+            self.span >= cycle * CYCLES_REMEMBERED || (cycles >= 1.0 && error <= PRECISION);
         (is_precise && total >= Rate(1.0)).then_some(Estimate {
             total,
-            noise,
+            error,
             phases: load.phases,
             processes: load.processes,
-            is_storage_bound: load.potential >= total * STORAGE_BOUND,
+            is_storage_bound: load.is_storage_bound(),
         })
     }
 
@@ -130,7 +139,7 @@ impl Estimator {
             self.counted =
                 (self.counted.0 * fade + (stored - before), self.counted.1 * fade + elapsed);
         }
-        let trust = (self.counted.1 / memory).powi(2);
+        let trust = (self.counted.1 / memory).powi(4);
         (self.mean + self.counted.0 / self.counted.1.max(Seconds(1e-6)) * trust) / (1.0 + trust)
     }
 }

@@ -10,6 +10,8 @@ use crate::node::BRISK;
 pub enum Basis {
     /// The total was measured with the jobs that are there.
     Measured,
+    /// An earlier hold has shown that the jobs fill the storage.
+    Proven,
     /// It was measured before the newcomer came, so there may be room for both.
     Presumed,
 }

@@ -35,9 +35,6 @@ const MOST_CREDIT: Seconds = Seconds(0.5);
 /// The credit that a second of contention earns, and a second of a hold that keeps up.
 const CONTENTION_EARNS: f64 = 0.01;
 const SUCCESS_EARNS: f64 = 0.2;
-/// The tolerance for a shortfall, as a multiple of the estimate's noise, and as a share at most.
-const NOISE_TOLERATED: f64 = 2.5;
-const MOST_TOLERATED: f64 = 0.25;
 /// A shortfall of this much storage time is acted on.
 const SLACK: Seconds = Seconds(0.01);
 /// A hold is worth a shortfall if those in front go this many times as fast for it.
@@ -95,7 +92,7 @@ pub struct Controller {
     believed: Option<Rate>,
     learned: Option<Rate>,
     /// Of the estimate that is believed.
-    noise: f64,
+    error: f64,
     estimator: Estimator,
     estimate: Option<Estimate>,
     evidence: Evidence,
@@ -114,7 +111,7 @@ impl Controller {
             configured,
             believed: None,
             learned: None,
-            noise: 0.0,
+            error: 0.0,
             estimator: Estimator::default(),
             estimate: None,
             evidence: Evidence::None,
@@ -214,6 +211,12 @@ impl Controller {
         }
         if let Some(estimate) = self.estimator.sample(now, &load) {
             self.learn(estimate, &load);
+        } else if load.phases == 1
+            && load.rate >= Rate(1.0)
+            && !load.is_unverified
+            && self.estimate.is_none_or(|it| it.error >= 1.0)
+        {
+            self.guess(Estimate::rough(&load));
         }
         if matches!(self.mode, Mode::BackedOff(_)) && self.credit >= FIRST_CREDIT {
             self.mode = Mode::Measuring;
@@ -274,13 +277,26 @@ impl Controller {
 
     /// A total has kept up if it is within this share of the capacity.
     fn tolerance(&self) -> f64 {
-        (self.noise * NOISE_TOLERATED).clamp(PRECISION, MOST_TOLERATED)
+        (PRECISION + self.error * 2.0).min(1.0 - NEARLY_ALL)
+    }
+
+    fn guess(&mut self, rough: Estimate) {
+        self.estimate = Some(rough);
+        self.members
+            .values_mut()
+            .filter(|it| it.is_active())
+            .for_each(|it| it.free_rate = Some(it.rate));
+        if self.learned.is_none() && rough.is_storage_bound {
+            (self.believed, self.error) = (Some(rough.total), rough.error);
+        }
     }
 
     fn learn(&mut self, estimate: Estimate, load: &Load) {
         let before = self.estimate.replace(estimate);
         self.members.values_mut().for_each(|member| member.free_rate = Some(member.rate));
-        if let Some(alone) = before.filter(|it| it.phases == 1 && estimate.phases > 1) {
+        if let Some(alone) =
+            before.filter(|it| it.phases == 1 && it.error < 1.0 && estimate.phases > 1)
+        {
             if estimate.total > alone.total * CLEARLY {
                 self.evidence = Evidence::Room;
             } else if self.evidence == Evidence::Room {
@@ -306,7 +322,7 @@ impl Controller {
             Evidence::Full { .. } if ratio < 1.0 / CLEARLY => self.evidence = Evidence::None,
             _ => {}
         }
-        (self.believed, self.noise) = (Some(estimate.total), estimate.noise);
+        (self.believed, self.error) = (Some(estimate.total), estimate.error);
         self.learned = self.believed.filter(|_| !load.is_unverified).or(self.learned);
     }
 
@@ -320,7 +336,7 @@ impl Controller {
 
     fn basis(&self, load: &Load) -> Option<Basis> {
         if matches!(self.evidence, Evidence::Full { .. }) {
-            return Some(Basis::Measured);
+            return Some(Basis::Proven);
         }
         let (estimate, cost) = (self.estimate.filter(|it| it.is_storage_bound)?, self.trial_cost());
         if estimate.holds_for(load) && !self.active().any(|member| member.is_only_asking) {
@@ -389,13 +405,9 @@ impl Controller {
             return;
         }
         let (is_proven, reached) = (hold.kept_up >= PROOF, hold.reached_at_least(&running));
-        if is_proven
-            && hold.basis == Basis::Measured
-            && reached > capacity * CLEARLY
-            && !load.is_unverified
-        {
-            (self.believed, self.learned) = (Some(reached), Some(reached));
-            self.noise = self.noise.max(running.spurt() / hold.kept_up);
+        if hold.basis == Basis::Measured && reached > capacity * CLEARLY {
+            // An estimate that was too low could hide any shortfall.
+            return self.look_again(now, Mode::Measuring);
         }
         hold.is_lending_on_trial &= !is_proven;
         let is_full = hold.basis == Basis::Measured && hold.ceiling == Rate::UNLIMITED;

@@ -7,16 +7,18 @@ use ebbtide_core::units::{KIB, MIB};
 use ebbtide_core::{Bytes, Rate, Seconds};
 use ebbtide_wire::{Caching, ClientCache, MountFacts, Terms};
 
-use super::MountHints;
 use super::meter::Reading;
-use super::mount::{Cache, Mount, Probe};
+use super::mount::{Cache, Mount, Pace, Probe};
 use super::watch::Watch;
+use super::{MountHints, TICK};
 use crate::SMALL_BURST;
 
 /// The storage time that a job has in flight, and so the time that a pause takes to get hold.
 const IN_FLIGHT: Seconds = Seconds(0.04);
 /// A sync leaves the link idle for a few round trips, so syncs are this many latencies apart.
 const LATENCIES_BETWEEN_SYNCS: f64 = 100.0;
+/// Two would just fill a long pipe, and a third lets the rate grow quickly until it does.
+const LATENCIES_IN_FLIGHT: f64 = 3.0;
 const SMALLEST_CHUNK: Bytes = Bytes(128.0 * KIB);
 const SMALLEST_WINDOW: Bytes = Bytes(MIB);
 /// A job that has yet to show whether it waits for its writes may cache this much in a client.
@@ -96,9 +98,10 @@ pub struct Backlog {
     /// How many probes had been made when the shim was last asked for one.
     asked_for_probe: Option<u64>,
     stretch: Option<Stretch>,
-    /// Fading sums of bytes stored and the time that took, and of bytes written and theirs.
+    /// Fading sums of bytes and time: of storing, of threads' writes, and of their bursts of writing.
     stored: (Bytes, Seconds),
-    written: (Bytes, Seconds),
+    in_calls: (Bytes, Seconds),
+    overall: (Bytes, Seconds),
     /// Fading sums of the time in I/O, and of computing that a backlog was left to drain behind.
     worked: Seconds,
     overlapped: Seconds,
@@ -138,7 +141,9 @@ impl Backlog {
         let last = std::mem::replace(&mut self.counts, *counts);
         self.measure(elapsed, before, reading, watch);
         self.follow_habit(elapsed, before, last.awaited, reading.threads > 0 || watch.is_in_call());
-        let pace = self.written.0 / self.written.1.max(Seconds(1e-6));
+        let [in_calls, overall] =
+            [self.in_calls, self.overall].map(|(bytes, time)| bytes / time.max(TICK));
+        let pace = Pace { in_calls, overall };
         if counts.probes != last.probes {
             self.mount.probed(counts.probe, pace);
         }
@@ -156,8 +161,13 @@ impl Backlog {
         let is_sending = self.counts.latest == Some(Cache::Client) || watch.is_on_storage();
         let sending = elapsed * f64::from(before.in_call > 0 && is_sending);
         add(&mut self.stored, reading.stored.saturating_sub(before.stored), sending);
-        let writing = elapsed * f64::from(before.in_call.saturating_sub(before.syncing));
-        add(&mut self.written, reading.moved.saturating_sub(before.moved), writing);
+        // A close that is not known to wait shows as a call with a large backlog, which is no writing.
+        let moved = reading.moved.saturating_sub(before.moved);
+        let time = |threads: u32| elapsed * f64::from(threads.saturating_sub(before.syncing));
+        if moved > 0 || (reading.in_call > 0 && reading.in_flight < SMALL_BURST) {
+            add(&mut self.in_calls, moved, time(before.in_call));
+            add(&mut self.overall, moved, time(before.threads.saturating_sub(before.waiting)));
+        }
     }
 
     /// Notes whether the job waits for its bytes before it goes back to computing.
@@ -207,7 +217,7 @@ impl Backlog {
         self.caching.mount.into_iter().for_each(|facts| self.mount.hear(facts));
         let (writes_back, threads) = (self.caching.writes_back, f64::from(reading.threads.max(1)));
         let is_eager = terms.flush && !self.caching.spares_cached;
-        let rate = self.rate().max(reading.rate);
+        let rate = self.rate().max(reading.rate());
         let page_window = match self.dirty_threshold {
             _ if is_eager => Some(Bytes(1.0)),
             Some(all) if self.will_wait(Cache::Pages) => Some(all * THRESHOLD_SHARE / threads),
@@ -241,7 +251,7 @@ impl Backlog {
     /// latency, and to keep the job's place in a long queue of others' bytes.
     fn page_flight(&self, rate: Rate, reading: &Reading) -> Bytes {
         let expected = rate.max(Rate(self.caching.expected_bytes_per_s.into()));
-        let pipe = rate * self.counts.quickest.unwrap_or_default() * 2.0;
+        let pipe = rate * self.counts.quickest.unwrap_or_default() * LATENCIES_IN_FLIGHT;
         (expected * IN_FLIGHT).max(pipe).max(self.rate() * reading.cycle / 2.0)
     }
 

@@ -41,8 +41,11 @@ pub struct Reading {
     pub in_call: u32,
     /// Those in a call that wait for a cache to drain.
     pub syncing: u32,
-    /// To storage. Zero until it is known.
-    pub rate: Rate,
+    /// To storage, of the threads that have completed a cycle.
+    pub measured_rate: Rate,
+    /// Those threads, and the others that wait for a cache to drain.
+    pub measured: u32,
+    pub unmeasured: u32,
     /// The longest time over which a thread took its part of that.
     pub cycle: Seconds,
     pub potential: Rate,
@@ -97,6 +100,13 @@ pub struct ThreadMeter {
     pause: Seconds,
     /// Calls in a row that it spent almost wholly on storage.
     pressing: u32,
+}
+
+impl Reading {
+    /// To storage. It is zero until some thread has been measured, and that one speaks for the rest.
+    pub fn rate(&self) -> Rate {
+        self.measured_rate * (1.0 + f64::from(self.unmeasured) / f64::from(self.measured.max(1)))
+    }
 }
 
 impl Counts {
@@ -210,7 +220,11 @@ impl ThreadMeter {
             // A cycle that is overdue will turn out no faster than this.
             let most =
                 Bytes::from(counts.stored.saturating_sub(stored).saturating_add(counts.pending));
-            reading.rate += (bytes / length).min(most.max(bytes) / (now - at).max(Seconds(1e-6)));
+            reading.measured += 1;
+            reading.measured_rate +=
+                (bytes / length).min(most.max(bytes) / (now - at).max(Seconds(1e-6)));
+        } else {
+            reading.unmeasured += u32::from(syncing);
         }
         let (bytes, paused) = self.worked;
         reading.potential += if paused > Seconds::ZERO { bytes / paused } else { Rate::UNLIMITED };

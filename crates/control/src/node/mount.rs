@@ -8,7 +8,7 @@ use crate::SMALL_BURST;
 
 /// The first probe comes at this backlog, and each further one at twice the last.
 const FIRST_PROBE: Bytes = Bytes(MIB);
-/// A verdict stands once two probes in a row agree on it, or after this many.
+/// A verdict stands once two probes in a row agree on it. No job makes more than this many.
 const MOST_PROBES: u32 = 5;
 /// A call has waited for data if it took this much longer than it does with nothing to send.
 const NOTICEABLE: Seconds = Seconds(0.001);
@@ -31,6 +31,15 @@ pub struct Probe {
     /// None if it could not be tried.
     pub close: Option<[Seconds; 2]>,
     pub sync: [Seconds; 2],
+}
+
+/// How fast one of the job's threads writes.
+#[derive(Clone, Copy, Debug)]
+pub struct Pace {
+    /// While it is in a call.
+    pub in_calls: Rate,
+    /// With its own work between the calls.
+    pub overall: Rate,
 }
 
 #[derive(Default)]
@@ -64,7 +73,7 @@ impl Mount {
     }
 
     pub fn is_settled(&self) -> bool {
-        self.own.or(self.told).client_cache() != ClientCache::Unknown
+        self.own.or(self.told).client_cache() != ClientCache::Unknown || self.probes >= MOST_PROBES
     }
 
     pub fn close_waits(&self, cache: Cache) -> bool {
@@ -80,12 +89,11 @@ impl Mount {
         (!self.is_settled()).then(|| FIRST_PROBE * 2f64.powi(self.probes as i32))
     }
 
-    /// `pace` is the speed at which one thread's writes are accepted.
-    pub fn probed(&mut self, probe: Probe, pace: Rate) {
+    pub fn probed(&mut self, probe: Probe, pace: Pace) {
         let extra = |[full, empty]: [Seconds; 2]| (full - empty).max(Seconds::ZERO);
         let (close, sync) = (probe.close.map_or(Seconds::ZERO, extra), extra(probe.sync));
         // With no cache, storage's time is spent in the writes.
-        let has_waited = |time| time > NOTICEABLE.max(probe.bytes / pace / DISTINCT);
+        let has_waited = |time| time > NOTICEABLE.max(probe.bytes / pace.in_calls / DISTINCT);
         let verdict = match probe.close {
             _ if !has_waited(close + sync) => ClientCache::None,
             Some(_) if has_waited(close) => ClientCache::DrainedAtClose,
@@ -101,21 +109,23 @@ impl Mount {
             drain_bytes_per_s: (probe.bytes / (close + sync).max(NOTICEABLE)).0 as f32,
         };
         self.probes += 1;
-        if agrees || self.probes >= MOST_PROBES {
+        // A writer that is slower than storage leaves nothing in a cache to be found.
+        let is_telling = verdict != ClientCache::None || pace.overall >= pace.in_calls / 2.0;
+        if agrees && is_telling {
             self.own = self.tentative.or(self.own);
         }
     }
 
-    /// The job's own closes have found `bytes` in a cache, and taken `time`. `pace` is as for a probe,
-    /// and `stored` is one thread's rate to storage, if that is known.
-    pub fn closed(&mut self, cache: Cache, bytes: Bytes, time: Seconds, pace: Rate, stored: Rate) {
+    /// The job's own closes have found `bytes` in a cache, and taken `time`. `stored` is the job's
+    /// rate to storage, if that is known.
+    pub fn closed(&mut self, cache: Cache, bytes: Bytes, time: Seconds, pace: Pace, stored: Rate) {
         self.closes = (self.closes.0 + bytes, self.closes.1 + time);
         if self.closes.0 < Bytes::from(SMALL_BURST) {
             return;
         }
         let (bytes, time) = std::mem::take(&mut self.closes);
         let speed = bytes / time.max(Seconds(1e-6));
-        let has_waited = speed < pace;
+        let has_waited = time > NOTICEABLE && speed < pace.overall / DISTINCT;
         match cache {
             Cache::Pages if has_waited => self.own.close_waits = Some(true),
             Cache::Pages if stored > Rate::ZERO && speed > stored * DISTINCT => {
@@ -126,6 +136,49 @@ impl Mount {
                 self.own.drain_bytes_per_s = speed.0 as f32;
             }
             _ => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FLAT_OUT: Pace = Pace { in_calls: Rate(1e9), overall: Rate(1e9) };
+
+    /// Of a probe whose close and sync each take this many milliseconds more with data.
+    fn probe(close: f64, sync: f64) -> Probe {
+        let times = |extra: f64| [Seconds(0.002 + extra / 1e3), Seconds(0.002)];
+        Probe { bytes: FIRST_PROBE, close: Some(times(close)), sync: times(sync) }
+    }
+
+    fn finding(probes: &[Probe], pace: Pace) -> Option<ClientCache> {
+        let mut mount = Mount::new(true);
+        probes.iter().for_each(|probe| mount.probed(*probe, pace));
+        mount.findings().map(|facts| facts.client_cache())
+    }
+
+    #[test]
+    fn two_probes_must_agree_whatever_the_type_suggests() {
+        let (quick, at_close, at_sync) = (probe(0.0, 0.0), probe(9.0, 0.0), probe(0.0, 9.0));
+        assert_eq!(finding(&[at_close, quick], FLAT_OUT), None);
+        assert_eq!(finding(&[at_close, quick, quick], FLAT_OUT), Some(ClientCache::None));
+        assert_eq!(finding(&[at_close; 2], FLAT_OUT), Some(ClientCache::DrainedAtClose));
+        assert_eq!(finding(&[at_sync; 2], FLAT_OUT), Some(ClientCache::DrainedAtSync));
+    }
+
+    #[test]
+    fn a_slow_writer_cannot_show_others_that_there_is_no_cache() {
+        let slow = Pace { overall: Rate(2e7), ..FLAT_OUT };
+        assert_eq!(finding(&[probe(0.0, 0.0); 5], slow), None);
+    }
+
+    #[test]
+    fn closes_correct_the_hint_either_way() {
+        for (hint, time, waits) in [(false, 1.0, true), (true, 1e-4, false), (false, 1e-4, false)] {
+            let mut mount = Mount::new(hint);
+            mount.closed(Cache::Pages, Bytes(1e8), Seconds(time), FLAT_OUT, Rate(1e8));
+            assert_eq!(mount.close_waits(Cache::Pages), waits);
         }
     }
 }

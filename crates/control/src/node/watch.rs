@@ -220,7 +220,7 @@ impl Watch {
         let activity = match reading {
             Reading { threads: 0, .. } => Activity::Idle,
             Reading { waiting: 1.., .. } => Activity::Waiting,
-            Reading { syncing: 1.., rate: Rate::ZERO, .. } => Activity::Syncing,
+            Reading { syncing: 1.., measured: 0, .. } => Activity::Syncing,
             _ => Activity::Moving,
         };
         let report = Report {
@@ -230,7 +230,7 @@ impl Watch {
             stored: reading.stored.saturating_sub(burst.base.stored),
             in_flight: reading.in_flight,
             processes: reading.threads,
-            rate: reading.rate.0.min(1e15),
+            rate: reading.rate().0.min(1e15),
             cycle_s: reading.cycle.0.min(1e6) as f32,
             potential: reading.potential.0,
             on_storage: burst.on_storage,

@@ -1,7 +1,7 @@
 //! Picks cases by name, runs each several times, and prints their figures.
 
-use std::cell::Cell;
 use std::process::ExitCode;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 #[derive(clap::Args)]
 pub struct Cases {
@@ -13,7 +13,7 @@ pub struct Cases {
     #[arg(long, hide = true)]
     bench: bool,
     #[arg(skip)]
-    misses: Cell<u32>,
+    misses: AtomicU32,
 }
 
 /// A figure's name, the most that it should be, and its value in one run.
@@ -22,10 +22,10 @@ pub type Figure = (&'static str, Option<f64>, f64);
 impl Cases {
     /// A failure if any figure has missed its limit.
     pub fn exit_code(&self) -> ExitCode {
-        if self.misses.get() == 0 {
+        if self.misses.load(Relaxed) == 0 {
             return ExitCode::SUCCESS;
         }
-        eprintln!("Figures that missed their limits: {}", self.misses.get());
+        eprintln!("Figures that missed their limits: {}", self.misses.load(Relaxed));
         ExitCode::FAILURE
     }
 
@@ -47,7 +47,7 @@ impl Cases {
             let verdict = target.map_or(String::new(), |target| {
                 format!("{} {target}", if median <= target { "meets" } else { "MISSES" })
             });
-            self.misses.set(self.misses.get() + u32::from(verdict.starts_with("MISSES")));
+            self.misses.fetch_add(u32::from(verdict.starts_with("MISSES")), Relaxed);
             println!("{name:34} {figure:40} {median:7.3}  ({least:.3} to {most:.3})  {verdict}");
         }
         Ok(())

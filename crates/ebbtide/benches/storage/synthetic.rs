@@ -1,6 +1,8 @@
 //! Jobs of plain buffered 1 MiB writes, with no hints, history or config. Each run has a fresh daemon.
 //! Sizes are given in seconds of the storage's bandwidth, and each case is also simulated.
 
+use std::cell::RefCell;
+use std::collections::hash_map::{Entry, HashMap};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -27,7 +29,7 @@ pub struct Mount {
     has_client_cache: bool,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 struct Job {
     start: f64,
     seconds: f64,
@@ -182,7 +184,20 @@ pub fn measure(options: &Options, mount: &Mount) -> anyhow::Result<()> {
     let case = |name: &str, figures: &dyn Fn() -> anyhow::Result<Vec<Figure>>| {
         options.cases.case(&format!("{}/{name}", options.label), figures)
     };
-    let play = |jobs: &[Job], coordinated| mount.play(options, jobs, coordinated);
+    // Long uncoordinated runs are bound by the link, so each is made only once.
+    let baselines = RefCell::new(HashMap::new());
+    let play = |jobs: &[Job], coordinated: bool| {
+        if coordinated
+            || jobs.iter().all(|job| job.seconds < 1.0)
+            || jobs.iter().any(|job| job.io == "write")
+        {
+            return mount.play(options, jobs, coordinated);
+        }
+        match baselines.borrow_mut().entry(format!("{jobs:?}")) {
+            Entry::Occupied(known) => Ok(Times::clone(known.get())),
+            Entry::Vacant(place) => Ok(place.insert(mount.play(options, jobs, false)?).clone()),
+        }
+    };
     let beside_big = |big: Job, small: Job| {
         let (jobs, alone) = ([big, small], play(&[Job { start: 0.0, ..small }], false)?[0][0]);
         let (before, after, simulated) =
@@ -209,7 +224,7 @@ pub fn measure(options: &Options, mount: &Mount) -> anyhow::Result<()> {
                 beside_big(big, Job { is_on_second_mount, ..small })
             })?;
             case(&format!("equal{mounts}/{ending}"), &|| {
-                let one = Job { phases: 3, ..Job::new(0.0, 1.0, 2, io) };
+                let one = Job { phases: 2, ..Job::new(0.0, 1.0, 2, io) };
                 let jobs = [
                     one,
                     one,

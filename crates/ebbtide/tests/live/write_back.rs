@@ -28,7 +28,7 @@ fn traced(site: &Site, call: &str, injection: &str, ending: &str) -> (usize, Str
         if injection.is_empty() { String::new() } else { format!("-e inject={call}:{injection}") };
     // Traced only at this call, so that its writes don't sleep for the tracer.
     let outcome = site.run(&format!(
-        "$EBBTIDE workload . --size 16MiB --rate 20MiB/s --phases 2 --compute 0s --fsync > /dev/null
+        "$EBBTIDE workload . --size 48MiB --rate 200MiB/s --fsync > /dev/null
         strace -f --seccomp-bpf -o $AWAY/trace -e trace={call} {inject} $AWAY/burst out 48 {ending}"
     ));
     (site.sh("cat $AWAY/trace").matches(&format!("{call}(")).count(), outcome.stdout)

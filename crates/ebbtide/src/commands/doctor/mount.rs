@@ -137,7 +137,7 @@ mod tests {
     #[test]
     fn only_a_slow_sync_earns_a_warning_and_that_gives_the_time() {
         for (latency, interval, verdict) in
-            [(0.0002, 0.1, Verdict::Ok), (0.004, 0.4, Verdict::Ok), (0.02, 2.0, Verdict::Warning)]
+            [(0.0002, 0.04, Verdict::Ok), (0.004, 0.4, Verdict::Ok), (0.02, 2.0, Verdict::Warning)]
         {
             let check = syncing(Seconds(latency));
             assert_eq!(check.verdict, verdict);
