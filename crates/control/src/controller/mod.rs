@@ -329,6 +329,7 @@ impl Controller {
     /// A hold that fails is found out after two cycles of the phase in front, at its best speed.
     fn trial_cost(&self) -> Seconds {
         let cycle = |&Member { in_flight, rate, cycle, .. }: &Member| {
+            let in_flight = in_flight.max(rate * cycle);
             Load { in_flight, rate, cycle, ..Load::default() }.cycle_at(self.capacity())
         };
         self.active().map(cycle).fold(Seconds::UNLIMITED, Seconds::min) * 2.0
@@ -351,7 +352,7 @@ impl Controller {
                 .configured
                 .is_some_and(|it| (NEARLY_ALL..CLEARLY).contains(&(estimate.total / it)));
         let may_presume =
-            self.evidence == Evidence::None && self.presumed < MOST_PRESUMED && cost <= MOST_CREDIT;
+            self.evidence == Evidence::None && self.presumed < MOST_PRESUMED && cost <= MOST_PRESUMED;
         (may_presume && (newcomers_are_narrow || is_as_configured)).then_some(Basis::Presumed)
     }
 

@@ -7,6 +7,7 @@ use ebbtide_core::units::{KIB, MIB};
 use ebbtide_core::{Bytes, Rate, Seconds};
 use ebbtide_wire::{Caching, ClientCache, MountFacts, Terms};
 
+use super::interval::{IntervalSearch, sync_interval};
 use super::meter::Reading;
 use super::mount::{Cache, Mount, Pace, Probe};
 use super::watch::Watch;
@@ -14,9 +15,7 @@ use super::{MountHints, TICK};
 use crate::SMALL_BURST;
 
 /// The storage time that a job has in flight, and so the time that a pause takes to get hold.
-const IN_FLIGHT: Seconds = Seconds(0.04);
-/// A sync leaves the link idle for a few round trips, so syncs are this many latencies apart.
-const LATENCIES_BETWEEN_SYNCS: f64 = 100.0;
+pub(super) const IN_FLIGHT: Seconds = Seconds(0.04);
 /// Two would just fill a long pipe, and a third lets the rate grow quickly until it does.
 const LATENCIES_IN_FLIGHT: f64 = 3.0;
 const SMALLEST_CHUNK: Bytes = Bytes(128.0 * KIB);
@@ -75,12 +74,6 @@ impl CacheSetting {
     }
 }
 
-/// The time between the syncs that keep a client's cache short, for each of `files` being written.
-/// With several, the others keep the link busy while one waits for its answer.
-pub fn sync_interval(sync_latency: Seconds, files: u32) -> Seconds {
-    IN_FLIGHT.max(sync_latency * LATENCIES_BETWEEN_SYNCS / f64::from(files.max(1)).powi(2))
-}
-
 /// I/O with no pause in it.
 #[derive(Clone, Copy)]
 struct Stretch {
@@ -97,6 +90,9 @@ pub struct Backlog {
     counts: CacheCounts,
     /// How many probes had been made when the shim was last asked for one.
     asked_for_probe: Option<u64>,
+    search: IntervalSearch,
+    /// Since the last update.
+    elapsed: Seconds,
     stretch: Option<Stretch>,
     /// Fading sums of bytes and time: of storing, of threads' writes, and of their bursts of writing.
     stored: (Bytes, Seconds),
@@ -139,6 +135,7 @@ impl Backlog {
         counts: &CacheCounts,
     ) {
         let last = std::mem::replace(&mut self.counts, *counts);
+        self.elapsed = elapsed;
         self.measure(elapsed, before, reading, watch);
         self.follow_habit(elapsed, before, last.awaited, reading.threads > 0 || watch.is_in_call());
         let [in_calls, overall] =
@@ -224,6 +221,9 @@ impl Backlog {
             _ => None,
         };
         let client_window = self.client_window(rate, reading, is_eager).filter(|_| writes_back);
+        if client_window.is_some() {
+            self.search(terms, rate, reading);
+        }
         let is_probe_due = writes_back && self.asked_for_probe != Some(self.counts.probes);
         let probe_at = self.mount.next_probe().filter(|_| is_probe_due);
         self.asked_for_probe = probe_at.map(|_| self.counts.probes).or(self.asked_for_probe);
@@ -255,6 +255,22 @@ impl Backlog {
         (expected * IN_FLIGHT).max(pipe).max(self.rate() * reading.cycle / 2.0)
     }
 
+    fn interval(&self, rate: Rate, reading: &Reading) -> Seconds {
+        let latency = Seconds(self.mount.facts().sync_latency_s.into());
+        let loss = self.mount.sync_loss(rate / f64::from(reading.threads.max(1)));
+        sync_interval(latency, loss, reading.threads) * self.search.factor()
+    }
+
+    /// The job's first 32 MiB go with hardly a sync, and show what it reaches with its cache.
+    fn search(&mut self, terms: &Terms, rate: Rate, reading: &Reading) {
+        if terms.contended || reading.threads == 0 || reading.measured < reading.threads {
+            self.search.interrupt();
+        } else if Bytes::from(reading.stored) >= BENEFIT_OF_DOUBT {
+            self.search.start(self.rate());
+            self.search.sample(self.elapsed, reading.rate(), self.interval(rate, reading));
+        }
+    }
+
     fn client_window(&self, rate: Rate, reading: &Reading, is_eager: bool) -> Option<Bytes> {
         let facts = self.mount.facts();
         let is_bounded = self.counts.latest == Some(Cache::Client)
@@ -264,7 +280,7 @@ impl Backlog {
             !is_eager && !self.has_waited() && Bytes::from(reading.stored) < BENEFIT_OF_DOUBT / 2.0;
         let all = match is_in_doubt {
             true => BENEFIT_OF_DOUBT,
-            false => rate * sync_interval(Seconds(facts.sync_latency_s.into()), reading.threads),
+            false => rate * self.interval(rate, reading),
         };
         is_bounded.then(|| (all / f64::from(reading.threads.max(1))).max(SMALLEST_WINDOW))
     }

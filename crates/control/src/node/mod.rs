@@ -5,17 +5,19 @@
 
 mod backlog;
 mod bucket;
+mod interval;
 mod ledger;
 mod meter;
 mod mount;
 mod watch;
 
 use backlog::Backlog;
-pub use backlog::{CacheCounts, CacheSetting, sync_interval};
+pub use backlog::{CacheCounts, CacheSetting};
 pub use bucket::Refill;
 use bucket::TokenBucket;
 use ebbtide_core::{Bytes, Rate, Seconds};
 use ebbtide_wire::{Report, Terms};
+pub use interval::sync_interval;
 pub use ledger::Presence;
 pub use meter::{Counts, Doing, GateState, Reading, SHORTEST_CYCLE, ThreadMeter};
 pub use mount::{Cache, Probe};

@@ -9,7 +9,7 @@ use crate::SMALL_BURST;
 /// The first probe comes at this backlog, and each further one at twice the last.
 const FIRST_PROBE: Bytes = Bytes(MIB);
 /// A verdict stands once two probes in a row agree on it. No job makes more than this many.
-const MOST_PROBES: u32 = 5;
+const MOST_PROBES: usize = 5;
 /// A call has waited for data if it took this much longer than it does with nothing to send.
 const NOTICEABLE: Seconds = Seconds(0.001);
 /// Speeds that differ by this factor are those of different things: a cache, and storage.
@@ -49,7 +49,8 @@ pub struct Mount {
     own: MountFacts,
     told: MountFacts,
     tentative: MountFacts,
-    probes: u32,
+    /// The bytes of each probe, and how long they took to drain.
+    probes: Vec<(Bytes, Seconds)>,
     /// The backlog and the time of closes that have not been judged yet.
     closes: (Bytes, Seconds),
 }
@@ -73,7 +74,8 @@ impl Mount {
     }
 
     pub fn is_settled(&self) -> bool {
-        self.own.or(self.told).client_cache() != ClientCache::Unknown || self.probes >= MOST_PROBES
+        self.own.or(self.told).client_cache() != ClientCache::Unknown
+            || self.probes.len() >= MOST_PROBES
     }
 
     pub fn close_waits(&self, cache: Cache) -> bool {
@@ -84,9 +86,15 @@ impl Mount {
         }
     }
 
+    /// The least time that this job's probes took beyond that of their bytes, at one thread's rate.
+    pub fn sync_loss(&self, rate: Rate) -> Seconds {
+        let losses = self.probes.iter().map(|(bytes, time)| *time - *bytes / rate.max(Rate(1.0)));
+        losses.reduce(Seconds::min).unwrap_or_default()
+    }
+
     /// The backlog at which the next probe is due, if one is.
     pub fn next_probe(&self) -> Option<Bytes> {
-        (!self.is_settled()).then(|| FIRST_PROBE * 2f64.powi(self.probes as i32))
+        (!self.is_settled()).then(|| FIRST_PROBE * 2f64.powi(self.probes.len() as i32))
     }
 
     pub fn probed(&mut self, probe: Probe, pace: Pace) {
@@ -108,7 +116,8 @@ impl Mount {
             sync_latency_s: latency.min(if agrees { self.tentative.sync_latency_s } else { 1e9 }),
             drain_bytes_per_s: (probe.bytes / (close + sync).max(NOTICEABLE)).0 as f32,
         };
-        self.probes += 1;
+        self.probes
+            .extend((self.probes.len() < MOST_PROBES).then_some((probe.bytes, close + sync)));
         // A writer that is slower than storage leaves nothing in a cache to be found.
         let is_telling = verdict != ClientCache::None || pace.overall >= pace.in_calls / 2.0;
         if agrees && is_telling {

@@ -116,7 +116,7 @@ fn scheduling(mount: &Behaviour) -> Check {
 }
 
 fn syncing(latency: Seconds) -> Check {
-    let interval = ebbtide_control::node::sync_interval(latency, 1);
+    let interval = ebbtide_control::node::sync_interval(Seconds::ZERO, latency, 1);
     let finding =
         format!("Ebbtide can help: it keeps a burst's backlog short with a sync every {interval}.");
     if interval <= SLOW_INTERRUPTION {
@@ -137,7 +137,7 @@ mod tests {
     #[test]
     fn only_a_slow_sync_earns_a_warning_and_that_gives_the_time() {
         for (latency, interval, verdict) in
-            [(0.0002, 0.04, Verdict::Ok), (0.004, 0.4, Verdict::Ok), (0.02, 2.0, Verdict::Warning)]
+            [(0.0002, 0.04, Verdict::Ok), (0.004, 0.2, Verdict::Ok), (0.02, 1.0, Verdict::Warning)]
         {
             let check = syncing(Seconds(latency));
             assert_eq!(check.verdict, verdict);
