@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Makes two TUN devices and joins them with a round trip, for kernels that lack netem.
+"""Joins two new TUN devices with a round trip, for kernels without netem.
 
 Usage: delay.py NEAR FAR MILLISECONDS
 """

@@ -1,4 +1,4 @@
-"""Computes a little and saves a checkpoint, three times: with h5py, and then with numpy."""
+"""Computes a little and saves with h5py and numpy, three times over."""
 
 import h5py
 import numpy

@@ -164,9 +164,10 @@ fn it_backs_off_when_outside_traffic_takes_what_a_held_job_gives_up() {
 
 #[test]
 fn it_backs_off_when_each_job_has_a_limit_of_its_own() {
-    for mount in [CACHELESS, NFS, FUSE] {
+    // One file in a client's cache is synced seldom, so there the trial takes half a second of the five.
+    for (mount, limit) in [(CACHELESS, 1.03), (NFS, 1.06), (FUSE, 1.12)] {
         let limited = job(0.0, 150, 1, "bandwidth = '30 MiB/s'");
-        harms_nobody(&[limited.clone(), limited], mount, 1.03 + slack(mount));
+        harms_nobody(&[limited.clone(), limited], mount, limit);
     }
 }
 
