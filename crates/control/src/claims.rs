@@ -20,7 +20,17 @@ pub struct Claims {
     was_piecemeal: bool,
     unbroken_since: Option<Seconds>,
     /// What the Scheduler has been told.
-    told: (Option<Bytes>, bool),
+    told: (Claim, bool),
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Claim {
+    #[default]
+    None,
+    /// From the command line or through `ebbtide.h`, and so perhaps wrong.
+    Hint(Bytes),
+    /// The size of the MPI-IO calls under way.
+    Fact(Bytes),
 }
 
 impl Claims {
@@ -39,24 +49,30 @@ impl Claims {
         self.unbroken_since = report.unbroken.then(|| self.unbroken_since.unwrap_or(now));
     }
 
-    fn size(&self) -> Option<Bytes> {
+    fn claim(&self) -> Claim {
         let known = |bytes: u64| (bytes > 0).then_some(Bytes::from(bytes));
         let is_whole = !self.is_piecemeal && !self.was_piecemeal;
-        known(self.stated).or(self.given).or(known(self.announced).filter(|_| is_whole))
+        let fact = known(self.announced).filter(|_| is_whole).map(Claim::Fact);
+        known(self.stated).or(self.given).map(Claim::Hint).or(fact).unwrap_or_default()
     }
 
-    /// The size to begin the phase with.
+    /// The size to begin the phase with. A hint follows as an event.
     pub fn first_size(&mut self) -> Option<Bytes> {
-        self.told.0 = self.size();
-        self.told.0
+        let fact = if let Claim::Fact(bytes) = self.claim() { Some(bytes) } else { None };
+        self.told.0 = fact.map_or(Claim::None, Claim::Fact);
+        fact
     }
 
     /// What has changed since the Scheduler was last told.
     pub fn events(&mut self, now: Seconds, job: JobId) -> impl Iterator<Item = Event> + use<> {
         let pinned = self.unbroken_since.is_some_and(|since| now - since < LONGEST_STEP);
-        let bytes = self.size();
-        let (told_bytes, told_pinned) = std::mem::replace(&mut self.told, (bytes, pinned));
-        let sized = (bytes != told_bytes).then_some(Event::Sized { job, bytes });
+        let claim = self.claim();
+        let (told_claim, told_pinned) = std::mem::replace(&mut self.told, (claim, pinned));
+        let sized = (claim != told_claim).then_some(match claim {
+            Claim::None => Event::Sized { job, bytes: None },
+            Claim::Hint(bytes) => Event::Hinted { job, bytes },
+            Claim::Fact(bytes) => Event::Sized { job, bytes: Some(bytes) },
+        });
         sized.into_iter().chain((pinned != told_pinned).then_some(Event::Pinned { job, pinned }))
     }
 }
@@ -69,7 +85,10 @@ mod tests {
     fn sizes(mut claims: Claims, reports: &[(u64, u64)]) -> Vec<Option<f64>> {
         let believe = |&(announced, moved)| {
             claims.update(Seconds::ZERO, &Report { announced, moved, ..Report::default() });
-            claims.size().map(|bytes| bytes.0)
+            match claims.claim() {
+                Claim::None => None,
+                Claim::Hint(bytes) | Claim::Fact(bytes) => Some(bytes.0),
+            }
         };
         reports.iter().map(believe).collect()
     }

@@ -52,9 +52,9 @@ pub struct Request {
 /// A phase's size, and how far to trust it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Size {
-    /// Given by the job.
+    /// Known for certain, as that of an MPI-IO call is.
     Told(Bytes),
-    /// Taken from the job's earlier phases.
+    /// Taken from the job's earlier phases, or from a hint. It may be far off.
     Forecast(Bytes),
     /// Nothing is known. The guess doubles whenever the phase outgrows it.
     Guess(Bytes),

@@ -10,12 +10,13 @@ use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
 use crate::fluid::{Flow, Pool};
-use crate::model::{JobId, Phase, TargetId, grown};
+use crate::model::{JobId, Phase, Size, TargetId, grown};
 use crate::units::{Bytes, Ordered, Rate, Seconds};
 
 /// The most phases that a job may lead by. Beyond it whole iterations are dropped, which leaves
 /// the shadow of a periodic job as it was and only asks more of the schedule.
 const MAX_LEAD: usize = 64;
+const ROUNDING: f64 = 1e-6;
 const MOST_GHOSTS: usize = 10_000;
 const FIRST_GHOST: u32 = 1 << 31;
 
@@ -144,9 +145,38 @@ impl Shadow {
     /// Of a due phase.
     pub fn bytes_left(&self, now: Seconds, job: JobId) -> Bytes {
         let course = &self.courses[job];
+        course.legs.front().map_or(Bytes::ZERO, |leg| leg.bytes - self.served(now, course))
+    }
+
+    fn served(&self, now: Seconds, course: &Course) -> Bytes {
         let flowing =
             course.flows.iter().map(|(on, flow)| self.pools[on.index()].served(now, flow));
-        course.legs.front().map_or(Bytes::ZERO, |leg| leg.bytes - course.served - flowing.sum())
+        course.served + flowing.sum()
+    }
+
+    /// How far holding has put a phase behind the shadow, in bytes and in the shadow's time.
+    pub fn lag(&self, now: Seconds, phase: &Phase) -> (Bytes, Seconds) {
+        let course = &self.courses[phase.job];
+        let (served, age) = (self.served(now, course), now - course.asked_at);
+        let is_current = course.legs.len() == 1 && course.computing_until.is_none();
+        if !is_current || served <= phase.moved {
+            return (Bytes::ZERO, Seconds::ZERO);
+        }
+        let lately = self.time_to_finish(now, phase.job).0 / self.bytes_left(now, phase.job).0;
+        let seconds_a_byte = (age.0 / served.0).max(lately);
+        let lag = Seconds((served - phase.moved).0 * seconds_a_byte);
+        (served - phase.moved, lag.min(age).min(phase.held))
+    }
+
+    /// Takes a phase back to where it really is. One that was never held can be behind its shadow only
+    /// because the bandwidth was thought higher than it is.
+    pub fn rewind(&mut self, now: Seconds, phase: &Phase) {
+        if phase.held == Seconds::ZERO && self.lag(now, phase).0 > phase.moved * ROUNDING {
+            self.advance(now);
+            self.stop_flows(now, phase.job);
+            self.courses[phase.job].served = phase.moved;
+            self.start_flows(now, phase.job);
+        }
     }
 
     /// Whether tags on this target give only roughly the order of finishing.
@@ -207,6 +237,11 @@ impl Shadow {
 
     /// The real phase moved its last byte at `at`.
     pub fn ended(&mut self, now: Seconds, phase: &Phase, at: Seconds) {
+        // The size was too large, and the shadow has gone past the phase's real end.
+        if matches!(phase.size, Size::Forecast(_)) {
+            let (_, lag) = self.lag(now, phase);
+            self.courses[phase.job].owed += (lag - (now - at)).max(Seconds::ZERO);
+        }
         self.rewrite(
             now,
             phase.job,
@@ -292,7 +327,7 @@ impl Shadow {
         match course.legs.back_mut() {
             Some(old) if old.same_load(&leg) => return,
             Some(old) => *old = Leg { compute: old.compute, ..leg },
-            None if leg.bytes > course.served * (1.0 + 1e-6) => course.legs.push_back(leg),
+            None if leg.bytes > course.served * (1.0 + ROUNDING) => course.legs.push_back(leg),
             None => return,
         }
         if under_way {

@@ -13,7 +13,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use commands::{
     advise, agent, calibrate, compare, delta, demo, doctor, forecast, history, import, manual,
     mpicc, plan, profile, reproduce, resize, run, scenario, sdk, serve, simulate, slurm, status,
-    steer, testbed, top, workload,
+    steer, store, testbed, top, workload,
 };
 
 /// An I/O scheduler for HPC clusters: jobs take turns at shared storage instead of slowing each
@@ -106,6 +106,10 @@ enum Command {
     Agent(agent::Options),
     #[command(hide = true)]
     Attach(slurm::AttachOptions),
+    #[command(hide = true)]
+    Depart,
+    #[command(hide = true)]
+    Store(store::Options),
 }
 
 fn main() -> ExitCode {
@@ -126,6 +130,8 @@ fn main() -> ExitCode {
         Command::Savings(options) => commands::savings::main(&options),
         Command::SlurmPlugin(options) => slurm::build_plugin(&options),
         Command::Attach(options) => slurm::attach_to(&options),
+        Command::Depart => Ok(ExitCode::from(u8::from(ebbtide_live::run::depart().is_err()))),
+        Command::Store(options) => store::main(&options),
         Command::Resize(options) => resize::main(&options),
         Command::Profile(options) => profile::main(options),
         Command::Mpicc(options) => mpicc::main(&options),

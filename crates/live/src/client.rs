@@ -14,6 +14,7 @@ use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use crate::dirs::{DIR_VARIABLE, ServerDir};
 use crate::history::{Page, Query};
 use crate::net::{Auth, Contact, Key, Method, Munge, Proof, Side, Stream};
+use crate::procfs;
 use crate::status::Status;
 use crate::wire::{Hello, JobInfo, Reply, Request, VERSION, Welcome, framed, read_message};
 
@@ -21,7 +22,7 @@ use crate::wire::{Hello, JobInfo, Reply, Request, VERSION, Welcome, framed, read
 pub const PATIENCE: Duration = Duration::from_millis(1500);
 /// How long a private daemon may take to come up, on a machine that is starting many jobs.
 const START_PATIENCE: Duration = Duration::from_secs(5);
-const DISK_PATIENCE: Duration = Duration::from_secs(30);
+const DISK_PATIENCE: Duration = Duration::from_secs(10);
 /// Enough for a tree of millions of nodes.
 const MOST_REDIRECTS: usize = 6;
 
@@ -205,9 +206,7 @@ fn dial(dir: &ServerDir, route: &Route) -> Result<Stream, ConnectError> {
         return Ok(Stream::Local(Arc::new(stream)));
     };
     let (stream, uid) = secure(&contact.address, |method| match method {
-        Method::Munge => {
-            Ok(Auth::Munge(Munge { socket: contact.munge_socket.clone(), lifetime: 0 }))
-        }
+        Method::Munge => Ok(Auth::Munge(Munge::at(contact.munge_socket.clone()))),
         Method::Key => Key::read(&dir.key()).map(Auth::Key).map_err(other),
     })?;
     // Any user of the cluster can make a credential, but not any may pose as its scheduler.
@@ -256,6 +255,9 @@ pub fn connect_or_start(dir: &ServerDir, job: &JobInfo) -> anyhow::Result<Connec
     let mut daemon: Option<Child> = None;
     for attempt in 0.. {
         match Connection::open(dir, Some(job)) {
+            Ok(old) if daemon.is_none() && Instant::now() < deadline && is_cramped(&old) => {
+                let _ = Connection::by(dir, &Route::Local, None).and_then(|mut it| it.retire());
+            }
             Err(ConnectError::Absent) if Instant::now() < deadline => {}
             Err(ConnectError::Absent) => break,
             Err(error @ ConnectError::Remote { .. }) => return Err(error.into()),
@@ -279,6 +281,24 @@ pub fn connect_or_start(dir: &ServerDir, job: &JobInfo) -> anyhow::Result<Connec
         std::thread::sleep(Duration::from_millis(2 + attempt.min(30)));
     }
     bail!("a private daemon did not start; see {:?}", dir.log())
+}
+
+/// Whether it is a private daemon that has inherited tight limits from some job, and this job's are looser.
+fn is_cramped(connection: &Connection) -> bool {
+    const AMPLE_FILES: u64 = 4096;
+    let (Stream::Local(stream), true) = (&connection.stream, connection.welcome.private) else {
+        return false;
+    };
+    let limits = |process: &str| {
+        let [files, time, size, memory] =
+            procfs::hard_limits(process, ["open files", "cpu time", "file size", "address space"])?;
+        Some([files.min(AMPLE_FILES), time, size, memory])
+    };
+    let peer = net::sockopt::socket_peercred(&**stream).ok();
+    let theirs = peer.and_then(|peer| limits(&peer.pid.as_raw_nonzero().to_string()));
+    theirs.zip(limits("self")).is_some_and(|(theirs, ours)| {
+        theirs != ours && theirs.iter().zip(ours).all(|(theirs, ours)| *theirs <= ours)
+    })
 }
 
 fn start_private(dir: &ServerDir) -> anyhow::Result<Child> {

@@ -25,6 +25,12 @@ pub(crate) fn variable(name: &str) -> Option<PathBuf> {
     env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
+pub(crate) fn state_home() -> Option<PathBuf> {
+    let home = || variable("HOME").map(|home| home.join(".local/state"));
+    let state = variable("XDG_STATE_HOME").filter(|path| path.is_absolute()).or_else(home);
+    Some(state?.join("ebbtide"))
+}
+
 impl ServerDir {
     pub fn from_environment() -> Self {
         let chosen = variable(DIR_VARIABLE).map(|path| std::path::absolute(&path).unwrap_or(path));
@@ -69,9 +75,7 @@ impl ServerDir {
 
     /// For what must outlast a login or be seen from other hosts, as a runtime directory is not.
     pub fn shared(&self) -> PathBuf {
-        let home = || variable("HOME").map(|home| home.join(".local/state"));
-        let state = variable("XDG_STATE_HOME").filter(|path| path.is_absolute()).or_else(home);
-        state.filter(|_| !self.chosen).map_or(self.path.clone(), |state| state.join("ebbtide"))
+        state_home().filter(|_| !self.chosen).unwrap_or(self.path.clone())
     }
 
     pub fn history(&self) -> PathBuf {

@@ -45,6 +45,11 @@ impl Mount {
         ["nfs", "cifs", "smb", "fuse", "virtiofs", "afs"].iter().any(|it| self.kind.starts_with(it))
     }
 
+    /// Whether other hosts can have it mounted too.
+    pub fn is_remote(&self) -> bool {
+        self.export().is_some() || ["gpfs", "beegfs", "wekafs"].contains(&self.kind.as_str())
+    }
+
     /// Whether a disk or a server is behind it. The shim makes the same test, by magic number.
     pub fn is_storage(&self) -> bool {
         const IN_MEMORY: &str = "tmpfs devtmpfs ramfs hugetlbfs proc sysfs cgroup cgroup2 debugfs tracefs \

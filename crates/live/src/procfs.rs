@@ -38,6 +38,15 @@ pub fn parent(pid: u32) -> Option<u32> {
     stat_field(pid, pid, 1)?.parse().ok()
 }
 
+/// By their names in `limits`, after "Max".
+pub fn hard_limits<const N: usize>(process: &str, names: [&str; N]) -> Option<[u64; N]> {
+    let text = fs::read_to_string(format!("/proc/{process}/limits")).ok()?;
+    Some(names.map(|name| {
+        let row = text.lines().find_map(|line| line.strip_prefix("Max ")?.strip_prefix(name));
+        row.and_then(|row| row.split_whitespace().nth(1)?.parse().ok()).unwrap_or(u64::MAX)
+    }))
+}
+
 pub fn numbered_entries(dir: &str) -> Vec<u32> {
     let entries = fs::read_dir(dir).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()

@@ -48,18 +48,25 @@ pub fn is_first_node() -> bool {
     job_id().is_some() && number("SLURM_NODEID").is_none_or(|node| node == 0)
 }
 
+/// Whether the plugin covers this job.
+pub fn has_plugin() -> bool {
+    number("EBBTIDE_SLURM") == Some(1)
+}
+
+/// On the wall clock. Slurm gives it from 23.02 on, as it was when the step began.
+pub fn stated_end() -> Option<Seconds> {
+    Some(Seconds(number("SLURM_JOB_END_TIME")? as f64))
+}
+
 /// Until the time limit. It asks the controller, which may take a while.
 pub fn time_left() -> Option<Seconds> {
     let mut squeue = Command::new("squeue");
     squeue.args(["--noheader", "--format=%i %A %L", "--jobs", &job_id()?.to_string()]);
-    let asked =
-        squeue.stdin(Stdio::null()).stderr(Stdio::null()).output().ok().and_then(|output| {
-            // An array's last task has the id of the whole array.
-            let (text, own) = (String::from_utf8(output.stdout).ok()?, job_id()?.to_string());
-            let mut rows = text.lines().map(|line| Vec::from_iter(line.split_whitespace()));
-            duration(rows.find(|row| row.get(1) == Some(&own.as_str()))?.get(2)?)
-        });
-    asked.or_else(|| Some(Seconds(number("SLURM_JOB_END_TIME")? as f64) - crate::wall_clock()))
+    let output = squeue.stdin(Stdio::null()).stderr(Stdio::null()).output().ok()?;
+    // An array's last task has the id of the whole array.
+    let (text, own) = (String::from_utf8(output.stdout).ok()?, job_id()?.to_string());
+    let mut rows = text.lines().map(|line| Vec::from_iter(line.split_whitespace()));
+    duration(rows.find(|row| row.get(1) == Some(&own.as_str()))?.get(2)?)
 }
 
 /// `[days-][hours:]minutes:seconds`, as `squeue` prints it.

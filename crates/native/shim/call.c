@@ -26,6 +26,9 @@ static void call_begin_timed(struct call *call, size_t size) {
     KEEP_ERRNO;
     struct way *way = &ways[call->channel];
     call->taken = is_spared(call->channel) ? 0 : gate_pass(call->channel, call->fd, size);
+    if (call->channel % 2 == WRITE && split_piece_size(call->channel) != SIZE_MAX &&
+        size >= (LOAD(job->has_split) ? SMALL_CALL : SMALLEST_PIECE + 1))
+        call->has_claim = range_claim(call->fd, call->offset, smaller(size, LONGEST_CALL), false);
     STORE(call->lane->pending, smaller(size, LONGEST_CALL));
     if (way->credit_kib < 0) {
         way->credit_kib = UNTIMED_KIB;
@@ -50,7 +53,7 @@ static bool has_fault(int fd) {
 
 bool call_begin_slowly(struct call *call, int fd, enum direction direction, size_t size, off_t offset) {
     *call = (struct call){.fd = fd, .offset = offset};
-    if (!job)
+    if (!is_in_job())
         return true;
     const unsigned channel = call->channel = channel_of(fd, direction);
     call->lane = lane_of(channel);
@@ -104,7 +107,12 @@ static void write_ended(struct call *call, size_t size) {
 
 void call_end_timed(struct call *call, ssize_t result) {
     KEEP_ERRNO;
-    if (result > 0)
+    if (call->has_claim)
+        range_release();
+    /* The descriptor may have been closed and used again out of our sight. */
+    if (call->sleeps >= 0 && !file_facts(call->fd).regular)
+        file_forget((unsigned)call->fd, (unsigned)call->fd);
+    else if (result > 0)
         (call->channel % 2 == WRITE ? write_ended : read_ended)(call, (size_t)result);
     STORE(call->lane->pending, 0);
     gate_refund(call->channel, call->taken, result);

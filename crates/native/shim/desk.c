@@ -11,12 +11,12 @@ struct desk *ebbtide_shim_desk_1(void) {
 
 void ebbtide_shim_ring_1(void) {
     KEEP_ERRNO;
-    if (job)
+    if (is_in_job())
         ring_bell_now();
 }
 
 /* This rank is spare, and does not count as one of the job's until it next calls MPI. */
 void ebbtide_shim_rest_1(void) {
-    if (job)
+    if (is_in_job())
         STORE(rank_of_thread()->state, 0);
 }

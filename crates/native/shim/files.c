@@ -25,6 +25,19 @@ struct file_facts file_facts(int fd) {
     return (struct file_facts){0};
 }
 
+uint64_t file_size(int fd) {
+    struct statx x;
+    return syscall(SYS_statx, fd, "", AT_EMPTY_PATH, STATX_SIZE, &x) == 0 ? x.stx_size : file_facts(fd).size;
+}
+
+uint32_t file_system_type(unsigned channel, int fd) {
+    static _Atomic uint32_t types[CHANNELS];
+    struct statfs fs;
+    if (!LOAD(types[channel]) && syscall(SYS_fstatfs, fd, &fs) == 0)
+        STORE(types[channel], (uint32_t)fs.f_type);
+    return LOAD(types[channel]);
+}
+
 static bool is_real_storage(int fd) {
     static const uint32_t in_memory[] = {
         TMPFS_MAGIC,        RAMFS_MAGIC,         HUGETLBFS_MAGIC,  PROC_SUPER_MAGIC,

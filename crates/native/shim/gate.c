@@ -7,7 +7,7 @@
 #define LONGEST_LEASE (2000 * MILLISECOND)
 #define NAP (100 * MILLISECOND)
 
-_Atomic bool terminating;
+_Atomic uint64_t unhindered_until;
 
 void ring_bell_now(void) {
     atomic_fetch_add(&job->bell, 1);
@@ -42,7 +42,8 @@ static bool must_wait(unsigned channel, int fd, size_t size) {
         file_forget((unsigned)fd, (unsigned)fd);
         return false;
     }
-    return channel % 2 == WRITE || facts.size >= size || !is_small(fd, facts.size);
+    const uint64_t held = channel % 2 == WRITE || facts.size >= size ? size : file_size(fd);
+    return held >= size || !is_small(fd, held);
 }
 
 /* A lease that is too long to be true was scribbled, or is on another namespace's clock. */
@@ -55,10 +56,11 @@ bool is_agent_there(void) {
 }
 
 static bool is_limited(struct gate *gate) {
-    if (!(atomic_load(&gate->flags) & GATE_LIMITED) || LOAD(terminating))
+    if (!(atomic_load(&gate->flags) & GATE_LIMITED))
         return false;
     const uint64_t now = now_ns();
-    return is_valid(atomic_load(&job->lease_until), now) && now >= LOAD(job->unhindered_until);
+    return is_valid(atomic_load(&job->lease_until), now) &&
+           now >= larger(LOAD(job->unhindered_until), LOAD(unhindered_until));
 }
 
 static void sleep_on(struct gate *gate, uint32_t turn, uint64_t time) {
@@ -100,6 +102,7 @@ size_t gate_pass(unsigned channel, int fd, size_t size) {
         STORE(lane->state, LANE_WAITING);
         /* A signal only wakes us: a call on a regular file would not have failed with EINTR. */
         sleep_on(gate, turn, NAP);
+        range_renew();
         uint64_t now = now_ns();
         ADD(lane->waited_ns, now - since);
         since = now;

@@ -35,4 +35,5 @@ uint16_t lane_take(unsigned channel, enum lane_state state) {
 void lanes_after_fork(void) {
     memset(ways, 0, sizeof ways);
     ranks_after_fork();
+    aio_after_fork();
 }

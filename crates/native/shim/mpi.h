@@ -37,7 +37,7 @@ word mpi_request_at(word requests, int index);
 extern THREAD_LOCAL unsigned mpi_depth;
 
 static inline bool mpi_is_outermost(void) {
-    return mpi_depth++ == 0 && job && mpi_is_known();
+    return mpi_depth++ == 0 && is_in_job() && mpi_is_known();
 }
 
 /* wrap_mpi_file.c */

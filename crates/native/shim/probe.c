@@ -14,11 +14,11 @@ static _Atomic pid_t closing_thread;
 void probe_before_lock(void) {
     atomic_store(&takes_locks, true);
     KEEP_ERRNO;
-    for (int waited = 0; waited < LONGEST_PROBE_MS; waited++) {
+    for (int waited = 0; is_in_job() && waited < LONGEST_PROBE_MS; waited++) {
         const pid_t closer = atomic_load(&closing_thread);
         if (!closer || syscall(SYS_tgkill, getpid(), closer, 0) != 0) /* it is the parent's */
             return;
-        syscall(SYS_nanosleep, &(struct timespec){0, MILLISECOND}, NULL);
+        syscall(SYS_nanosleep, (&(struct timespec){0, MILLISECOND}), NULL);
     }
 }
 

@@ -109,7 +109,7 @@ void rank_leave(void) {
         KEEP_ERRNO;
         for (int waited = 0; !is_deaf && (atomic_load(&rank->state) & RANK_KNOCKED); waited++) {
             is_deaf = waited == KNOCK_PATIENCE;
-            syscall(SYS_nanosleep, &(struct timespec){0, MILLISECOND}, NULL);
+            syscall(SYS_nanosleep, (&(struct timespec){0, MILLISECOND}), NULL);
         }
     }
 }

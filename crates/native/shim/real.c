@@ -46,14 +46,17 @@ static int raw_open_2(const char *path, int flags) {
     return raw_open(path, flags, 0L);
 }
 
+static int raw_prctl(int option, long a, long b, long c, long d) {
+    return (int)syscall(SYS_prctl, option, a, b, c, d);
+}
+
 static int raw_close(int fd) {
     return (int)syscall(SYS_close, fd);
 }
 
 /* These two stay in use under a glibc older than 2.34, which lacks them. */
 static int raw_close_range(unsigned first, unsigned last, int flags) {
-    const long sys_close_range = 436; /* on every architecture */
-    return (int)syscall(sys_close_range, first, last, flags);
+    return (int)syscall(SYS_CLOSE_RANGE, first, last, flags);
 }
 
 static void raw_closefrom(int first) {
@@ -73,6 +76,9 @@ struct real_functions real = {
     .close = raw_close,
     .close_range = raw_close_range,
     .closefrom = raw_closefrom,
+    /* A variadic call passes whole numbers as a plain one does. */
+    .syscall = (void *)kernel_call,
+    .prctl = (void *)raw_prctl,
 };
 
 static long missing(void) {
@@ -80,9 +86,18 @@ static long missing(void) {
     return -1;
 }
 
+/* Before glibc 2.36, RTLD_NEXT picks the oldest version. That of lio_listio does not notify for each
+ * request, and those of posix_spawn hand a file that is no program to the shell. */
+static const char *current_version(const char *name) {
+    return strcmp(name, "lio_listio") == 0 ? "GLIBC_2.4" : strstr(name, "posix_spawn") ? "GLIBC_2.15" : NULL;
+}
+
 static void *look_up(const char *name) {
     void *found = dlsym(RTLD_NEXT, name);
-    if (!found)
+    const char *version = dlvsym ? current_version(name) : NULL;
+    if (found && version && found == dlvsym(RTLD_NEXT, name, "GLIBC_2.2.5"))
+        found = dlvsym(RTLD_NEXT, name, version);
+    if (!found || version)
         dlerror(); /* the program must not find our error there */
     return found;
 }
@@ -94,13 +109,6 @@ void *real_resolve(const char *name) {
         /* Before glibc 2.34 AIO is in librt, which a plugin may have loaded out of our sight. */
         void *librt = dlopen("librt.so.1", RTLD_LAZY | RTLD_NOLOAD);
         found = librt ? dlsym(librt, name) : NULL;
-    }
-    if (strcmp(name, "lio_listio") == 0 && dlvsym) {
-        /* RTLD_NEXT may pick the oldest version, which does not notify for each request. */
-        void *current = dlvsym(RTLD_NEXT, name, "GLIBC_2.4");
-        if (current && found == dlvsym(RTLD_NEXT, name, "GLIBC_2.2.5"))
-            found = current;
-        dlerror();
     }
     errno = saved;
     return found ? found : (void *)missing;

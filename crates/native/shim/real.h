@@ -8,8 +8,10 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
+#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <sys/sendfile.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -25,12 +27,13 @@ void closefrom(int first);
     X(pwritev2) X(copy_file_range) X(sendfile) X(splice) X(fsync) X(fdatasync) X(sync_file_range)  \
     X(open) X(openat) X(creat) X(__open_2) X(__openat_2) X(close) X(close_range) X(closefrom)      \
     X(dup) X(dup2) X(dup3) X(fcntl) X(sigaction) X(signal) X(sysv_signal) X(pthread_testcancel)  \
-    X(sync) X(syncfs) X(lockf)
+    X(sync) X(syncfs) X(lockf) X(syscall) X(prctl) X(execve) X(execvpe) X(posix_spawn) X(posix_spawnp)
 /* Looked up on first use. None of these is safe in a signal handler anyway. */
 #define LAZY_FUNCTIONS(X)                                                                          \
     X(mkstemp) X(mkostemp) X(mkstemps) X(mkostemps) X(fopen) X(freopen) X(fdopen) X(tmpfile)       \
     X(fclose) X(pclose) X(closedir) X(fread) X(fwrite) X(fread_unlocked) X(fwrite_unlocked)        \
-    X(aio_read) X(aio_write) X(lio_listio) X(aio_error) X(aio_return) X(aio_suspend) X(popen)
+    X(aio_read) X(aio_write) X(lio_listio) X(aio_error) X(aio_return) X(aio_suspend) X(popen)  \
+    X(system) X(putenv)
 
 struct real_functions {
 #define X(name) __typeof__(name) *name;
@@ -39,6 +42,14 @@ struct real_functions {
 };
 
 extern struct real_functions real;
+
+#define SYS_CLOSE_RANGE 436 /* on every architecture */
+
+/* The shim's own system calls go straight to the kernel. Missing arguments are zero. */
+long kernel_call(long number, long a, long b, long c, long d, long e, long f);
+#define KERNEL_CALL(number, a, b, c, d, e, f, ...)                                                 \
+    kernel_call(number, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f))
+#define syscall(...) KERNEL_CALL(__VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)
 
 void real_resolve_all(void);
 /* Never null: a function that is missing fails with ENOSYS. */

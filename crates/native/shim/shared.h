@@ -8,7 +8,7 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
-#define JOB_MAGIC 0x4562627469646502ull /* the last byte is the layout's version */
+#define JOB_MAGIC 0x4562627469646503ull /* the last byte is the layout's version */
 #define TARGETS 32
 #define ELSEWHERE TARGETS /* stands for every descriptor that is not scheduled */
 #define CHANNELS (2 * (TARGETS + 1))
@@ -17,6 +17,9 @@
 #define EXTENTS 1024
 #define FAULTS 256
 #define RANKS 1024
+#define RANGES 256
+/* A job runs freely for this long after SIGUSR1 or SIGUSR2, with which batch systems warn of a time limit. */
+#define AFTER_WARNING_S 600
 
 /* A channel is a target and a direction: 2 * target + direction. */
 enum direction { READ, WRITE };
@@ -50,6 +53,7 @@ enum cache { CACHE_UNKNOWN, CACHE_PAGES, CACHE_CLIENT };
 #define CACHE_SPARED 2u          /* writes to the page cache pass no gate; their write-back does */
 #define CACHE_PAGES_AT_CLOSE 4u  /* close waits for the page cache */
 #define CACHE_CLIENT_AT_CLOSE 8u /* close waits for the client's cache */
+#define CACHE_UNSEEN 16u         /* the agent has yet to look at the mount */
 
 /* The times of a close and a sync, first with `bytes` to send and then with none. */
 struct probe {
@@ -150,8 +154,14 @@ struct fault {
     _Atomic uint32_t owed; /* the kinds of call that have yet to report it */
 };
 
-/* A program of the job that would have taken the shim where it cannot go. */
-enum launcher { LAUNCHER_NONE, LAUNCHER_SLURM, LAUNCHER_MPI, LAUNCHER_CONTAINER };
+/* The bytes of a file that a long write has claimed. */
+struct range {
+    _Atomic uint64_t renewed_at; /* zero when free */
+    _Atomic uint64_t file, from, to, is_split;
+};
+
+/* Why some program of the job was started without the shim. */
+enum missed { MISSED_SLURM = 1, MISSED_MPI = 2, MISSED_CONTAINER = 4, MISSED_32_BIT = 8, MISSED_SHIM = 16 };
 
 /* Times are nanoseconds of CLOCK_MONOTONIC. */
 struct job {
@@ -161,6 +171,7 @@ struct job {
     _Atomic uint32_t command_pid;
     _Atomic uint32_t striped; /* all scheduled files count as the first target's */
     _Atomic uint32_t faults_kept;
+    _Atomic uint32_t has_split; /* some write has been */
 
     _Alignas(64) _Atomic uint64_t lease_until; /* gates hold nobody past this */
     _Atomic uint64_t unhindered_until;         /* nor before this */
@@ -173,13 +184,15 @@ struct job {
     _Atomic uint32_t unknown_mpi; /* some process has used one for I/O */
     _Atomic uint32_t members;     /* the job's `run`s that have not ended */
     _Atomic uint32_t lost_agent;  /* one of them has warned of it */
-    _Atomic uint32_t launcher;
+    _Atomic uint32_t missed;
     _Atomic uint32_t extents_started;
+    _Atomic uint32_t ranges_used;
 
     struct gate gates[CHANNELS];
     struct cache_control caches[CHANNELS];
     struct extent extents[EXTENTS];
     struct fault faults[FAULTS];
+    struct range ranges[RANGES];
     struct lane lanes[LANES];
     struct rank ranks[RANKS];
     struct intent intents[CHANNELS];

@@ -56,6 +56,11 @@ static inline uint64_t now_ns(void) {
 /* start.c */
 
 extern struct job *job; /* null until the shim has started, and outside a job */
+extern _Atomic bool is_confined; /* by seccomp, so the shim may make no system call of its own */
+
+static inline bool is_in_job(void) {
+    return job && !LOAD(is_confined);
+}
 
 /* files.c: what each descriptor refers to */
 
@@ -94,6 +99,10 @@ extern struct file files[FILES];
 uint32_t file_classify(int fd);
 unsigned target_of_path(const char *path);
 struct file_facts file_facts(int fd);
+/* The size in the facts can be stale on a network file system. This one may cost a round trip. */
+uint64_t file_size(int fd);
+/* The magic number of a channel's file system, which is asked for once. */
+uint32_t file_system_type(unsigned channel, int fd);
 int file_opened(int fd);
 int file_duplicated(int from, int to);
 void file_forget(unsigned first, unsigned last);
@@ -177,7 +186,7 @@ static inline bool is_spared(unsigned channel) {
 
 /* gate.c: waiting for a turn */
 
-extern _Atomic bool terminating; /* this process has caught SIGTERM */
+extern _Atomic uint64_t unhindered_until; /* of this process alone, which has caught a signal */
 
 /* Waits until the channel has budget, and returns how much of it was taken. */
 size_t gate_pass(unsigned channel, int fd, size_t size);
@@ -214,6 +223,7 @@ struct call {
     uint64_t began; /* zero unless the call is timed */
     long sleeps;    /* negative unless the call is looked into */
     long blocks;    /* that the thread had written by then */
+    bool has_claim;
 };
 
 /* How often the thread has left its processor. */
@@ -270,6 +280,13 @@ struct deferral defer_begin(void);
 void defer_end(struct deferral deferral);
 /* A deferred signal has come, so this thread's call must not be held any longer. */
 bool is_handler_due(void);
+
+/* ranges.c: a split write stays whole */
+
+/* Waits until no write that could tear this one is under way. False if the thread gets no new claim. */
+bool range_claim(int fd, off_t offset, size_t size, bool is_split);
+void range_renew(void);
+void range_release(void);
 
 /* split.c: long calls in pieces */
 
@@ -353,6 +370,7 @@ void chain_poll(const struct aiocb *whole, bool to_the_end);
 
 int aio_submit(struct aiocb *control, enum direction direction);
 int aio_poll(const struct aiocb *control);
+void aio_after_fork(void);
 
 /* wrap_posix.c */
 
@@ -362,8 +380,40 @@ bool is_readable(const void *start, size_t size);
 
 void stdio_start(void);
 
+/* wrap_descriptors.c */
+
+long close_by_number(int fd);
+
+/* environment.c */
+
+#define PRELOADS "LD_PRELOAD="
+
+/* Where a list of preloads names the shim, or null. */
+char *shim_entry(char *list, size_t *length);
+void remove_shim_entry(char *list);
+/* `prefix` is the name with its equals sign. */
+char **find_variable(char *const *environment, const char *prefix);
+void remove_variable(const char *prefix);
+/* From all that this process starts. */
+void withhold_the_shim(void);
+void report_missed(enum missed what);
+
+/* wrap_exec.c */
+
+void withhold_the_shim_if_gone(void);
+
+/* hosts.c */
+
+#define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+/* A word may go on with an equals sign and a value. */
+bool is_one_of(const char *word, const char *const *list);
+bool leaves_the_host(char **arguments);
+
 /* launchers.c */
 
+/* Joins the job on this node, if a launcher has brought the shim here without one. */
+void launchers_arrive(char **arguments);
 void launchers_start(char **arguments);
 
 /* foreign.c */

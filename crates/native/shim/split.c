@@ -1,9 +1,12 @@
 /* Makes a long call in pieces, so that a pause takes hold quickly, where nobody can tell. */
 #include "shim.h"
 
+#include <linux/magic.h>
 #include <sys/resource.h>
 
 #define DIRECT_ALIGNMENT 4096
+/* A longer write could outgrow the page cache before the agent has seen it. */
+#define LONGEST_CACHED (256 * MIB)
 
 size_t split_piece_size(unsigned channel) {
     size_t piece = is_scheduled(channel) ? LOAD(job->gates[channel].piece) : 0;
@@ -21,8 +24,22 @@ bool has_size_limit(void) {
     return getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY;
 }
 
+/* Such a write is never held, so there is nothing to gain. Until a file's first write has shown where
+ * its bytes go, the type of its file system is the only clue. */
+static bool only_fills_the_page_cache(int fd, int flags, size_t size) {
+    const unsigned channel = channel_of(fd, WRITE);
+    const uint64_t window = LOAD(job->caches[channel].page_window);
+    if (!(LOAD(job->caches[channel].flags) & CACHE_SPARED) || (flags & (O_DIRECT | O_DSYNC)) ||
+        size > (window ? window : LONGEST_CACHED))
+        return false;
+    if (file_entry(fd) && LOAD(files[fd].cache) != CACHE_UNKNOWN)
+        return LOAD(files[fd].cache) == CACHE_PAGES;
+    const uint32_t type = file_system_type(channel, fd);
+    return type == NFS_SUPER_MAGIC || type == OVERLAYFS_SUPER_MAGIC || type == BTRFS_SUPER_MAGIC;
+}
+
 bool split_is_safe(int fd, enum direction direction, size_t size, bool uses_cursor) {
-    if (!job || size <= split_piece_size(channel_of(fd, direction)))
+    if (!is_in_job() || size <= split_piece_size(channel_of(fd, direction)))
         return false;
     KEEP_ERRNO;
     /* Pieces at a shared cursor, or appended, would let another writer's bytes in between. */
@@ -34,7 +51,7 @@ bool split_is_safe(int fd, enum direction direction, size_t size, bool uses_curs
     /* A misaligned call must fail whole, not after its aligned pieces. */
     if ((flags & O_DIRECT) && size % DIRECT_ALIGNMENT)
         return false;
-    if (direction == WRITE && has_size_limit())
+    if (direction == WRITE && (only_fills_the_page_cache(fd, flags, size) || has_size_limit()))
         return false;
     return file_facts(fd).regular;
 }
@@ -45,6 +62,7 @@ ssize_t split_run(unsigned channel, size_t size, piece_mover *move, void *contex
     size_t done = 0;
     while (done < size) {
         size_t piece = smaller(size - done, split_piece_size(channel));
+        range_renew();
         ssize_t result = move(context, done, &piece);
         if (result < 0 && done == 0)
             return result;
@@ -153,7 +171,10 @@ static bool split(struct buffers b, ssize_t *result) {
     if (real.pthread_testcancel) /* absent from a glibc before 2.34 that has no threads loaded */
         real.pthread_testcancel();
     const struct deferral deferral = defer_begin();
-    const bool moved = move_in_pieces(b, channel, result);
+    const bool may_move = b.direction == READ || range_claim(b.fd, b.offset, smaller(b.left, LONGEST_CALL), true);
+    const bool moved = may_move && move_in_pieces(b, channel, result);
+    if (may_move && b.direction == WRITE)
+        range_release();
     defer_end(deferral);
     return moved;
 }

@@ -26,6 +26,8 @@ __attribute__((constructor)) static void start(int count, char **arguments) {
     (void)count;
     KEEP_ERRNO;
     real_resolve_all();
+    if (is_glibc())
+        launchers_arrive(arguments);
     const char *path = getenv("EBBTIDE_JOB");
     struct job *shared = path && is_glibc() ? map_job(path) : NULL;
     if (!shared)
@@ -34,4 +36,10 @@ __attribute__((constructor)) static void start(int count, char **arguments) {
     job = shared;
     stdio_start();
     launchers_start(arguments);
+}
+
+/* AddressSanitizer aborts a program in which it is not the first library, unless it is told this. A
+ * script that sets ASAN_OPTIONS cannot undo it here. It is called before any constructor. */
+EXPORT __attribute__((no_sanitize("address"))) const char *__asan_default_options(void) {
+    return "verify_asan_link_order=0";
 }

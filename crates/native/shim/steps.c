@@ -12,7 +12,7 @@ EXPORT void ebbtide_shim_inform_1(int writes, uint64_t more_bytes, const char *t
 EXPORT int ebbtide_shim_ask_1(int waits, int step);
 
 void ebbtide_shim_step_1(int step) {
-    if (!job)
+    if (!is_in_job())
         return;
     KEEP_ERRNO;
     struct rank *rank = rank_of_thread();
@@ -34,7 +34,7 @@ static void declare(const char *targets) {
 
 /* `targets` is null, or a list of absolute directories and labels with commas between. */
 void ebbtide_shim_inform_1(int writes, uint64_t more_bytes, const char *targets) {
-    if (!job)
+    if (!is_in_job())
         return;
     KEEP_ERRNO;
     const bool is_one_directory = targets && *targets == '/' && !strchr(targets, ',');
@@ -50,7 +50,7 @@ void ebbtide_shim_inform_1(int writes, uint64_t more_bytes, const char *targets)
 
 /* Returns whether the thread may go ahead, in which case it is now at `step`. */
 int ebbtide_shim_ask_1(int waits, int step) {
-    if (!job)
+    if (!is_in_job())
         return true;
     KEEP_ERRNO;
     struct rank *rank = rank_of_thread();

@@ -1,13 +1,18 @@
 /* The calls in which a program waits for its cached writes: the syncs and, on some mounts, close. */
 #include "cache.h"
 
+#include <linux/magic.h>
 #include <sys/sysmacros.h>
 
 /* Waiting for less than this is small I/O, such as a log's. */
 #define BULK SMALL_CALL
 
-static bool close_waits(unsigned channel, enum cache cache) {
-    return LOAD(job->caches[channel].flags) & (cache == CACHE_PAGES ? CACHE_PAGES_AT_CLOSE : CACHE_CLIENT_AT_CLOSE);
+/* A short first burst can reach its close before the agent has run at all. */
+static bool close_waits(int fd, unsigned channel, enum cache cache) {
+    const uint32_t flags = LOAD(job->caches[channel].flags);
+    if (flags & CACHE_UNSEEN)
+        return cache == CACHE_PAGES && file_system_type(channel, fd) == NFS_SUPER_MAGIC;
+    return flags & (cache == CACHE_PAGES ? CACHE_PAGES_AT_CLOSE : CACHE_CLIENT_AT_CLOSE);
 }
 
 /* Takes up to `most` bytes off the record, and waits for the turn to move them. */
@@ -44,9 +49,9 @@ static struct wait wait_on(unsigned channel) {
 }
 
 struct wait wait_begin_sync(int fd, uint64_t most) {
-    const unsigned channel = job ? channel_of(fd, WRITE) : 2 * ELSEWHERE;
+    const unsigned channel = is_in_job() ? channel_of(fd, WRITE) : 2 * ELSEWHERE;
     KEEP_ERRNO;
-    const uint64_t identity = job && (is_scheduled(channel) || LOAD(job->faults_kept)) ? file_identity(file_facts(fd)) : 0;
+    const uint64_t identity = is_in_job() && (is_scheduled(channel) || LOAD(job->faults_kept)) ? file_identity(file_facts(fd)) : 0;
     if (!is_scheduled(channel))
         return (struct wait){.identity = identity};
     struct wait wait = wait_on(channel);
@@ -58,10 +63,10 @@ struct wait wait_begin_sync(int fd, uint64_t most) {
 }
 
 struct wait wait_begin_sync_all(int fd) {
-    unsigned channel = job && fd >= 0 ? channel_of(fd, WRITE) : 2 * ELSEWHERE;
+    unsigned channel = is_in_job() && fd >= 0 ? channel_of(fd, WRITE) : 2 * ELSEWHERE;
     KEEP_ERRNO;
     uint64_t most = 0;
-    for (unsigned other = WRITE; job && fd < 0 && is_scheduled(other); other += 2) {
+    for (unsigned other = WRITE; is_in_job() && fd < 0 && is_scheduled(other); other += 2) {
         uint64_t bytes = 0;
         EACH_EXTENT(extent, other, ANY_FILE)
             bytes += LOAD(extent->bytes);
@@ -80,7 +85,7 @@ struct wait wait_begin_sync_all(int fd) {
 }
 
 struct wait wait_begin_close(int fd) {
-    struct file *file = job ? file_entry(fd) : NULL;
+    struct file *file = is_in_job() ? file_entry(fd) : NULL;
     if (LIKELY(!file || (!LOAD(file->extent) && !LOAD(job->faults_kept))))
         return (struct wait){0};
     KEEP_ERRNO;
@@ -99,7 +104,7 @@ struct wait wait_begin_close(int fd) {
     /* ext4 starts to write back at the close of a file that was truncated, and of no other. */
     wait.is_telling = !major(facts.device);
     wait.cache = LOAD(own->cache);
-    wait.is_sure = close_waits(channel, wait.cache);
+    wait.is_sure = close_waits(fd, channel, wait.cache);
     if (wait.is_sure) {
         write_back_file(fd, channel, identity);
         take_backlog(&wait, fd, identity, UINT64_MAX);
@@ -141,9 +146,9 @@ int wait_result(struct wait wait, int result) {
 /* The kernel closes what is left open, and on some mounts waits there. So this wait has no end, and the
  * agent sees it for as long as the process lives. */
 __attribute__((destructor)) static void write_back_at_exit(void) {
-    for (int fd = 0; job && fd < files_in_use(); fd++) {
+    for (int fd = 0; is_in_job() && fd < files_in_use(); fd++) {
         const struct extent *extent = extent_of(&files[fd]);
-        if (extent && close_waits(LOAD(extent->channel) % CHANNELS, LOAD(extent->cache)))
+        if (extent && close_waits(fd, LOAD(extent->channel) % CHANNELS, LOAD(extent->cache)))
             wait_begin_close(fd);
     }
 }

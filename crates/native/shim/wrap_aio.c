@@ -1,10 +1,10 @@
 /* POSIX AIO. glibc's helper threads do the work out of our sight, so a request waits for its turn
- * when it is submitted, and is counted when the program first finds it done. */
+ * when it is submitted, and is counted when the program first finds it done. One whose end is notified
+ * may never be looked at again, so it is counted at once, and corrected if it is. */
 #include "shim.h"
 
 #include <limits.h>
 #include <sys/resource.h>
-#include <sys/statfs.h>
 
 #define REQUESTS 4096
 #define PROBES 32
@@ -18,7 +18,9 @@ static struct request {
     size_t size;
     uint64_t began; /* zero unless it is timed */
     long blocks;    /* that the process had moved by then */
+    bool is_counted;
 } requests[REQUESTS];
+static _Atomic bool has_requests;
 
 static long blocks_moved(unsigned channel) {
     struct rusage usage = {0};
@@ -29,15 +31,14 @@ static long blocks_moved(unsigned channel) {
 /* Whether a helper thread slept cannot be seen, so this goes by the descriptor. A FUSE server may
  * have reads bypass the page cache unasked. */
 static bool has_waited(const struct request *request) {
-    struct statfs fs;
-    const long fuse_magic = 0x65735546;
+    const uint32_t fuse_magic = 0x65735546;
     const struct file *file = file_entry(request->fd);
     if (syscall(SYS_fcntl, request->fd, F_GETFL) & (O_DIRECT | O_DSYNC))
         return true;
     if (request->channel % 2 == WRITE && file && LOAD(file->cache))
         return LOAD(file->cache) == CACHE_CLIENT;
     return (request->channel % 2 == READ && blocks_moved(request->channel) > request->blocks) ||
-           (syscall(SYS_fstatfs, request->fd, &fs) == 0 && fs.f_type == fuse_magic);
+           file_system_type(request->channel, request->fd) == fuse_magic;
 }
 
 static void count_stored(const struct request *request, size_t moved) {
@@ -56,19 +57,19 @@ static struct request *slot(const struct aiocb *control, unsigned probe) {
 }
 
 static void settle(const struct aiocb *control, ssize_t result) {
-    for (unsigned probe = 0; job && probe < PROBES; probe++) {
+    for (unsigned probe = 0; is_in_job() && probe < PROBES; probe++) {
         struct request *place = slot(control, probe);
         if (LOAD(place->control) != control)
             continue;
-        const struct request request = {NULL,          place->lane, place->channel, place->fd,
-                                        place->offset, place->size, place->began,   place->blocks};
+        const struct request request = {NULL,        place->lane,  place->channel, place->fd,        place->offset,
+                                        place->size, place->began, place->blocks,  place->is_counted};
         if (!atomic_compare_exchange_strong(&place->control, &control, NULL))
             return;
         const uint64_t moved = result > 0 ? smaller((size_t)result, request.size) : 0;
-        ADD(request.lane->moved, moved);
+        ADD(request.lane->moved, moved - (request.is_counted ? request.size : 0));
         if (request.began && moved)
             count_stored(&request, moved);
-        ADD(request.lane->pending, -(uint64_t)request.size);
+        ADD(request.lane->pending, request.is_counted ? 0 : -(uint64_t)request.size);
         return;
     }
 }
@@ -80,13 +81,23 @@ static void settle_if_done(const struct aiocb *control) {
         settle(control, REAL(aio_return)((struct aiocb *)control));
 }
 
-static void submit(const struct aiocb *control, enum direction direction) {
-    if (!job)
+static bool notifies(const struct sigevent *event) {
+    /* A request that was merely zeroed asks for signal 0. */
+    return event && event->sigev_notify != SIGEV_NONE && (event->sigev_notify != SIGEV_SIGNAL || event->sigev_signo);
+}
+
+static void submit(const struct aiocb *control, enum direction direction, bool is_notified) {
+    if (!is_in_job())
         return;
     KEEP_ERRNO;
     settle(control, SSIZE_MAX); /* used again by a program that never asked how it went */
     const int fd = control->aio_fildes;
-    const size_t size = smaller(control->aio_nbytes, LONGEST_CALL);
+    size_t size = smaller(control->aio_nbytes, LONGEST_CALL);
+    is_notified |= notifies(&control->aio_sigevent);
+    if (is_notified && direction == READ && (file_kind(fd) & FILE_REGULAR)) {
+        const uint64_t end = file_size(fd);
+        size = smaller(size, end - smaller(end, (size_t)control->aio_offset));
+    }
     const unsigned channel = channel_of(fd, direction);
     const bool timed = is_scheduled(channel) && size >= SMALL_CALL;
     if (is_scheduled(channel)) {
@@ -113,7 +124,9 @@ static void submit(const struct aiocb *control, enum direction direction) {
             place->size = size;
             place->blocks = timed ? blocks_moved(channel) : 0;
             place->began = timed ? now_ns() : 0;
-            ADD(lane->pending, size);
+            place->is_counted = is_notified;
+            STORE(has_requests, true);
+            ADD(*(is_notified ? &lane->moved : &lane->pending), size);
             return;
         }
     }
@@ -121,7 +134,7 @@ static void submit(const struct aiocb *control, enum direction direction) {
 }
 
 int aio_submit(struct aiocb *control, enum direction direction) {
-    submit(control, direction);
+    submit(control, direction, false);
     const int result = direction == READ ? REAL(aio_read)(control) : REAL(aio_write)(control);
     if (result != 0)
         settle(control, 0);
@@ -144,7 +157,7 @@ EXPORT int lio_listio(int mode, struct aiocb *const list[restrict], int count, s
     const int accepted = mode == LIO_WAIT || mode == LIO_NOWAIT ? count : 0;
     for (int i = 0; i < accepted; i++)
         if (moves_data(list[i]))
-            submit(list[i], list[i]->aio_lio_opcode == LIO_READ ? READ : WRITE);
+            submit(list[i], list[i]->aio_lio_opcode == LIO_READ ? READ : WRITE, mode == LIO_NOWAIT && notifies(event));
     const int result = REAL(lio_listio)(mode, list, count, event);
     /* Without LIO_WAIT, a notification may have freed the requests already. */
     for (int i = 0; mode == LIO_WAIT && i < count; i++)
@@ -176,6 +189,20 @@ EXPORT int aio_suspend(const struct aiocb *const list[], int count, const struct
     for (int i = 0; i < count; i++)
         settle_if_done(list[i]);
     return result;
+}
+
+/* A child inherits none of its parent's requests. */
+void aio_after_fork(void) {
+    if (atomic_exchange(&has_requests, false))
+        for (struct request *place = requests; place < requests + REQUESTS; place++)
+            STORE(place->control, NULL);
+}
+
+/* Those that the program never asked about, as after an aio_fsync, are taken to have gone whole. */
+__attribute__((destructor)) static void settle_the_rest(void) {
+    for (struct request *place = requests; LOAD(has_requests) && place < requests + REQUESTS; place++)
+        if (LOAD(place->control))
+            settle(LOAD(place->control), SSIZE_MAX);
 }
 
 ALIAS(aio_read64, aio_read);

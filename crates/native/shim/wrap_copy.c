@@ -55,7 +55,7 @@ static ssize_t copy_piece(void *context, size_t done, size_t *size) {
 
 /* Linux takes no lock on the cursor in these calls, so pieces are as safe there as the whole. */
 static ssize_t copy(struct copy c, size_t size) {
-    if (!job)
+    if (!is_in_job())
         return real_copy(&c, size);
     c.on_files = file_kind(c.from) & file_kind(c.to) & FILE_REGULAR;
     c.to_leads = is_scheduled(channel_of(c.to, WRITE));
@@ -64,7 +64,8 @@ static ssize_t copy(struct copy c, size_t size) {
     if (may_split) {
         KEEP_ERRNO;
         const struct file_facts from = file_facts(c.from), to = file_facts(c.to);
-        c.most = smaller(size, from.size); /* cp asks for far more than there is */
+        /* cp asks for far more than there is. */
+        c.most = size > larger(from.size, SMALLEST_PIECE) ? smaller(size, file_size(c.from)) : smaller(size, from.size);
         /* Ranges in one file may overlap as a whole, which is an error, and not as pieces. */
         may_split = from.inode != to.inode || from.device != to.device;
     }

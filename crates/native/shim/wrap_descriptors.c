@@ -95,6 +95,11 @@ EXPORT int close(int fd) {
     return wait_result(wait, result);
 }
 
+long close_by_number(int fd) {
+    CLOSING(fd, (int)(real.syscall)(SYS_close, fd));
+    return wait_result(wait, result);
+}
+
 EXPORT int close_range(unsigned first, unsigned last, int flags) {
     int result = real.close_range(first, last, flags);
     file_forget(first, last);
@@ -144,7 +149,7 @@ EXPORT FILE *freopen(const char *path, const char *mode, FILE *stream) {
 
 /* A large buffer is written out first, so that the wait covers it. */
 EXPORT int fclose(FILE *stream) {
-    const bool has_failed = job && stream && __fpending(stream) >= SMALL_CALL && fflush(stream) != 0;
+    const bool has_failed = is_in_job() && stream && __fpending(stream) >= SMALL_CALL && fflush(stream) != 0;
     CLOSING(descriptor_of(stream), REAL(fclose)(stream));
     return wait_result(wait, has_failed ? EOF : result);
 }

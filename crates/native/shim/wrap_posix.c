@@ -62,7 +62,7 @@ bool is_readable(const void *start, size_t size) {
 
 /* Zero for an array that the kernel will refuse. */
 static size_t total_size(const struct iovec *buffers, int count) {
-    if (!job || count <= 0 || count > IOV_MAX || !is_readable(buffers, (size_t)count * sizeof *buffers))
+    if (!is_in_job() || count <= 0 || count > IOV_MAX || !is_readable(buffers, (size_t)count * sizeof *buffers))
         return 0;
     size_t size = 0;
     for (int i = 0; i < count; i++)

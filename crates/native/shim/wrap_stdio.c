@@ -148,9 +148,10 @@ void stdio_start(void) {
  * but left uncounted they would be taken for I/O that escaped. */
 EXPORT FILE *popen(const char *command, const char *mode) {
     static atomic_flag hooked = ATOMIC_FLAG_INIT;
+    withhold_the_shim_if_gone();
     FILE *stream = REAL(popen)(command, mode);
     KEEP_ERRNO;
-    if (stream && job && !counts_calls && !atomic_flag_test_and_set(&hooked))
+    if (stream && is_in_job() && !counts_calls && !atomic_flag_test_and_set(&hooked))
         hook(*(void ***)(stream + 1));
     return stream;
 }

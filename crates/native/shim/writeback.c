@@ -7,7 +7,7 @@
 /* Once storage has failed, the kernel is left to keep its errors. */
 bool may_write_back(unsigned channel) {
     return (LOAD(job->caches[channel].flags) & CACHE_WRITES_BACK) && !LOAD(job->faults_kept) &&
-           !LOAD(terminating) && is_agent_there();
+           now_ns() >= LOAD(unhindered_until) && is_agent_there();
 }
 
 static uint64_t chunk_size(unsigned channel) {

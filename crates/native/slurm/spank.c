@@ -4,20 +4,13 @@
  * variables and then stays beside it. Whatever goes wrong, the task starts all the same, so every
  * function here returns success. */
 #define _GNU_SOURCE
-#include <fcntl.h>
-#include <poll.h>
+#include "helper.h"
+
 #include <slurm/spank.h>
-#include <stdbool.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/wait.h>
-#include <time.h>
-#include <unistd.h>
 
 SPANK_PLUGIN(ebbtide, 1)
 
-#define PATIENCE_S 10
 /* Passes a job's choice on to its steps. */
 #define CHOICE "EBBTIDE_SLURM"
 
@@ -71,38 +64,6 @@ static bool is_covered(spank_t spank, int count, char **settings) {
            is_listed(setting(count, settings, "users"), user);
 }
 
-/* As a grandchild, so that the task has no child that it does not know of. */
-static void start_helper(const char *program, char **environment, int output) {
-    char task[24];
-    snprintf(task, sizeof task, "%d", (int)getpid());
-    const pid_t child = fork();
-    if (child == 0) {
-        if (fork() == 0 && dup2(output, STDOUT_FILENO) >= 0 && dup2(open("/dev/null", O_RDONLY), STDIN_FILENO) >= 0) {
-            setsid();
-            execve(program, (char *[]){"ebbtide", "attach", task, NULL}, environment);
-        }
-        _exit(0);
-    }
-    if (child > 0)
-        waitpid(child, NULL, 0);
-}
-
-/* Variables, each ended by a zero, and then one more. Returns whether they came whole and in time. */
-static bool read_variables(int input, char *text, size_t size) {
-    const time_t deadline = time(NULL) + PATIENCE_S;
-    for (size_t used = 0; used < size && time(NULL) < deadline;) {
-        if (poll(&(struct pollfd){input, POLLIN, 0}, 1, 1000) <= 0)
-            continue;
-        const ssize_t more = read(input, text + used, size - used);
-        if (more <= 0)
-            return false;
-        used += (size_t)more;
-        if (text[used - 1] == '\0' && (used == 1 || text[used - 2] == '\0'))
-            return true;
-    }
-    return false;
-}
-
 int slurm_spank_task_init(spank_t spank, int count, char **settings) {
     static const char *const passed[][2] = {
         {"server", "EBBTIDE_SERVER"},
@@ -119,20 +80,23 @@ int slurm_spank_task_init(spank_t spank, int count, char **settings) {
         if (setting(count, settings, passed[i][0]))
             spank_setenv(spank, passed[i][1], setting(count, settings, passed[i][0]), 0);
     const char *program = setting(count, settings, "program");
-    char **environment;
-    int ends[2], task = 0;
-    if (!covers || spank_get_item(spank, S_JOB_ENV, &environment) != ESPANK_SUCCESS || pipe2(ends, O_CLOEXEC))
+    program = program ? program : "/usr/local/bin/ebbtide";
+    char **environment, pid[24];
+    if (!covers || spank_get_item(spank, S_JOB_ENV, &environment) != ESPANK_SUCCESS)
         return 0;
-    start_helper(program ? program : "/usr/local/bin/ebbtide", environment, ends[1]);
-    close(ends[1]);
-    const bool has_answered = read_variables(ends[0], text, sizeof text);
-    close(ends[0]);
-    for (char *entry = text, *value; has_answered && *entry && (value = strchr(entry, '=')); entry = strchr(value, '\0') + 1) {
+    snprintf(pid, sizeof pid, "%d", (int)getpid());
+    const char *cause =
+        ask_helper(program, (char *[]){"ebbtide", "attach", pid, NULL}, environment, ATTACH_PATIENCE_MS, text, sizeof text);
+    for (char *entry = text, *value; !cause && *entry && (value = strchr(entry, '=')); entry = strchr(value, '\0') + 1) {
         *value++ = '\0';
         spank_setenv(spank, entry, value, 1);
     }
+    int task = 0;
     spank_get_item(spank, S_TASK_GLOBAL_ID, &task);
-    if (!has_answered && task == 0)
-        dprintf(STDERR_FILENO, "ebbtide: warning: Slurm's plugin cannot start Ebbtide; the job runs unscheduled\n");
+    if (cause && task == 0)
+        dprintf(STDERR_FILENO,
+                "ebbtide: warning: Slurm's plugin cannot start %s, the program= of plugstack.conf: %s; "
+                "the job runs unscheduled\n",
+                program, cause);
     return 0;
 }

@@ -10,7 +10,7 @@ use rustix::thread::futex;
 
 use crate::desk::Desk;
 
-pub const MAGIC: u64 = 0x4562_6274_6964_6502;
+pub const MAGIC: u64 = 0x4562_6274_6964_6503;
 pub const TARGETS: usize = 32;
 pub const CHANNELS: usize = 2 * (TARGETS + 1);
 pub const LANES: usize = 8192;
@@ -18,6 +18,8 @@ pub const PATH_BYTES: usize = 1016;
 pub const EXTENTS: usize = 1024;
 pub const FAULTS: usize = 256;
 pub const RANKS: usize = 1024;
+pub const RANGES: usize = 256;
+pub const AFTER_WARNING_S: u32 = 600;
 pub const KEY_DEVICE: u64 = 1;
 pub const KEY_DIRECTORY: u64 = 2;
 pub const KEY_RETIRED: u64 = 3;
@@ -29,6 +31,7 @@ pub const CACHE_WRITES_BACK: u32 = 1;
 pub const CACHE_SPARED: u32 = 2;
 pub const CACHE_PAGES_AT_CLOSE: u32 = 4;
 pub const CACHE_CLIENT_AT_CLOSE: u32 = 8;
+pub const CACHE_UNSEEN: u32 = 16;
 pub const LANE_MOVING: u32 = 0;
 pub const LANE_WAITING: u32 = 1;
 pub const LANE_SYNCING: u32 = 2;
@@ -45,9 +48,11 @@ pub const STEP_INFORMED: u32 = 2;
 pub const STEP_ASKING: u32 = 3;
 pub const STEP_WORKING: u32 = 4;
 pub const STEP_UNBROKEN: u32 = 5;
-pub const LAUNCHER_SLURM: u32 = 1;
-pub const LAUNCHER_MPI: u32 = 2;
-pub const LAUNCHER_CONTAINER: u32 = 3;
+pub const MISSED_SLURM: u32 = 1;
+pub const MISSED_MPI: u32 = 2;
+pub const MISSED_CONTAINER: u32 = 4;
+pub const MISSED_32_BIT: u32 = 8;
+pub const MISSED_SHIM: u32 = 16;
 pub const STRIPED_BY_RUN: u32 = 1;
 pub const STRIPED_BY_HINT: u32 = 2;
 
@@ -159,11 +164,13 @@ pub struct CacheControl {
     pub probe: Probe,
 }
 
-/// Only the shim reads these two.
+/// Only the shim reads these three.
 #[repr(C, align(64))]
 pub struct Extent([AtomicU64; 8]);
 #[repr(C)]
 pub struct Fault([AtomicU64; 3]);
+#[repr(C)]
+pub struct Range([AtomicU64; 5]);
 
 #[repr(C)]
 pub struct Job {
@@ -173,8 +180,9 @@ pub struct Job {
     pub command_pid: AtomicU32,
     pub striped: AtomicU32,
     pub faults_kept: AtomicU32,
+    pub has_split: AtomicU32,
     /// Keeps what changes often off the cache line that every call reads.
-    padding: [AtomicU32; 9],
+    padding: [AtomicU32; 8],
     pub lease_until: AtomicU64,
     pub unhindered_until: AtomicU64,
     pub agent_until: AtomicU64,
@@ -186,12 +194,14 @@ pub struct Job {
     pub unknown_mpi: AtomicU32,
     pub members: AtomicU32,
     pub lost_agent: AtomicU32,
-    pub launcher: AtomicU32,
+    pub missed: AtomicU32,
     pub extents_started: AtomicU32,
+    pub ranges_used: AtomicU32,
     pub gates: [Gate; CHANNELS],
     pub caches: [CacheControl; CHANNELS],
     pub extents: [Extent; EXTENTS],
     pub faults: [Fault; FAULTS],
+    pub ranges: [Range; RANGES],
     pub lanes: [Lane; LANES],
     pub ranks: [Rank; RANKS],
     pub intents: [Intent; CHANNELS],

@@ -36,4 +36,4 @@ const PKG_CONFIG: &str = concat!(
 );
 
 /// Slurm's plugin, which each site compiles against its own Slurm.
-pub const SPANK: &str = include_str!("../slurm/spank.c");
+pub const SPANK: &[(&str, &str)] = sources!("../slurm/": "spank.c" "helper.h");

@@ -25,8 +25,8 @@ macro_rules! constants {
 fn rust_and_c_agree_on_the_layout() {
     let facts = [
         offsets!(Job, "job": magic epoch by_directory command_pid lease_until unhindered_until
-            striped agent_until held_ns asleep bell lanes_used ranks_used unknown_mpi members lost_agent launcher gates faults
-            faults_kept extents_started caches extents
+            striped agent_until held_ns asleep bell lanes_used ranks_used unknown_mpi members lost_agent missed gates faults
+            faults_kept extents_started caches extents has_split ranges_used ranges
             lanes ranks intents targets hinted_targets desk),
         offsets!(Desk, "desk": owner size own_size max_size resizes verdict answered order order_kind order_size
             order_at order_span order_back_by iteration iteration_ns compute_ns resize_ns seats places),
@@ -36,11 +36,11 @@ fn rust_and_c_agree_on_the_layout() {
             talking_ns file_ns),
         constants!(RANKS GATE_PAUSED RANK_TALKING RANK_AT_BARRIER RANK_IN_FILE RANK_DOING RANK_USES_MPI
             RANK_CAN_NAP RANK_KNOCKED STEP_BETWEEN STEP_INFORMED STEP_ASKING STEP_WORKING STEP_UNBROKEN
-            STRIPED_BY_RUN STRIPED_BY_HINT LAUNCHER_SLURM LAUNCHER_MPI LAUNCHER_CONTAINER),
+            STRIPED_BY_RUN STRIPED_BY_HINT MISSED_SLURM MISSED_MPI MISSED_CONTAINER MISSED_32_BIT MISSED_SHIM AFTER_WARNING_S),
         offsets!(CacheControl, "cache_control": flags latest chunk page_window client_window cached_from
             probe_at quickest_ns closed_bytes closed_ns awaited synced_at probe),
         offsets!(Probe, "probe": count bytes close_ns sync_ns),
-        constants!(CACHE_PAGES CACHE_CLIENT CACHE_WRITES_BACK CACHE_SPARED CACHE_PAGES_AT_CLOSE CACHE_CLIENT_AT_CLOSE),
+        constants!(CACHE_PAGES CACHE_CLIENT CACHE_WRITES_BACK CACHE_SPARED CACHE_PAGES_AT_CLOSE CACHE_CLIENT_AT_CLOSE CACHE_UNSEEN),
         offsets!(Gate, "gate": flags turn budget piece),
         offsets!(Lane, "lane": tid pid channel state pending moved stored stored_at stalled_ns waited_ns),
         offsets!(Target, "target": key device inode path),

@@ -63,8 +63,15 @@ impl Mounted {
                     .context("cannot use /dev/shm")?,
             ),
         };
-        let backing =
-            backing.or(scratch.as_ref().map(|dir| dir.path())).expect("one of the two is there");
+        // Only root can give files to their makers. Others reach them through the mount alone.
+        let is_open_to_all = rustix::process::geteuid().is_root();
+        let files = scratch.as_ref().map(|dir| dir.path().join("files"));
+        if let Some((files, scratch)) = files.as_ref().zip(scratch.as_ref()) {
+            fs::set_permissions(scratch, Permissions::from_mode(0o700))?;
+            fs::create_dir(files)?;
+            fs::set_permissions(files, Permissions::from_mode(0o1777))?;
+        }
+        let backing = backing.or(files.as_deref()).expect("one of the two is there");
         ensure!(backing.is_dir(), "the backing directory {backing:?} does not exist");
         let inodes = Inodes::new(backing)
             .with_context(|| format!("cannot use the backing directory {backing:?}"))?;
@@ -84,8 +91,9 @@ impl Mounted {
             metadata: MetadataServer::new(options.metadata_cost.duration()),
             options,
         };
-        let options =
-            [MountOption::FSName("ebbtide-testbed".into()), MountOption::DefaultPermissions];
+        let mut options =
+            vec![MountOption::FSName("ebbtide-testbed".into()), MountOption::DefaultPermissions];
+        options.extend(is_open_to_all.then_some(MountOption::AllowOther));
         let session = spawn_mount2(testbed, &mount_point, &options)
             .with_context(|| format!("cannot mount on {mount_point:?} (FUSE needs access to /dev/fuse and, without root, the fuse3 package)"))?;
         Ok(Self { session, mount_point, _scratch: scratch })
@@ -194,6 +202,11 @@ impl Testbed {
     }
 }
 
+/// A new file belongs to whoever asked for it, where this process may arrange that.
+fn give(path: &Path, maker: &Request) {
+    let _ = std::os::unix::fs::lchown(path, Some(maker.uid()), Some(maker.gid()));
+}
+
 fn timespec(time: Option<TimeOrNow>) -> Timespec {
     match time {
         None => Timespec { tv_sec: 0, tv_nsec: rustix::fs::UTIME_OMIT },
@@ -275,25 +288,29 @@ impl Filesystem for Testbed {
 
     fn mkdir(
         &mut self,
-        _: &Request,
+        maker: &Request,
         parent: u64,
         name: &OsStr,
         mode: u32,
         _: u32,
         reply: ReplyEntry,
     ) {
-        self.make(parent, name, reply, |path| DirBuilder::new().mode(mode).create(path));
+        self.make(parent, name, reply, |path| {
+            DirBuilder::new().mode(mode).create(path).map(|()| give(path, maker))
+        });
     }
 
     fn symlink(
         &mut self,
-        _: &Request,
+        maker: &Request,
         parent: u64,
         name: &OsStr,
         target: &Path,
         reply: ReplyEntry,
     ) {
-        self.make(parent, name, reply, |path| std::os::unix::fs::symlink(target, path));
+        self.make(parent, name, reply, |path| {
+            std::os::unix::fs::symlink(target, path).map(|()| give(path, maker))
+        });
     }
 
     fn link(&mut self, _: &Request, inode: u64, parent: u64, name: &OsStr, reply: ReplyEntry) {
@@ -334,7 +351,7 @@ impl Filesystem for Testbed {
 
     fn create(
         &mut self,
-        _: &Request,
+        maker: &Request,
         parent: u64,
         name: &OsStr,
         mode: u32,
@@ -343,7 +360,9 @@ impl Filesystem for Testbed {
         reply: ReplyCreate,
     ) {
         let created = self.child(parent, name).and_then(|path| {
-            Ok((self.open_file(&path, flags | libc::O_CREAT, mode)?, self.inodes.look_up(&path)?))
+            let handle = self.open_file(&path, flags | libc::O_CREAT, mode)?;
+            give(&path, maker);
+            Ok((handle, self.inodes.look_up(&path)?))
         });
         serve!(self, reply, created?, |(handle, attributes)| {
             reply.created(&TRUST, &attributes, 0, handle, FOPEN_DIRECT_IO)

@@ -71,6 +71,9 @@ pub struct Query {
     /// The running jobs so far, in the place of finished ones.
     #[prost(bool, tag = "6")]
     pub running: bool,
+    /// Also try whether the history can be written.
+    #[prost(bool, tag = "7")]
+    pub tries_writing: bool,
 }
 
 /// Some of the jobs that a query asks for, the latest first. The last page is empty.
@@ -80,4 +83,7 @@ pub struct Page {
     pub jobs: Vec<PastJob>,
     #[prost(string, optional, tag = "2")]
     pub error: Option<String>,
+    /// Why jobs that end are not being put on record.
+    #[prost(string, optional, tag = "3")]
+    pub warning: Option<String>,
 }

@@ -25,7 +25,7 @@ pub use sizes::{
     Tenure,
 };
 
-pub use crate::caches::{Caching, ClientCache, MountFacts};
+pub use crate::caches::{Caching, ClientCache, MountFacts, Permits};
 pub use crate::history::{Page, PastJob, Query};
 pub use crate::losses::{GaveUp, Loss, Losses, Reason};
 use crate::status::{Status, Times};
@@ -261,7 +261,7 @@ pub struct Totals {
 
 #[derive(Clone, PartialEq, Message)]
 struct ReplyFrame {
-    #[prost(oneof = "Reply", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12")]
+    #[prost(oneof = "Reply", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13")]
     reply: Option<Reply>,
 }
 
@@ -295,6 +295,9 @@ pub enum Reply {
     Redirect(Redirect),
     #[prost(message, tag = "12")]
     Losses(Losses),
+    /// They have changed since the welcome.
+    #[prost(message, tag = "13")]
+    Permits(Permits),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -310,6 +313,8 @@ pub struct Welcome {
     /// It serves one user on one host.
     #[prost(bool, tag = "4")]
     pub private: bool,
+    #[prost(message, optional, tag = "5")]
+    pub permits: Option<Permits>,
 }
 
 /// How a phase is to go on. A phase starts with the default: open, unflushed and calm.

@@ -190,7 +190,7 @@ pub struct FilesystemStatus {
     /// What scheduled phases move now.
     #[prost(double, tag = "4")]
     pub bytes_per_s: f64,
-    /// `idle`, `free`, `coordinating`, `let-go` or `planned`.
+    /// `idle`, `free`, `slowed`, `coordinating`, `let-go` or `planned`.
     #[prost(string, tag = "5")]
     pub state: String,
     /// The ids of the first few jobs whose turn it is.

@@ -7,7 +7,7 @@ use ebbtide_core::{Bytes, Rate, Seconds};
 use crate::node::SHORTEST_CYCLE;
 
 /// Older samples fade with this time constant, or with a few cycles if that is longer.
-const MEMORY: Seconds = Seconds(0.4);
+pub const MEMORY: Seconds = Seconds(0.4);
 const CYCLES_REMEMBERED: f64 = 4.0;
 /// An estimate is given once its error is this small, or it has a full memory.
 pub const PRECISION: f64 = 0.03;
@@ -66,6 +66,11 @@ impl Load {
         self.potential >= self.rate * STORAGE_BOUND
     }
 
+    /// About half of what is in flight has arrived, and is not counted as stored yet.
+    fn progress(&self) -> Bytes {
+        self.stored + self.in_flight / 2.0
+    }
+
     /// By Little's law, a call takes as long as storage needs for all that is in flight.
     fn smooth_cycle(&self, rate: Rate) -> Seconds {
         SHORTEST_CYCLE.max(self.in_flight / rate.max(Rate(1.0)))
@@ -91,14 +96,15 @@ pub struct Estimator {
     span: Seconds,
     mean: Rate,
     deviation: Rate,
-    /// The count of stored bytes as sampling began, and fading sums of those since and of their time.
-    stored: Option<Bytes>,
+    /// The load's progress at the last sample, and fading sums of the bytes since the start and of their time.
+    progress: Bytes,
     counted: (Bytes, Seconds),
 }
 
 impl Estimator {
     pub fn restart(&mut self, now: Seconds, load: &Load) {
-        *self = Self { load: *load, since: now, sampled_at: now, ..Self::default() };
+        let progress = load.progress();
+        *self = Self { load: *load, since: now, sampled_at: now, progress, ..Self::default() };
     }
 
     pub fn sample(&mut self, now: Seconds, load: &Load) -> Option<Estimate> {
@@ -106,22 +112,29 @@ impl Estimator {
             self.restart(now, load);
             return None;
         }
-        // A rate is true once a whole cycle has begun and ended under the present load.
         let cycle = load.cycle_at(load.rate);
-        let elapsed = now - self.sampled_at.max(self.since + cycle * 2.0);
+        let memory = MEMORY.max(cycle * CYCLES_REMEMBERED);
+        let elapsed = now - std::mem::replace(&mut self.sampled_at, now);
+        let (count, count_error) = self.count(elapsed, load, memory * CYCLES_REMEMBERED);
         if load.is_unmeasured || elapsed <= Seconds::ZERO {
             return None;
         }
-        (self.sampled_at, self.span) = (now, self.span + elapsed);
-        let memory = MEMORY.max(cycle * CYCLES_REMEMBERED);
-        let weight = (elapsed / self.span.min(memory)).min(1.0);
-        self.mean += (load.rate - self.mean) * weight;
-        self.deviation += (Rate((load.rate - self.mean).0.abs()) - self.deviation) * weight;
-        let total = self.corrected(load.stored, elapsed, memory);
+        // A rate is true once a whole cycle has begun and ended under the present load.
+        let valid = elapsed.min(now - self.since - cycle * 2.0);
+        if valid > Seconds::ZERO {
+            self.span += valid;
+            let weight = (valid / self.span.min(memory)).min(1.0);
+            self.mean += (load.rate - self.mean) * weight;
+            self.deviation += (Rate((load.rate - self.mean).0.abs()) - self.deviation) * weight;
+        }
         let cycles = self.span.min(memory) / cycle;
-        let error = self.deviation / self.mean.max(Rate(1.0)) / cycles.sqrt();
-        let is_precise =
-            self.span >= cycle * CYCLES_REMEMBERED || (cycles >= 1.0 && error <= PRECISION);
+        let spread = self.deviation / self.mean.max(Rate(1.0));
+        let rate_error = if cycles >= 1.0 { spread / cycles.sqrt() } else { 1.0 };
+        // Rates are good soon where cycles are even. The count is good in the end anywhere.
+        let share = rate_error.powi(2) / (rate_error.powi(2) + count_error.powi(2));
+        let (total, error) =
+            (self.mean + (count - self.mean) * share, rate_error * (1.0 - share).sqrt());
+        let is_precise = error <= PRECISION || self.span >= cycle * CYCLES_REMEMBERED;
         (is_precise && total >= Rate(1.0)).then_some(Estimate {
             total,
             error,
@@ -131,15 +144,13 @@ impl Estimator {
         })
     }
 
-    /// Rates are good at once, but read high where cycles are uneven. The count of bytes has no such
-    /// bias, but comes in lumps. So the count gains weight as it grows longer.
-    fn corrected(&mut self, stored: Bytes, elapsed: Seconds, memory: Seconds) -> Rate {
-        if let Some(before) = self.stored.replace(stored) {
-            let fade = (-(elapsed / (memory * CYCLES_REMEMBERED))).exp();
-            self.counted =
-                (self.counted.0 * fade + (stored - before), self.counted.1 * fade + elapsed);
-        }
-        let trust = (self.counted.1 / memory).powi(4);
-        (self.mean + self.counted.0 / self.counted.1.max(Seconds(1e-6)) * trust) / (1.0 + trust)
+    /// The rate by the count of bytes, and its likely error, which comes of their landing in lumps.
+    fn count(&mut self, elapsed: Seconds, load: &Load, memory: Seconds) -> (Rate, f64) {
+        let more = load.progress() - std::mem::replace(&mut self.progress, load.progress());
+        let fade = (-(elapsed / memory)).exp();
+        let (bytes, time) = (self.counted.0 * fade + more, self.counted.1 * fade + elapsed);
+        self.counted = (bytes, time);
+        let lump = load.in_flight.max(load.rate * SHORTEST_CYCLE).max(Bytes(1.0));
+        (bytes / time.max(SHORTEST_CYCLE), lump / 4.0 / bytes.max(Bytes(1.0)))
     }
 }

@@ -3,6 +3,8 @@
 use ebbtide_core::{Bytes, Grant, Rate, Seconds};
 use ebbtide_wire::{Activity, Report};
 
+use super::estimator::MEMORY;
+
 /// A demand this close to the capacity counts as all of it; the sliver left would help nobody.
 pub const NEARLY_ALL: f64 = 0.85;
 /// A capped phase stands at its gate only now and then, so it counts as restrained for this long.
@@ -20,6 +22,9 @@ pub struct Member {
     pub is_unverified: bool,
     pub processes: f64,
     pub rate: Rate,
+    /// Over the estimator's memory.
+    pub mean_rate: Rate,
+    heard_at: Seconds,
     pub potential: Rate,
     pub in_flight: Bytes,
     pub stored: Bytes,
@@ -43,13 +48,19 @@ impl Member {
             Activity::Moving | Activity::Waiting => report.rate == 0.0,
         };
         let since = before.and_then(|it| it.unmeasured_since.filter(|_| it.grant != Grant::Hold));
+        let rate = Rate(report.rate);
+        let mean_rate = before.filter(|it| it.is_measured()).map_or(rate, |it| {
+            it.mean_rate + (rate - it.mean_rate) * ((now - it.heard_at) / MEMORY).min(1.0)
+        });
         Self {
             activity,
             has_spoken: report.asking || report.announced > 0 || report.stated > 0,
             is_only_asking: report.asking && report.moved == 0 && report.in_flight == 0,
             is_unverified: report.is_unverified,
             processes: report.processes.clamp(1, 1 << 20).into(),
-            rate: Rate(report.rate),
+            rate,
+            mean_rate,
+            heard_at: now,
             potential: Rate(report.potential),
             in_flight: report.in_flight.into(),
             stored: report.stored.into(),

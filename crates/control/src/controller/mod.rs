@@ -27,6 +27,8 @@ use hold::{Basis, Hold, Shortfall};
 use member::Member;
 pub use member::NEARLY_ALL;
 
+use crate::node::SHORTEST_CYCLE;
+
 /// Stands in for the bandwidth until it is measured. Nobody is held on its strength.
 const PLACEHOLDER: Rate = Rate(1e9);
 /// The time that failed trials may cost held jobs, at first and at most.
@@ -91,10 +93,14 @@ pub struct Controller {
     /// The capacity as measured, and the last such figure that no cache can have inflated.
     believed: Option<Rate>,
     learned: Option<Rate>,
+    /// The most that has been learned.
+    best: Rate,
     /// Of the estimate that is believed.
     error: f64,
     estimator: Estimator,
     estimate: Option<Estimate>,
+    /// What these jobs reached when most of them last met. It spares them a measurement when they next do.
+    meeting: Option<(BTreeSet<JobId>, Estimate)>,
     evidence: Evidence,
     credit: Seconds,
     presumed: Seconds,
@@ -111,9 +117,11 @@ impl Controller {
             configured,
             believed: None,
             learned: None,
+            best: Rate::ZERO,
             error: 0.0,
             estimator: Estimator::default(),
             estimate: None,
+            meeting: None,
             evidence: Evidence::None,
             credit: FIRST_CREDIT,
             presumed: Seconds::ZERO,
@@ -136,6 +144,13 @@ impl Controller {
 
     pub fn is_holding(&self) -> bool {
         matches!(self.mode, Mode::Holding(_))
+    }
+
+    /// Whether the jobs' calls stand in a queue, and yet they get under half of what storage can give.
+    pub fn is_slowed(&self) -> bool {
+        let (load, usual) = (self.load(), self.best.max(self.configured.unwrap_or_default()));
+        load.cycle_at(load.rate) > SHORTEST_CYCLE * 2.0
+            && self.estimate.is_some_and(|it| it.is_storage_bound && it.total < usual / 2.0)
     }
 
     /// Why jobs that meet here are left uncoordinated, if they are.
@@ -183,6 +198,7 @@ impl Controller {
     }
 
     pub fn job_left(&mut self, id: JobId) {
+        self.meeting.take_if(|(jobs, _)| jobs.contains(&id));
         if let Mode::BackedOff(failure) = &mut self.mode
             && failure.payers.remove(&id)
             && failure.payers.is_empty()
@@ -217,6 +233,8 @@ impl Controller {
             && self.estimate.is_none_or(|it| it.error >= 1.0)
         {
             self.guess(Estimate::rough(&load));
+        } else if self.estimate.is_none_or(|it| !it.holds_for(&load)) {
+            self.recall(&load);
         }
         if matches!(self.mode, Mode::BackedOff(_)) && self.credit >= FIRST_CREDIT {
             self.mode = Mode::Measuring;
@@ -291,9 +309,23 @@ impl Controller {
         }
     }
 
+    fn active_jobs(&self) -> BTreeSet<JobId> {
+        self.members.iter().filter(|(_, member)| member.is_active()).map(|(id, _)| *id).collect()
+    }
+
+    fn recall(&mut self, load: &Load) {
+        if let Some((jobs, estimate)) = &self.meeting
+            && estimate.holds_for(load)
+            && *jobs == self.active_jobs()
+        {
+            self.estimate = Some(*estimate);
+            (self.believed, self.error) = (Some(estimate.total), estimate.error);
+        }
+    }
+
     fn learn(&mut self, estimate: Estimate, load: &Load) {
         let before = self.estimate.replace(estimate);
-        self.members.values_mut().for_each(|member| member.free_rate = Some(member.rate));
+        self.members.values_mut().for_each(|member| member.free_rate = Some(member.mean_rate));
         if let Some(alone) =
             before.filter(|it| it.phases == 1 && it.error < 1.0 && estimate.phases > 1)
         {
@@ -324,6 +356,11 @@ impl Controller {
         }
         (self.believed, self.error) = (Some(estimate.total), estimate.error);
         self.learned = self.believed.filter(|_| !load.is_unverified).or(self.learned);
+        self.best = self.best.max(self.learned.unwrap_or_default());
+        let most = self.meeting.as_ref().map_or(2, |(jobs, _)| jobs.len());
+        if estimate.phases >= most && !load.is_unverified {
+            self.meeting = Some((self.active_jobs(), estimate));
+        }
     }
 
     /// A hold that fails is found out after two cycles of the phase in front, at its best speed.
@@ -351,8 +388,9 @@ impl Controller {
             && self
                 .configured
                 .is_some_and(|it| (NEARLY_ALL..CLEARLY).contains(&(estimate.total / it)));
-        let may_presume =
-            self.evidence == Evidence::None && self.presumed < MOST_PRESUMED && cost <= MOST_PRESUMED;
+        let may_presume = self.evidence == Evidence::None
+            && self.presumed < MOST_PRESUMED
+            && cost <= MOST_PRESUMED;
         (may_presume && (newcomers_are_narrow || is_as_configured)).then_some(Basis::Presumed)
     }
 
@@ -420,8 +458,11 @@ impl Controller {
 
     fn fall_short(&mut self, now: Seconds, load: &Load, shortfall: Shortfall) {
         let (capacity, front) = (self.capacity(), self.load_of(|grant| grant == Grant::Open));
-        let free_rate =
-            |it: &Member| it.free_rate.unwrap_or(capacity * it.processes / load.processes.max(1.0));
+        let free_rate = |it: &Member| {
+            it.free_rate
+                .filter(|rate| *rate > Rate::ZERO)
+                .unwrap_or(capacity * it.processes / load.processes.max(1.0))
+        };
         let front_had: Rate =
             self.active().filter(|it| it.grant == Grant::Open).map(free_rate).sum();
         let gain = shortfall.front / front_had.max(Rate(1.0));
@@ -458,7 +499,7 @@ impl Controller {
     /// Holds nobody, and forgets what it has measured of these jobs.
     fn look_again(&mut self, now: Seconds, mode: Mode) {
         self.stand_by(now);
-        (self.mode, self.estimate) = (mode, None);
+        (self.mode, self.estimate, self.meeting) = (mode, None, None);
         if self.evidence != Evidence::Room {
             self.evidence = Evidence::None;
         }

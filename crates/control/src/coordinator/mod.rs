@@ -100,11 +100,7 @@ impl Target {
 
     fn hear_of_mount(&mut self, now: Seconds, facts: MountFacts) {
         let before = self.mount.unwrap_or_default();
-        // A probe beside other traffic finds too long a latency.
-        let is_better = facts.client_cache != before.client_cache
-            || facts.sync_latency_s < before.sync_latency_s;
-        let client = if is_better { facts.or(before) } else { before };
-        self.mount = Some(MountFacts { close_waits: facts.or(before).close_waits, ..client });
+        self.mount = Some(facts.or(before));
         if facts.has_client_cache() && !before.has_client_cache() {
             self.controller.found_cache(now);
         }

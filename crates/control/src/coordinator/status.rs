@@ -94,6 +94,7 @@ impl Coordinator {
                 0 => "idle",
                 _ if phases().any(|phase| phase.terms.limit.is_some()) => "coordinating",
                 2.. if target.controller.gave_up().is_some() => "let-go",
+                _ if target.controller.is_slowed() => "slowed",
                 _ => "free",
             };
             let has_turn = |id: &&JobId| {

@@ -5,10 +5,16 @@ use std::collections::BTreeSet;
 use ebbtide_core::{Grant, JobId, TargetId};
 
 use super::Coordinator;
-use crate::streams::{Role, Stream};
-use ebbtide_wire::{Caching, Reply, Terms};
+use crate::streams::{Role, Standing, Stream};
+use ebbtide_wire::{Caching, Permits, Reply, Terms};
 
 impl Coordinator {
+    /// Nothing is done to the calls of a job that cannot be held.
+    pub fn permits(&self, standing: Standing) -> Permits {
+        let splits = self.enforces && !standing.is_exempt;
+        Permits { splits, writes_back: splits && self.flushes, spares_cached: self.governed }
+    }
+
     /// How many phases are busy on a target, and whether storage is what any of them waits for.
     fn contention(&self, target: TargetId) -> (usize, bool) {
         let (mut rivals, mut feels_storage) = (0, false);

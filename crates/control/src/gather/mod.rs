@@ -174,7 +174,9 @@ impl Gather {
             Reply::Terms(terms) => self.terms(now, terms),
             Reply::Slots(slots) => self.share_slots(slots),
             Reply::Order(_) => self.down.extend(self.resizer.map(|id| (id, reply))),
-            Reply::Losses(_) => self.down.extend(self.agents.keys().map(|id| (*id, reply.clone()))),
+            Reply::Losses(_) | Reply::Permits(_) => {
+                self.down.extend(self.agents.keys().map(|id| (*id, reply.clone())))
+            }
             Reply::Renew(()) => {
                 let seated = self
                     .agents

@@ -5,7 +5,7 @@
 
 use ebbtide_core::units::{KIB, MIB};
 use ebbtide_core::{Bytes, Rate, Seconds};
-use ebbtide_wire::{Caching, ClientCache, MountFacts, Terms};
+use ebbtide_wire::{Caching, ClientCache, MountFacts, Permits, Terms};
 
 use super::interval::{IntervalSearch, sync_interval};
 use super::meter::Reading;
@@ -111,8 +111,8 @@ impl Backlog {
         Self { mount, dirty_threshold, ..Self::default() }
     }
 
-    pub fn stand_down(&mut self) {
-        self.caching = Caching::default();
+    pub fn permit(&mut self, Permits { writes_back, spares_cached, .. }: Permits) {
+        self.caching = Caching { writes_back, spares_cached, ..self.caching };
     }
 
     /// While a probe waits, other threads may be filling the very cache that it is about to find.
@@ -136,6 +136,7 @@ impl Backlog {
     ) {
         let last = std::mem::replace(&mut self.counts, *counts);
         self.elapsed = elapsed;
+        counts.quickest.into_iter().for_each(|time| self.mount.wrote_piece_in(time));
         self.measure(elapsed, before, reading, watch);
         self.follow_habit(elapsed, before, last.awaited, reading.threads > 0 || watch.is_in_call());
         let [in_calls, overall] =
@@ -212,6 +213,10 @@ impl Backlog {
     pub fn set(&mut self, terms: &Terms, reading: &Reading) -> CacheSetting {
         self.caching = terms.caching.unwrap_or(self.caching);
         self.caching.mount.into_iter().for_each(|facts| self.mount.hear(facts));
+        // The probes come within these first bytes, and may be over before the daemon has answered.
+        if terms.contended && Bytes::from(reading.stored) < BENEFIT_OF_DOUBT {
+            self.mount.doubt_probe_times();
+        }
         let (writes_back, threads) = (self.caching.writes_back, f64::from(reading.threads.max(1)));
         let is_eager = terms.flush && !self.caching.spares_cached;
         let rate = self.rate().max(reading.rate());
@@ -224,7 +229,9 @@ impl Backlog {
         if client_window.is_some() {
             self.search(terms, rate, reading);
         }
-        let is_probe_due = writes_back && self.asked_for_probe != Some(self.counts.probes);
+        // The daemon may know the mount already.
+        let may_probe = writes_back && terms.caching.is_some();
+        let is_probe_due = may_probe && self.asked_for_probe != Some(self.counts.probes);
         let probe_at = self.mount.next_probe().filter(|_| is_probe_due);
         self.asked_for_probe = probe_at.map(|_| self.counts.probes).or(self.asked_for_probe);
         CacheSetting {
@@ -232,7 +239,7 @@ impl Backlog {
             spares_cached: self.caching.spares_cached,
             pages_at_close: self.mount.close_waits(Cache::Pages),
             client_at_close: self.mount.close_waits(Cache::Client),
-            chunk: (self.page_flight(rate, reading) / threads / 2.0).max(SMALLEST_CHUNK),
+            chunk: (self.page_flight(terms, rate, reading) / threads / 2.0).max(SMALLEST_CHUNK),
             page_window,
             client_window,
             cached_from: self.mount.facts().has_client_cache().then(|| match client_window {
@@ -249,9 +256,12 @@ impl Backlog {
 
     /// The bytes to have on their way from the page cache. They are enough to fill a pipe of any
     /// latency, and to keep the job's place in a long queue of others' bytes.
-    fn page_flight(&self, rate: Rate, reading: &Reading) -> Bytes {
+    fn page_flight(&self, terms: &Terms, rate: Rate, reading: &Reading) -> Bytes {
         let expected = rate.max(Rate(self.caching.expected_bytes_per_s.into()));
-        let pipe = rate * self.counts.quickest.unwrap_or_default() * LATENCIES_IN_FLIGHT;
+        // A job that has never been alone has seen only the queue, which it would thus lengthen.
+        let least = self.mount.facts().piece_latency_s.map(|time| Seconds(time.into()));
+        let latency = if terms.contended { least } else { self.counts.quickest };
+        let pipe = rate * latency.unwrap_or_default() * LATENCIES_IN_FLIGHT;
         (expected * IN_FLIGHT).max(pipe).max(self.rate() * reading.cycle / 2.0)
     }
 

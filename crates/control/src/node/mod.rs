@@ -16,7 +16,7 @@ pub use backlog::{CacheCounts, CacheSetting};
 pub use bucket::Refill;
 use bucket::TokenBucket;
 use ebbtide_core::{Bytes, Rate, Seconds};
-use ebbtide_wire::{Report, Terms};
+use ebbtide_wire::{Permits, Report, Terms};
 pub use interval::sync_interval;
 pub use ledger::Presence;
 pub use meter::{Counts, Doing, GateState, Reading, SHORTEST_CYCLE, ThreadMeter};
@@ -74,10 +74,9 @@ impl Track {
         self.bucket.state()
     }
 
-    /// The daemon has gone, and with it any reason to steer the job.
-    pub fn disconnected(&mut self) {
-        self.terms = None;
-        self.backlog.stand_down();
+    /// They hold until others come, or terms that say otherwise.
+    pub fn permit(&mut self, permits: Permits) {
+        self.backlog.permit(permits);
     }
 
     /// Takes a look at the channel. Returns the phase that has just ended, if one has.

@@ -51,6 +51,8 @@ pub struct Mount {
     tentative: MountFacts,
     /// The bytes of each probe, and how long they took to drain.
     probes: Vec<(Bytes, Seconds)>,
+    /// They may have waited behind other jobs' bytes, so their times say nothing of a sync's own cost.
+    were_probes_queued: bool,
     /// The backlog and the time of closes that have not been judged yet.
     closes: (Bytes, Seconds),
 }
@@ -89,7 +91,15 @@ impl Mount {
     /// The least time that this job's probes took beyond that of their bytes, at one thread's rate.
     pub fn sync_loss(&self, rate: Rate) -> Seconds {
         let losses = self.probes.iter().map(|(bytes, time)| *time - *bytes / rate.max(Rate(1.0)));
-        losses.reduce(Seconds::min).unwrap_or_default()
+        losses.reduce(Seconds::min).filter(|_| !self.were_probes_queued).unwrap_or_default()
+    }
+
+    pub fn wrote_piece_in(&mut self, time: Seconds) {
+        self.own.piece_latency_s = Some(time.0 as f32);
+    }
+
+    pub fn doubt_probe_times(&mut self) {
+        self.were_probes_queued = true;
     }
 
     /// The backlog at which the next probe is due, if one is.
@@ -112,6 +122,7 @@ impl Mount {
         let latency = (probe.close.map_or(Seconds::ZERO, |it| it[1]) + probe.sync[1]).0 as f32;
         self.tentative = MountFacts {
             close_waits: None,
+            piece_latency_s: None,
             client_cache: verdict.into(),
             sync_latency_s: latency.min(if agrees { self.tentative.sync_latency_s } else { 1e9 }),
             drain_bytes_per_s: (probe.bytes / (close + sync).max(NOTICEABLE)).0 as f32,

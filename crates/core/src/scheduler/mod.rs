@@ -55,6 +55,8 @@ pub enum Event {
     Waited { job: JobId, time: Seconds },
     /// The job has changed its word on the phase's size, or taken it back.
     Sized { job: JobId, bytes: Option<Bytes> },
+    /// The job expects the phase to be of this size, and may be wrong.
+    Hinted { job: JobId, bytes: Bytes },
     /// While pinned, a phase that has bandwidth keeps its turn.
     Pinned { job: JobId, pinned: bool },
     /// With no demand the phase is idle: it leaves the line, open, until it has a demand again.
@@ -252,12 +254,9 @@ impl Scheduler {
             }),
             Event::Sized { job, bytes } => {
                 let forecast = self.jobs.get(job.index()).and_then(|job| job.forecast.next());
-                self.update(job, |turn| {
-                    turn.phase.size = size_of(bytes, forecast, turn.phase.bandwidth);
-                    turn.first_size = turn.phase.size;
-                    true
-                });
+                self.resize(job, bytes, forecast);
             }
+            Event::Hinted { job, bytes } => self.resize(job, None, Some(bytes)),
             Event::Pinned { job, pinned } => {
                 let keep_started = self.rules.keep_started;
                 self.update(job, |turn| {
@@ -286,6 +285,14 @@ impl Scheduler {
                 *grown(&mut self.jobs, job.index()) = Job::default();
             }
         }
+    }
+
+    fn resize(&mut self, job: JobId, told: Option<Bytes>, forecast: Option<Bytes>) {
+        self.update(job, |turn| {
+            turn.phase.size = size_of(told, forecast, turn.phase.bandwidth);
+            turn.first_size = turn.phase.size;
+            true
+        });
     }
 
     fn begin(&mut self, job: JobId, request: Request) {

@@ -26,6 +26,7 @@ pub mod simulate;
 pub mod slurm;
 pub mod status;
 pub mod steer;
+pub mod store;
 pub mod testbed;
 pub mod top;
 pub mod workload;

@@ -10,14 +10,17 @@ use ebbtide_core::periodic::Timetable;
 use ebbtide_core::text::{printable, stable_hash};
 use ebbtide_core::{Bytes, Rate, Seconds};
 use ebbtide_live::hints::Hints;
-use ebbtide_live::run::{JobSpec, Summary, exit_like, say, supervise};
+use ebbtide_live::run::{JobSpec, Summary, exit_like, is_open_mpi_rank, say, supervise};
 use ebbtide_live::slurm;
 use ebbtide_live::wire::LONGEST_NAME;
-use ebbtide_native::JOB_VARIABLE;
 
 use crate::output::fail;
 use crate::output::paths::claim;
 use crate::source::read_plan;
+
+/// After its command, even if the summary's file system hangs. A busy machine may make it later.
+const ENDS_WITHIN: Seconds = Seconds(1.9);
+const LEAST_PATIENCE: Seconds = Seconds(0.5);
 
 /// What `run` and `profile` are both told of a job.
 #[derive(clap::Args)]
@@ -40,8 +43,8 @@ pub struct Naming {
 impl Naming {
     pub fn spec(&self, command: &[OsString]) -> anyhow::Result<JobSpec> {
         // Slurm names a job after its command unless it is told better.
-        let from_slurm =
-            slurm::job_name().filter(|name| slurm::step_key().is_some() && name != "ebbtide");
+        let from_slurm = slurm::job_name()
+            .filter(|name| slurm::step_key().is_some() && !is_open_mpi_rank() && name != "ebbtide");
         let name = self.name.clone().or(self.job.clone()).or(from_slurm).unwrap_or_else(|| {
             let name = Path::new(&command[0]).file_name().unwrap_or(&command[0]).to_string_lossy();
             name.chars().take(LONGEST_NAME / 4).collect()
@@ -51,25 +54,10 @@ impl Naming {
             self.job.as_ref().is_none_or(|key| key.len() <= LONGEST_NAME),
             "--job may be {LONGEST_NAME} bytes at most"
         );
-        // A `run` inside another is a job of its own.
-        let launch = || {
-            slurm::step_key()
-                .or(std::env::var("PMIX_NAMESPACE").ok())
-                .filter(|_| std::env::var_os(JOB_VARIABLE).is_none_or(|it| it.is_empty()))
-        };
-        let launch = || {
-            Some(format!(
-                "{}/{}",
-                launch()?.chars().take(LONGEST_NAME / 2).collect::<String>(),
-                self.name.as_deref().unwrap_or_default()
-            ))
-        };
-        let key =
-            self.job.as_ref().map(|key| format!("={key}")).or_else(launch).unwrap_or_default();
+        let spec = JobSpec::keyed(self.name.as_deref(), self.job.as_deref());
         // Without a name of its own, a job is the same one again only if its whole command is.
         let words = command.iter().flat_map(|word| word.as_encoded_bytes().iter().chain(&[0]));
-        let is_named = self.name.is_some() || self.job.is_some();
-        let command_hash = if is_named { 0 } else { stable_hash(words.copied()) };
+        let command_hash = if spec.is_named { 0 } else { stable_hash(words.copied()) };
         let mut variables =
             Vec::from_iter(self.size.map(|size| ("EBBTIDE_SIZE", size.to_string())));
         if let Some(most) = self.spawn {
@@ -78,15 +66,7 @@ impl Naming {
                 ("EBBTIDE_MAX_SIZE", most.to_string()),
             ]);
         }
-        Ok(JobSpec {
-            name,
-            is_named,
-            key,
-            command_hash,
-            variables,
-            hints: Hints::default(),
-            timetable: None,
-        })
+        Ok(JobSpec { name, command_hash, variables, ..spec })
     }
 }
 
@@ -141,7 +121,7 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     if let Some(path) = &options.summary
         && let Err(error) = write_summary(path, &summary)
     {
-        say(&format!("warning: cannot write the summary to {path:?}: {error}"));
+        say(&format!("warning: cannot write the summary to {path:?}: {error:#}"));
     }
     if !options.quiet {
         say(&summary.line());
@@ -168,13 +148,19 @@ fn timetable(path: &Path, name: &str) -> anyhow::Result<Timetable> {
     })
 }
 
-fn write_summary(path: &Path, summary: &Summary) -> std::io::Result<()> {
+fn write_summary(path: &Path, summary: &Summary) -> anyhow::Result<()> {
     let mut text = serde_json::to_vec_pretty(summary)?;
     text.push(b'\n');
-    // Opening this anew would empty a file that the job's own output went to.
     if path == Path::new("/dev/stdout") {
-        std::io::stdout().write_all(&text)
+        // Opening this anew would empty a file that the job's own output went to.
+        Ok(std::io::stdout().write_all(&text)?)
+    } else if path.starts_with("/proc")
+        || (path.starts_with("/dev") && !path.starts_with("/dev/shm"))
+    {
+        // Such a name may stand for a descriptor of this very process.
+        Ok(std::fs::write(path, text)?)
     } else {
-        std::fs::write(path, text)
+        let left = summary.ended_at + ENDS_WITHIN - ebbtide_live::now();
+        super::store::write_within(left.max(LEAST_PATIENCE).duration(), path, text)
     }
 }

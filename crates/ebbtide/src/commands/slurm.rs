@@ -1,4 +1,4 @@
-//! `ebbtide slurm-plugin`, and the hidden command that the plugin runs beside each task.
+//! `ebbtide slurm-plugin`, and the hidden command that runs beside each task that `run` did not start.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -6,7 +6,6 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, ensure};
 use ebbtide_core::text::printable;
-use ebbtide_live::hints::Hints;
 use ebbtide_live::run::{JobSpec, attach};
 use ebbtide_live::slurm;
 use ebbtide_live::wire::LONGEST_NAME;
@@ -36,7 +35,7 @@ pub fn build_plugin(options: &PluginOptions) -> anyhow::Result<ExitCode> {
     // Built beside its place and then renamed, since Slurm may be loading the old one.
     let dir = tempfile::tempdir_in(output.parent().context("the file needs a name")?)?;
     let [source, built] = ["spank.c", "ebbtide.so"].map(|name| dir.path().join(name));
-    std::fs::write(&source, SPANK)?;
+    SPANK.iter().try_for_each(|(name, text)| std::fs::write(dir.path().join(name), text))?;
     let mut compiler = Command::new(&options.with);
     compiler.args(["-O2", "-Wall", "-Wextra", "-shared", "-fPIC", "-o"]).args([&built, &source]);
     compiler.args(options.include.iter().flat_map(|dir| ["-I".as_ref(), dir.as_os_str()]));
@@ -57,18 +56,19 @@ pub fn build_plugin(options: &PluginOptions) -> anyhow::Result<ExitCode> {
 pub struct AttachOptions {
     #[arg(value_parser = clap::value_parser!(i32).range(1..))]
     pid: i32,
+    /// Join the job that the environment describes, and not Slurm's
+    #[arg(long)]
+    join: bool,
 }
 
 pub fn attach_to(options: &AttachOptions) -> anyhow::Result<ExitCode> {
-    let spec = JobSpec {
+    let of_slurm = || JobSpec {
         name: slurm::job_name().unwrap_or("job".into()).chars().take(LONGEST_NAME / 4).collect(),
-        is_named: false,
         key: slurm::job_key().unwrap_or_default(),
-        command_hash: 0,
-        variables: Vec::new(),
-        hints: Hints::default(),
-        timetable: None,
+        ..JobSpec::default()
     };
-    attach(&spec, Pid::from_raw(options.pid).expect("it is positive"))?;
+    let spec = JobSpec::inherited().filter(|_| options.join).unwrap_or_else(of_slurm);
+    let spec = JobSpec { launch: format!("attach:{}", spec.key), ..spec };
+    attach(&spec, Pid::from_raw(options.pid).expect("it is positive"), options.join)?;
     Ok(ExitCode::SUCCESS)
 }

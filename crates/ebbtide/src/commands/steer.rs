@@ -64,7 +64,9 @@ fn steer(switch: &Switch) -> anyhow::Result<ExitCode> {
                     format!("policy {}, sharing {}, elastic {}", it.policy, it.sharing, it.elastic);
                 print(printable(&format!("{}: {state}; {settings}", it.host)))?;
             }
-            Ok((Some(refusal), _)) => code = fail(1, printable(&refusal)),
+            Ok((Some(refusal), _)) => {
+                code = fail(1, Vec::from_iter(refusal.lines().map(printable)).join("\n"))
+            }
             Err(error) => misses.push((route, error)),
         }
     }

@@ -173,6 +173,7 @@ fn replayed(
         compute_variation: 0.0,
         volume_variation: 0.0,
         scheduled: true,
+        phase_size: None,
         io: Default::default(),
         malleable: None,
     }

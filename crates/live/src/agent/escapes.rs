@@ -32,6 +32,9 @@ pub struct Evidence {
     pub elsewhere: [u64; 2],
     /// Some process moved data through a ring for asynchronous I/O, or wrote with a file mapped.
     pub indirect: [bool; 2],
+    /// Some process had such a ring and a scheduled file open for direct I/O, which Lustre and FUSE
+    /// put in no counter.
+    pub has_direct_ring: bool,
 }
 
 #[derive(Default)]
@@ -61,6 +64,8 @@ impl Escapes {
             // A call that was under way at the last sample had dirtied pages, and not been counted.
             let filed = counters.dirtied.saturating_sub(earlier.dirtied.min(earlier.written));
             let seen = seen.get(&pid).copied().unwrap_or_default();
+            self.evidence.has_direct_ring =
+                self.evidence.has_direct_ring || (seen == [0, 0] && has_direct_ring(pid, targets));
             let indirect = [
                 growth.fetched >= growth.read.saturating_add(NOTABLE)
                     && has_ring(&memory_maps(pid)),
@@ -122,7 +127,8 @@ fn uses_scheduled_file(
         // A write that is under way has grown the file, and not yet moved the cursor.
         let size = || fs::metadata(&link).ok().filter(|_| writes).map_or(0, |facts| facts.len());
         let explains = |at: u64| at >= unseen / 2 || size() >= unseen / 2;
-        let may_be = is_open && (fd > 2 || cursor(pid, fd).is_none_or(explains));
+        let may_be =
+            is_open && (fd > 2 || descriptor_fact(pid, fd, "pos:", 10).is_none_or(explains));
         may_be.then(|| fs::read_link(&link).ok())?
     };
     let descriptors = procfs::numbered_entries(&format!("/proc/{pid}/fd"));
@@ -137,9 +143,22 @@ fn uses_scheduled_file(
     (!maps.is_empty() && (!went_to_a_file || open.iter().any(is_file))).then_some(false)
 }
 
-fn cursor(pid: u32, fd: u32) -> Option<u64> {
+fn descriptor_fact(pid: u32, fd: u32, name: &str, radix: u32) -> Option<u64> {
     let facts = fs::read_to_string(format!("/proc/{pid}/fdinfo/{fd}")).ok()?;
-    facts.lines().find_map(|line| line.strip_prefix("pos:")?.trim().parse().ok())
+    facts.lines().find_map(|line| u64::from_str_radix(line.strip_prefix(name)?.trim(), radix).ok())
+}
+
+fn has_direct_ring(pid: u32, targets: &Targets) -> bool {
+    let is_direct = |fd: &u32| {
+        descriptor_fact(pid, *fd, "flags:", 8)
+            .is_some_and(|flags| flags & libc::O_DIRECT as u64 != 0)
+    };
+    let is_scheduled = |fd| {
+        fs::read_link(format!("/proc/{pid}/fd/{fd}"))
+            .is_ok_and(|path| targets.covers(&mounts::all(), &path))
+    };
+    let descriptors = || procfs::numbered_entries(&format!("/proc/{pid}/fd")).into_iter();
+    has_ring(&memory_maps(pid)) && descriptors().filter(is_direct).any(is_scheduled)
 }
 
 fn memory_maps(pid: u32) -> String {

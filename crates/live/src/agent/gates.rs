@@ -3,9 +3,13 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use ebbtide_control::node::{Cache, CacheCounts, CacheSetting, GateState, Probe, Reading, Setting};
+use ebbtide_control::node::{
+    Cache, CacheCounts, CacheSetting, GateState, Probe, Reading, SMALLEST_PIECE, Setting,
+};
 use ebbtide_core::{Bytes, Seconds};
 use ebbtide_native::layout::*;
+
+use crate::wire::Permits;
 
 /// No true count comes near this, and sums of such stay finite.
 const LARGEST: u64 = 1 << 60;
@@ -40,6 +44,14 @@ fn put(place: &AtomicU64, value: u64) {
     if place.load(Relaxed) != value {
         place.store(value, Relaxed);
     }
+}
+
+/// For a channel whose first burst may be over before the agent has seen it.
+pub fn prepare(job: &Job, channel: Channel, permits: Permits) {
+    put(&job.gates[channel.index()].piece, SMALLEST_PIECE * u64::from(permits.splits));
+    let flags = (CACHE_WRITES_BACK * u32::from(permits.writes_back))
+        | (CACHE_SPARED * u32::from(permits.spares_cached));
+    job.caches[channel.index()].flags.store(flags | CACHE_UNSEEN, Relaxed);
 }
 
 pub fn apply(job: &Job, channel: Channel, setting: &Setting, reading: &Reading) {

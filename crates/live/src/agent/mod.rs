@@ -17,6 +17,7 @@ mod relay;
 mod resizer;
 mod steward;
 mod targets;
+mod time_limit;
 mod timesheet;
 mod warnings;
 
@@ -40,6 +41,7 @@ pub use relay::Line;
 use serde::{Deserialize, Serialize};
 pub use steward::Steward;
 pub use timesheet::Period;
+pub(crate) use warnings::WARNING_32_BIT;
 use warnings::Warnings;
 
 use crate::dirs::ServerDir;
@@ -52,8 +54,8 @@ use crate::wire::{JobInfo, direction};
 use crate::{now, procfs, slurm};
 use ebbtide_control::gather::FAN_OUT;
 
-/// The batch system is asked for the time limit at these intervals, and oftener as it nears.
-const ASK_LIMIT_EVERY: (Seconds, Seconds) = (Seconds(60.0), Seconds(1800.0));
+/// A job starts without a daemon that has not answered by now, as when its directory hangs.
+pub(crate) const READY_WITHIN: Seconds = Seconds(1.6);
 
 /// What `run` tells an agent as it starts it.
 #[derive(Serialize, Deserialize)]
@@ -98,6 +100,8 @@ pub fn attend(memory_path: &Path, Brief { job, hints, is_shared }: Brief) -> any
     };
     let dir = ServerDir::from_environment();
     let _ = std::env::set_current_dir("/");
+    let (ready_at, place) = (now() + READY_WITHIN, dir.path().to_owned());
+    let (phase_began, first_phase) = mpsc::sync_channel(1);
     if let Some(mut job) = job {
         if !job.key.is_empty() && hints.nodes.unwrap_or_else(slurm::nodes) > FAN_OUT as u64 {
             let post = post.clone();
@@ -110,8 +114,9 @@ pub fn attend(memory_path: &Path, Brief { job, hints, is_shared }: Brief) -> any
         thread::Builder::new()
             .spawn(move || link::keep_connected(&dir, &job, |news| post_news(Input::Link(news))))?;
         if slurm::is_first_node() {
-            thread::Builder::new()
-                .spawn(move || watch_time_limit(|at| post_limit(Input::EndsAt(at))))?;
+            thread::Builder::new().spawn(move || {
+                time_limit::watch(&first_phase, |at| post_limit(Input::EndsAt(at)))
+            })?;
         }
     }
     members::listen(is_shared, move |change| post(Input::Member(change)))?;
@@ -128,7 +133,18 @@ pub fn attend(memory_path: &Path, Brief { job, hints, is_shared }: Brief) -> any
             }
             agent.steward.take_replies(now(), &memory);
         }
-        let pause = agent.step(&memory);
+        let mut pause = agent.step(&memory);
+        if agent.steward.phases.is_in_phase() {
+            let _ = phase_began.try_send(());
+        }
+        if !agent.members.is_ready && now() >= ready_at {
+            let cause = format!(
+                "no daemon has answered in time; {place:?} or your home directory may hang"
+            );
+            agent.take_news(now(), &memory, News::Lost(cause));
+        } else if !agent.members.is_ready {
+            pause = pause.min((ready_at - now()).max(Seconds::ZERO));
+        }
         if !agent.members.have_all_left() {
             memory.wait_for_bell(bell, pause.duration());
         }
@@ -139,17 +155,10 @@ pub fn attend(memory_path: &Path, Brief { job, hints, is_shared }: Brief) -> any
     Ok(())
 }
 
-fn watch_time_limit(tell: impl Fn(Seconds)) {
-    loop {
-        let left =
-            slurm::time_left().inspect(|left| tell(now() + *left)).unwrap_or(Seconds::UNLIMITED);
-        thread::sleep((left / 4.0).max(ASK_LIMIT_EVERY.0).min(ASK_LIMIT_EVERY.1).duration());
-    }
-}
-
 /// Leaves the job's terminal, and lets go of descriptors inherited from whoever started the job,
-/// who may be waiting for them to close.
+/// who may be waiting for them to close. Signals that are sent to all of a job are not for its agent.
 fn detach() {
+    crate::run::signals::block_all_but(&[]);
     let _ = rustix::process::setsid();
     for fd in procfs::numbered_entries("/proc/self/fd").into_iter().filter(|fd| *fd > 2) {
         // SAFETY: this runs first in a fresh process, so nothing in it owns these descriptors.
@@ -176,7 +185,7 @@ impl Agent {
 
     fn take_change(&mut self, now: Seconds, memory: &JobMemory, change: Change) {
         if let Change::Said(_, Word::Plan(slots)) = &change {
-            self.steward.phases.go_alone(now, memory, slots.clone());
+            self.steward.phases.go_alone(now, slots.clone());
             // The gates are set before the command starts.
             self.steward.phases.step(now, memory, &Kernel);
         }

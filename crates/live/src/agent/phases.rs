@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use ebbtide_control::node::{FinishedPhase, GateState, SMALLEST_PIECE, Track, Watch};
+use ebbtide_control::node::{FinishedPhase, GateState, Setting, Track, Watch};
 use ebbtide_core::Seconds;
 use ebbtide_native::layout::{Channel, Job, TARGETS};
 
@@ -18,7 +18,9 @@ use super::timesheet::{Period, Timesheet};
 use crate::SMALL_BURST;
 use crate::hints::Hints;
 use crate::procfs::Threads;
-use crate::wire::{Began, Ended, LEASE, Reply, Request, Slots, Terms, Totals, target_mark};
+use crate::wire::{
+    Began, Ended, LEASE, Permits, Reply, Request, Slots, Terms, Totals, Welcome, target_mark,
+};
 
 /// The shim obeys its gates for this long after the agent's last sign of life.
 const AGENT_LEASE: Seconds = Seconds(1.2);
@@ -48,6 +50,7 @@ pub struct Phases {
     /// By channel, since when the daemon has owed the job an answer.
     asked_at: BTreeMap<Channel, Seconds>,
     numbered: u64,
+    permits: Permits,
     /// When the daemon last spoke; `None` while there is no connection.
     heard_at: Option<Seconds>,
     stepped_at: Seconds,
@@ -57,22 +60,31 @@ pub struct Phases {
 
 impl Phases {
     /// The daemon knows nothing of the job, so phases in progress are announced afresh.
-    pub fn connected(&mut self, now: Seconds, job: &Job, directories: &[String]) {
+    pub fn connected(&mut self, now: Seconds, job: &Job, welcome: &Welcome) {
+        let directories = &welcome.directories;
         self.disconnected();
         self.heard_at = Some(now);
         self.diary.start_over();
         self.targets.schedule(job, directories, self.hints.targets(directories));
-        job.gates.iter().for_each(|gate| gate.piece.store(SMALLEST_PIECE, Relaxed));
+        self.permits = welcome.permits.unwrap_or(Permits::SPLITS);
+        self.prepare_unseen(job, self.permits);
+    }
+
+    /// Sets the channels on which the job has done nothing yet.
+    fn prepare_unseen(&self, job: &Job, permits: Permits) {
+        let all = (0..2 * TARGETS).flat_map(Channel::from_index);
+        all.filter(|it| !self.tracks.contains_key(it))
+            .for_each(|it| gates::prepare(job, it, permits));
     }
 
     /// Follows a timetable by the wall clock, in the place of a daemon.
-    pub fn go_alone(&mut self, now: Seconds, job: &Job, slots: Slots) {
+    pub fn go_alone(&mut self, now: Seconds, slots: Slots) {
         if self.pilot.is_none() {
             self.pilot = Pilot::alone(now, slots);
             // Files are written back as they are written, so nothing need be known of their mounts.
             self.tracks
                 .extend((0..TARGETS).map(|index| (Channel::new(index, true), Track::default())));
-            job.gates.iter().for_each(|gate| gate.piece.store(SMALLEST_PIECE, Relaxed));
+            self.permits = Permits::SPLITS;
         }
     }
 
@@ -82,8 +94,8 @@ impl Phases {
     }
 
     pub fn disconnected(&mut self) {
-        (self.heard_at, self.pilot) = (None, None);
-        self.tracks.values_mut().for_each(Track::disconnected);
+        (self.heard_at, self.pilot, self.permits) = (None, None, Permits::default());
+        self.tracks.values_mut().for_each(|track| track.terms = None);
     }
 
     pub fn heard(&mut self, now: Seconds, reply: Reply) {
@@ -91,6 +103,7 @@ impl Phases {
             Reply::Terms(terms) => terms.age(),
             // An agent of the job may have taken the timetable back, with no daemon there.
             Reply::Slots(slots) if slots.slots.is_empty() => Seconds::UNLIMITED,
+            Reply::Permits(_) => Seconds::UNLIMITED,
             _ => Seconds::ZERO,
         };
         self.heard_at = self.heard_at.map(|at| at.max(now - age));
@@ -100,8 +113,13 @@ impl Phases {
                 current.filter(|terms| terms.phase == new.phase).for_each(|terms| *terms = new);
             }
             Reply::Slots(slots) => self.pilot = Pilot::from_daemon(now, slots),
+            Reply::Permits(permits) => self.permits = permits,
             _ => {}
         }
+    }
+
+    pub fn is_in_phase(&self) -> bool {
+        self.tracks.values().any(|track| track.watch.in_phase())
     }
 
     pub fn is_writing(&self) -> bool {
@@ -134,6 +152,9 @@ impl Phases {
             job.held_ns.fetch_add(elapsed.min(AGENT_LEASE).nanos(), Relaxed);
         }
         self.timesheet.update(now, readings.values().any(|reading| reading.threads > 0), &roll);
+        self.targets.take_facts(job);
+        let permits = if is_unhindered(now, job) { Permits::default() } else { self.permits };
+        self.prepare_unseen(job, permits);
         let mut tracks = std::mem::take(&mut self.tracks);
         for channel in readings.keys() {
             tracks.entry(*channel).or_insert_with(|| Track::new(self.targets.hints(job, *channel)));
@@ -168,11 +189,14 @@ impl Phases {
             let is_leased = now < self.lease_until();
             output.lease_ran_out |= !is_leased && terms.limit.is_some();
             let terms = match is_unhindered(now, job) {
-                true => Terms { caching: Some(Default::default()), ..Terms::default() },
+                true => Terms::default(),
                 false if is_leased => terms,
                 false => Terms { caching: terms.caching, ..Terms::default() },
             };
-            gates::apply(job, channel, &track.set(terms), &reading);
+            track.permit(permits);
+            let setting = track.set(terms);
+            let piece = if permits.splits { setting.piece } else { 0 };
+            gates::apply(job, channel, &Setting { piece, ..setting }, &reading);
             self.answer(now, job, channel, track.terms, presence.asked);
             if track.gate() == GateState::Paused && reading.waiting > 0 {
                 ranks::knock(now, job, threads, channel);
@@ -246,8 +270,7 @@ impl Phases {
             let names = self.targets.names(job, channel.target().expect("it is scheduled"));
             self.diary.note(phase, channel.writes(), target_mark(&names));
         }
-        if !output.finished.is_empty() && !self.tracks.values().any(|track| track.watch.in_phase())
-        {
+        if !output.finished.is_empty() && !self.is_in_phase() {
             output.period = Some(self.timesheet.close_period());
         }
     }

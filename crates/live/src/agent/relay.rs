@@ -74,6 +74,9 @@ impl<L: Line> Relay<L> {
     }
 
     pub fn hear(&mut self, now: Seconds, reply: Reply) {
+        if let (Reply::Permits(permits), Some((_, welcome))) = (&reply, &mut self.upstream) {
+            welcome.permits = Some(*permits);
+        }
         if !matches!(reply, Reply::Pong(())) {
             self.gather.reply(now, reply);
         }

@@ -34,7 +34,7 @@ impl<L: Line> Steward<L> {
     }
 
     pub fn connected(&mut self, now: Seconds, job: &Job, line: L, welcome: Welcome) {
-        self.phases.connected(now, job, &welcome.directories);
+        self.phases.connected(now, job, &welcome);
         self.resizer.start_over();
         self.relay.connect(now, Some((line, welcome)));
     }

@@ -3,6 +3,8 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
 
 use ebbtide_control::node::MountHints;
 use ebbtide_native::layout::{
@@ -14,6 +16,9 @@ use crate::hints::Hints;
 use crate::mounts::{self, Mount};
 use crate::procfs;
 
+/// A job's start waits this long for the facts of the scheduled directories. Any of them may hang.
+const FACTS_PATIENCE: Duration = Duration::from_millis(50);
+
 #[derive(Default)]
 pub struct Targets {
     directories: Vec<String>,
@@ -22,6 +27,8 @@ pub struct Targets {
     /// Entries are never reused for something else, so counts and names stay together.
     names: [Option<String>; TARGETS],
     is_directory: [bool; TARGETS],
+    /// Directories' entries, devices and inodes, from threads that have yet to answer.
+    facts: Option<Receiver<(usize, u64, u64)>>,
 }
 
 impl Targets {
@@ -40,6 +47,7 @@ impl Targets {
         {
             target.key.store(KEY_RETIRED, SeqCst);
         }
+        let (tell, facts) = mpsc::channel();
         for directory in directories.iter().filter(|directory| directory.len() < PATH_BYTES) {
             let known = (0..TARGETS)
                 .find(|i| self.is_directory[*i] && self.names[*i].as_ref() == Some(directory));
@@ -54,16 +62,42 @@ impl Targets {
             {
                 place.store(byte, Relaxed);
             }
-            let facts =
-                std::fs::metadata(directory).map_or((0, 0), |facts| (facts.dev(), facts.ino()));
-            job.targets[index].device.store(facts.0, Relaxed);
-            job.targets[index].inode.store(facts.1, Relaxed);
+            let (tell, path) = (tell.clone(), directory.clone());
+            let look =
+                move || std::fs::metadata(path).map(|it| tell.send((index, it.dev(), it.ino())));
+            let _ = std::thread::Builder::new().stack_size(64 << 10).spawn(look);
             job.targets[index].key.store(KEY_DIRECTORY, SeqCst);
             (self.names[index], self.is_directory[index]) = (Some(directory.clone()), true);
         }
         job.by_directory.store(u32::from(!directories.is_empty()), SeqCst);
-        // Has every process classify its descriptors again.
-        job.epoch.store(job.epoch.load(SeqCst) % 0xffff + 1, SeqCst);
+        drop(tell);
+        self.facts = Some(facts);
+        self.await_facts(job, Instant::now() + FACTS_PATIENCE);
+        classify_again(job);
+    }
+
+    /// Passes on those that have come late. The shim needs them only inside containers.
+    pub fn take_facts(&mut self, job: &Job) {
+        if self.facts.is_some() && self.await_facts(job, Instant::now()) {
+            classify_again(job);
+        }
+    }
+
+    /// Returns whether any came.
+    fn await_facts(&mut self, job: &Job, deadline: Instant) -> bool {
+        let mut has_any = false;
+        while let Some(facts) = &self.facts {
+            match facts.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+                Ok((index, device, inode)) => {
+                    job.targets[index].inode.store(inode, SeqCst);
+                    job.targets[index].device.store(device, SeqCst);
+                    has_any = true;
+                }
+                Err(RecvTimeoutError::Disconnected) => self.facts = None,
+                Err(RecvTimeoutError::Timeout) => break,
+            }
+        }
+        has_any
     }
 
     /// The targets of an entry's phases; at least one.
@@ -107,4 +141,9 @@ impl Targets {
             self.directories.iter().any(|directory| path.starts_with(directory))
         }
     }
+}
+
+/// Has every process look at its descriptors afresh.
+fn classify_again(job: &Job) {
+    job.epoch.store(job.epoch.load(SeqCst) % 0xffff + 1, SeqCst);
 }

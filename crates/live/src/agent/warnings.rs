@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use ebbtide_core::Seconds;
-use ebbtide_native::layout::{Job, LAUNCHER_CONTAINER, LAUNCHER_MPI, LAUNCHER_SLURM};
+use ebbtide_native::layout::*;
 
 use super::members::{Members, Note};
 use crate::run::unscheduled;
@@ -11,6 +11,8 @@ use crate::slurm;
 
 /// A daemon that is back within this time, as when `serve` takes over, is not worth a warning.
 const GRACE: Seconds = Seconds(0.5);
+
+pub const WARNING_32_BIT: &str = "a 32-bit program runs unscheduled, with all that it starts";
 
 #[derive(Default)]
 pub struct Warnings {
@@ -41,7 +43,7 @@ impl Warnings {
         if std::mem::take(&mut self.is_back) {
             members.tell(Note::Rescheduled);
         }
-        let launcher = job.launcher.load(SeqCst);
+        let has_missed = |what: u32| job.missed.load(SeqCst) & what != 0;
         for (applies, warning) in [
             (
                 job.unknown_mpi.load(SeqCst) != 0,
@@ -53,17 +55,22 @@ impl Warnings {
                  `ebbtide serve --shared` on a login node",
             ),
             (
-                launcher == LAUNCHER_SLURM,
+                has_missed(MISSED_SLURM),
                 "what srun starts runs unscheduled; type `srun ebbtide run -- ./app` instead",
             ),
             (
-                launcher == LAUNCHER_MPI,
+                has_missed(MISSED_MPI),
                 "a launch on several nodes runs unscheduled; type \
                  `mpiexec … ebbtide run --job NAME -- ./app` instead",
             ),
             (
-                launcher == LAUNCHER_CONTAINER,
+                has_missed(MISSED_CONTAINER),
                 "a contained program runs unscheduled; leave out --contain, or use `ebbtide run` inside",
+            ),
+            (has_missed(MISSED_32_BIT), WARNING_32_BIT),
+            (
+                has_missed(MISSED_SHIM),
+                "the shim's file has been removed or hidden, so programs that start now run unscheduled",
             ),
         ] {
             if applies && !self.told.contains(&warning) {

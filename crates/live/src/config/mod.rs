@@ -54,6 +54,8 @@ pub struct Config {
     pub rules: Rules,
     /// Whether a job's cached writes may be written back for it.
     pub flush: bool,
+    /// Whether long calls may be made in pieces.
+    pub split: bool,
     /// With none, every disk-backed or network file system is scheduled.
     pub filesystems: Vec<Filesystem>,
     pub retention: Retention,
@@ -71,6 +73,8 @@ pub struct Config {
     pub time_limit_margin: Seconds,
     /// Where it was read from, and whether [`Config::share`] followed.
     pub file: Option<(PathBuf, bool)>,
+    /// Of what was left out, each with its place.
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -90,6 +94,7 @@ impl Default for Config {
             mode: Mode::default(),
             rules: Rules { max_wait: Seconds(60.0), ..Rules::default() },
             flush: true,
+            split: true,
             filesystems: Vec::new(),
             retention: Retention::default(),
             elastic: ElasticTable::default().resolve(),
@@ -101,6 +106,7 @@ impl Default for Config {
             job_rules: Vec::new(),
             time_limit_margin: Seconds(300.0),
             file: None,
+            warnings: Vec::new(),
         }
     }
 }
@@ -116,6 +122,7 @@ struct ConfigFile {
     keep_started: Option<bool>,
     max_wait: Option<Seconds>,
     flush: Option<bool>,
+    split: Option<bool>,
     #[serde(default)]
     filesystem: Vec<FilesystemTable>,
     #[serde(default)]
@@ -228,6 +235,12 @@ impl Config {
         acting
     }
 
+    pub(crate) fn log_warnings(&self) {
+        self.warnings
+            .iter()
+            .for_each(|warning| tracing::warn!(?warning, "the config is used in part"));
+    }
+
     pub fn rule_for(&self, uid: u32, name: &str) -> Option<&Rule> {
         let matches = |rule: &&Rule| {
             rule.uid.is_none_or(|it| it == uid)
@@ -247,6 +260,7 @@ impl Config {
         };
         config.mode = given.mode.unwrap_or(config.mode);
         config.flush = given.flush.unwrap_or(config.flush);
+        config.split = given.split.unwrap_or(config.split);
         config.rules = Rules {
             sharing: given.sharing.unwrap_or(config.rules.sharing),
             keep_started: given.keep_started.unwrap_or(config.rules.keep_started),
@@ -259,10 +273,11 @@ impl Config {
         config.elastic = given.elastic.resolve();
         config.limits = given.limits.resolve();
         config.time_limit_margin = given.time_limit_margin.unwrap_or(config.time_limit_margin);
-        config.admins =
-            given.admins.iter().map(|user| site::uid(file, user)).collect::<Result<_, _>>()?;
-        config.job_rules =
-            given.rule.into_iter().map(|rule| rule.resolve(file)).collect::<Result<_, _>>()?;
+        let warnings = &mut config.warnings;
+        config.admins = given.admins.iter().flat_map(|it| site::uid(file, it, warnings)).collect();
+        for rule in given.rule {
+            config.job_rules.extend(rule.resolve(file, warnings)?);
+        }
         config.http =
             given.http.map(|it| site::address(file, &it, "127.0.0.1:7601")).transpose()?;
         if let Some(address) = given.listen {
@@ -336,6 +351,16 @@ mod tests {
     }
 
     #[test]
+    fn a_user_who_has_left_is_passed_over_with_a_warning() {
+        let text =
+            "admins = ['gone', 7]\n[[rule]]\nuser = 'gone'\nexempt = true\n[[rule]]\nuser = 7";
+        let config = parse(text.as_bytes()).unwrap();
+        assert_eq!((&config.admins[..], config.job_rules.len()), (&[7][..], 1));
+        assert!(config.rule_for(0, "job").is_none());
+        assert!(config.warnings[1].starts_with("site.toml:3:8"), "{:?}", config.warnings);
+    }
+
+    #[test]
     fn errors_name_the_place_and_the_cause() {
         let nested = format!("policy = {}", "[".repeat(5000));
         for (text, place, cause) in [
@@ -345,7 +370,6 @@ mod tests {
             ("max_wait = 60", "1:12", "a time such as"),
             ("listen = '127.0.0.1:7600'", "1:10", "refused without [auth]"),
             ("listen = '7600'\nauth.method = 'key'", "1:10", "an address and a port"),
-            ("[[rule]]\nuser = 'no such user'", "2:8", "there is no user"),
             ("[[rule]]\nweight = 0", "2:10", "from 0.01 to 100"),
             ("threshold = 0.5", "1:13", "a dilation of 1 or more"),
             ("max_wait = '-1 s'", "1:12", "negative"),

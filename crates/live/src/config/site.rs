@@ -69,11 +69,19 @@ pub(super) enum User {
     Name(String),
 }
 
-pub(super) fn uid(file: &TomlFile, user: &Spanned<User>) -> Result<u32, FileError> {
+/// Accounts come and go, and a daemon must still start after one has gone.
+pub(super) fn uid(
+    file: &TomlFile,
+    user: &Spanned<User>,
+    warnings: &mut Vec<String>,
+) -> Option<u32> {
     match user.get_ref() {
-        User::Number(uid) => Ok(*uid),
-        User::Name(name) => users::uid_of(name)
-            .ok_or_else(|| file.error(user.span(), &format!("there is no user {name:?}"))),
+        User::Number(uid) => Some(*uid),
+        User::Name(name) => users::uid_of(name).or_else(|| {
+            let cause = format!("there is no user {name:?}, so this is left out");
+            warnings.push(file.error(user.span(), &cause).to_string());
+            None
+        }),
     }
 }
 
@@ -104,17 +112,23 @@ impl LimitsTable {
 }
 
 impl RuleTable {
-    pub fn resolve(self, file: &TomlFile) -> Result<Rule, FileError> {
+    /// None if its user does not exist.
+    pub fn resolve(
+        self,
+        file: &TomlFile,
+        warnings: &mut Vec<String>,
+    ) -> Result<Option<Rule>, FileError> {
         if let Some(weight) =
             self.weight.as_ref().filter(|it| it.get_ref().0 * f64::from(HEAVIEST) < 1.0)
         {
             return Err(file.error(weight.span(), "a weight is from 0.01 to 100"));
         }
-        Ok(Rule {
-            uid: self.user.map(|user| uid(file, &user)).transpose()?,
+        let uid = self.user.map(|user| uid(file, &user, warnings));
+        Ok((uid != Some(None)).then(|| Rule {
+            uid: uid.flatten(),
             name: self.name.map(|pattern| WildMatch::new(pattern.trim())),
             exempt: self.exempt.unwrap_or(false),
             weight: self.weight.map_or(1.0, |weight| weight.get_ref().0),
-        })
+        }))
     }
 }

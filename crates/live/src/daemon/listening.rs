@@ -30,7 +30,7 @@ impl Listening {
                 Auth::Key(Key::read_or_make(&dir.key())?)
             }
             Method::Munge => {
-                let munge = Munge { socket: listen.munge_socket.clone(), lifetime: 0 };
+                let munge = Munge::at(listen.munge_socket.clone());
                 munge
                     .encode(&[])
                     .map_err(|cause| anyhow!("cannot authenticate anyone: {cause}"))?;

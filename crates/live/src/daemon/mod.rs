@@ -47,7 +47,8 @@ struct Daemon {
 /// Runs until it is signalled or, if private, until it is idle or displaced.
 pub fn serve(dir: &ServerDir, config: Config, private: bool) -> anyhow::Result<()> {
     if private {
-        // Out of reach of the terminal of the job that happened to start it.
+        // Out of reach of the terminal of the job that happened to start it, and of its warnings.
+        crate::run::signals::block_all_but(&[libc::SIGTERM, libc::SIGINT, libc::SIGHUP]);
         let _ = rustix::process::setsid();
     }
     let mut files = getrlimit(Resource::Nofile);
@@ -73,6 +74,7 @@ pub fn serve(dir: &ServerDir, config: Config, private: bool) -> anyhow::Result<(
     let http = config.http_bound.map(|address| format!("http://{address}/"));
     tracing::info!(?socket, listen, http, policy = config.policy.name(), mode = %config.mode, "serving");
 
+    config.log_warnings();
     let (errands, outcomes) = Errands::start(dir, &config)?;
     let identity = Identity {
         host: dir.host().into(),

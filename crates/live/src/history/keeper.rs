@@ -3,10 +3,12 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
-use super::store::{Memories, Store, StoreError};
+use ebbtide_core::text::counted;
+
+use super::store::{LOCK_PATIENCE, Memories, Store, StoreError};
 use super::{Page, PastJob, Query, Retention};
 use crate::wall_clock;
 use crate::wire::JobInfo;
@@ -42,12 +44,23 @@ struct Book {
     unsaved: Vec<(JobInfo, PastJob)>,
     /// The last one logged.
     complaint: Option<String>,
+    /// Jobs that could not be kept until there was room.
+    dropped: usize,
+    /// Chores that come just after this do not each wait for the lock.
+    locked_at: Option<Instant>,
 }
 
 impl Keeper {
     pub fn start(path: PathBuf, retention: Retention) -> io::Result<Self> {
         let ((chores, inbox), (alive, done)) = (mpsc::sync_channel(BACKLOG), mpsc::channel());
-        let mut book = Book { path, retention, unsaved: Vec::new(), complaint: None };
+        let mut book = Book {
+            path,
+            retention,
+            unsaved: Vec::new(),
+            complaint: None,
+            dropped: 0,
+            locked_at: None,
+        };
         thread::Builder::new().name("history".into()).spawn(move || {
             book.keep(&inbox);
             drop(alive);
@@ -74,7 +87,7 @@ impl Book {
         let _ = self.read(Store::check);
         loop {
             let first = match inbox.recv_timeout(RETRY) {
-                Err(RecvTimeoutError::Disconnected) => return self.save(),
+                Err(RecvTimeoutError::Disconnected) => return self.close(),
                 chore => chore.ok(),
             };
             // Jobs that end together share one commit.
@@ -87,15 +100,39 @@ impl Book {
                     Chore::Recall(uid, job, answer) => {
                         answer(self.read(|store| store.recall(uid, &job)).unwrap_or_default());
                     }
-                    Chore::List(query, uid, answer) => {
-                        let jobs = self.read(|store| store.page(&query, uid));
-                        let error = jobs.as_ref().err().map(|error| self.describe(error));
-                        answer(Page { jobs: jobs.unwrap_or_default(), error });
-                    }
+                    Chore::List(query, uid, answer) => answer(self.list(&query, uid)),
                 }
             }
             self.save();
         }
+    }
+
+    fn close(&mut self) {
+        self.locked_at = None;
+        self.save();
+        if !self.unsaved.is_empty() {
+            tracing::error!(
+                "{} could not be put on record",
+                counted(self.unsaved.len(), "finished job")
+            );
+        }
+    }
+
+    fn list(&mut self, query: &Query, uid: Option<u32>) -> Page {
+        let mut jobs = self.read(|store| store.page(query, uid));
+        if query.tries_writing && self.retention.jobs > 0 {
+            jobs = self.attempt(|book| Store::create(&book.path)?.try_writing()).and(jobs);
+        }
+        let warning = self.complaint.as_ref().filter(|_| !self.unsaved.is_empty()).map(|cause| {
+            let lost = (self.dropped > 0).then(|| format!(", and has lost {} more", self.dropped));
+            let kept = counted(self.unsaved.len(), "finished job");
+            format!(
+                "{cause}; until that is mended the daemon keeps {kept} in memory{}",
+                lost.unwrap_or_default()
+            )
+        });
+        let error = jobs.as_ref().err().map(|error| self.describe(error));
+        Page { jobs: jobs.unwrap_or_default(), error, warning }
     }
 
     fn read<T: Default>(
@@ -114,7 +151,7 @@ impl Book {
             self.unsaved.clear();
             self.complaint = None;
         }
-        self.unsaved.drain(..self.unsaved.len().saturating_sub(UNSAVED));
+        self.dropped += self.unsaved.drain(..self.unsaved.len().saturating_sub(UNSAVED)).len();
     }
 
     /// The file is opened for each use, so one that has been moved or mended is taken as it is.
@@ -122,7 +159,11 @@ impl Book {
         &mut self,
         work: impl Fn(&Self) -> Result<T, StoreError>,
     ) -> Result<T, StoreError> {
+        if self.locked_at.is_some_and(|at| at.elapsed() < LOCK_PATIENCE / 4) {
+            return Err(StoreError::Locked);
+        }
         let mut result = work(self);
+        self.locked_at = matches!(result, Err(StoreError::Locked)).then(Instant::now);
         if let Err(damage @ StoreError::Damaged(_)) = &result
             && let Ok(place) = self.set_aside()
         {

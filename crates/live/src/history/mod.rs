@@ -66,10 +66,39 @@ pub fn running(dir: &ServerDir, query: Query) -> anyhow::Result<Vec<PastJob>> {
 }
 
 fn from_daemon(daemon: &mut Connection, query: Query) -> anyhow::Result<Vec<PastJob>> {
-    all_pages(query, |query| match daemon.history(query.clone())? {
-        Page { error: Some(error), .. } => bail!(printable(&error)),
-        page => Ok(page.jobs),
-    })
+    let mut warning = None;
+    let jobs = all_pages(query, |query| {
+        let page = ask(daemon, query.clone())?;
+        warning = page.warning;
+        Ok(page.jobs)
+    })?;
+    match warning.as_deref().map(printable) {
+        Some(warning) if jobs.is_empty() => bail!(warning),
+        Some(warning) => crate::run::say(&format!("warning: {warning}")),
+        None => {}
+    }
+    Ok(jobs)
+}
+
+fn ask(daemon: &mut Connection, query: Query) -> anyhow::Result<Page> {
+    match daemon.history(query) {
+        Ok(Page { error: Some(error), .. }) => bail!(printable(&error)),
+        Err(ConnectError::Silent) => {
+            bail!("the daemon runs, but the disk of its history does not answer")
+        }
+        page => Ok(page?),
+    }
+}
+
+/// Whether finished jobs can be put on record, by the daemon that runs or by one that this user starts.
+pub fn check(dir: &ServerDir) -> anyhow::Result<()> {
+    if let Ok(mut daemon) = Connection::open(dir, None) {
+        let page = ask(&mut daemon, Query { most: 1, tries_writing: true, ..Query::default() })?;
+        return page.warning.map_or(Ok(()), |warning| bail!(printable(&warning)));
+    }
+    let path = dir.history();
+    let tried = Store::open(&path).and_then(|store| store.map_or(Ok(()), |it| it.try_writing()));
+    tried.with_context(|| format!("cannot use the history {path:?}"))
 }
 
 pub fn read_file(path: &Path, query: Query) -> anyhow::Result<Vec<PastJob>> {

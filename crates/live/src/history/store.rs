@@ -63,6 +63,7 @@ const MIGRATIONS: &[&str] = &["
     ) WITHOUT ROWID;"];
 const COLUMNS: &str = "name, uid, exit_code, started_at_s, wall_s, bytes_written, bytes_read, \
     wait_s, processes, phase_count, period_s, nodes, slurm_job_id, enforced, filesystems";
+pub const LOCK_PATIENCE: Duration = Duration::from_secs(1);
 /// Of jobs in a page, without phases and with.
 const PAGE: (u32, u32) = (2000, 100);
 
@@ -72,6 +73,8 @@ pub enum StoreError {
     Damaged(String),
     #[error("it is of version {0}, and this Ebbtide reads up to {newest}; upgrade it", newest = MIGRATIONS.len())]
     TooNew(usize),
+    #[error("another program has it locked")]
+    Locked,
     #[error("{0}")]
     Other(String),
 }
@@ -79,11 +82,12 @@ pub enum StoreError {
 impl From<rusqlite::Error> for StoreError {
     fn from(error: rusqlite::Error) -> Self {
         // `Unknown` is SQLite's plain error, as for a table that is missing.
-        use ErrorCode::{DatabaseCorrupt, NotADatabase, Unknown};
+        use ErrorCode::{DatabaseBusy, DatabaseCorrupt, DatabaseLocked, NotADatabase, Unknown};
         match error.sqlite_error_code() {
             Some(DatabaseCorrupt | NotADatabase | Unknown) | None => {
                 Self::Damaged(error.to_string())
             }
+            Some(DatabaseBusy | DatabaseLocked) => Self::Locked,
             Some(_) => Self::Other(error.to_string()),
         }
     }
@@ -124,7 +128,7 @@ impl Store {
         // Writing too, since a reader rolls back what a killed daemon left half done. SQLite falls
         // back to reading alone.
         let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-        connection.busy_timeout(Duration::from_secs(5))?;
+        connection.busy_timeout(LOCK_PATIENCE)?;
         connection.execute_batch("PRAGMA foreign_keys = ON; PRAGMA trusted_schema = OFF")?;
         Ok(Self(connection))
     }
@@ -140,6 +144,11 @@ impl Store {
             (0, 0, 0) => Ok(0),
             _ => Err(StoreError::Damaged("it holds other data".into())),
         }
+    }
+
+    /// Commits a change that leaves all as it was, which needs what any other does: room, and the lock.
+    pub fn try_writing(&self) -> Result<()> {
+        Ok(self.0.execute_batch(&format!("PRAGMA application_id = {APPLICATION}"))?)
     }
 
     /// Reads the whole file.

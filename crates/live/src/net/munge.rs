@@ -59,6 +59,12 @@ pub struct Munge {
 }
 
 impl Munge {
+    /// A credential is good only on the connection that it was made for, so it can live long. `munged`
+    /// also takes its lifetime as how far two hosts' clocks may differ, and allows an hour at most.
+    pub fn at(socket: Option<PathBuf>) -> Self {
+        Self { socket, lifetime: 3600 }
+    }
+
     pub fn encode(&self, payload: &[u8]) -> Result<Vec<u8>, String> {
         let mut credential = null_mut();
         // SAFETY: the payload is valid for its length. On success the credential is a string from

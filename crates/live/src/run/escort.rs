@@ -6,10 +6,10 @@ use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::{SocketAddr, UnixStream};
 use std::process::{Child, Stdio};
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use ebbtide_core::Seconds;
@@ -18,13 +18,15 @@ use ebbtide_native::JOB_VARIABLE;
 use super::preload::Preload;
 use super::summary::{MOST_PHASES, PhaseSummary};
 use super::{JobSpec, gang, say, signals, warn_unscheduled};
-use crate::agent::{Brief, Closing, Note, Period, Word};
+use crate::agent::{Brief, Closing, Note, Period, READY_WITHIN, Word};
 use crate::slurm;
 use crate::wire::{JobInfo, Slots};
 
 /// The agent's own time limits are shorter; these are for an agent that is frozen.
-const READY_PATIENCE: Duration = Duration::from_secs(7);
-const EXIT_PATIENCE: Duration = Duration::from_millis(1500);
+const READY_PATIENCE: Duration = Duration::from_millis((READY_WITHIN.0 * 1e3) as u64 + 200);
+const EXIT_PATIENCE: Duration = Duration::from_millis(1200);
+/// An agent with a thread in a file system that hangs cannot be reaped, and is left behind.
+const REAP_PATIENCE: Duration = Duration::from_millis(50);
 /// A gang's agent may be just starting or just ending. After this many tries, a rank goes alone.
 const MEETING_TRIES: u32 = 50;
 
@@ -55,7 +57,7 @@ type Contact = (Preload, Option<Child>, BufReader<UnixStream>);
 impl Escort {
     /// Returns once the agent has reached the daemon, or given up on it for now.
     pub fn start(spec: &JobSpec) -> anyhow::Result<Self> {
-        let address = gang::address(spec.is_named.then_some(&spec.name), &spec.key);
+        let address = gang::address(spec.is_named.then_some(&spec.name), &spec.launch);
         let (preload, agent, notes) = match address.and_then(|at| in_gang(&at, spec)) {
             Some(contact) => contact?,
             None => {
@@ -69,13 +71,11 @@ impl Escort {
         let listener = signals::unsignalled(|| {
             thread::Builder::new().spawn(move || listen(notes, &shared, &sign))
         })?;
-        let mut escort = Self { preload, agent, stream, signs, listener };
+        let escort = Self { preload, agent, stream, signs, listener };
         if let Some(timetable) = &spec.timetable {
             escort.tell(&Word::Plan(Slots { flush: true, ..Slots::of(timetable, Seconds::ZERO) }));
         }
-        if escort.signs.recv_timeout(READY_PATIENCE) == Err(mpsc::RecvTimeoutError::Timeout) {
-            let _ = escort.agent.as_mut().map(Child::kill);
-        }
+        let _ = escort.signs.recv_timeout(READY_PATIENCE);
         Ok(escort)
     }
 
@@ -88,7 +88,8 @@ impl Escort {
     pub fn dismiss(self) -> Account {
         let is_last = self.preload.memory.members.fetch_sub(1, SeqCst) <= 1;
         let _ = self.stream.shutdown(Shutdown::Write);
-        while self.signs.recv_timeout(EXIT_PATIENCE).is_ok() {}
+        let deadline = Instant::now() + EXIT_PATIENCE;
+        while self.signs.recv_timeout(deadline.saturating_duration_since(Instant::now())).is_ok() {}
         let _ = self.stream.shutdown(Shutdown::Both);
         let mut account = self.listener.join().unwrap_or_default();
         account.goes_on |= account.closing.is_none() && !is_last;
@@ -96,7 +97,10 @@ impl Escort {
             self.preload.keep();
         } else if let Some(mut agent) = self.agent {
             let _ = agent.kill();
-            let _ = agent.wait();
+            let deadline = Instant::now() + REAP_PATIENCE;
+            while matches!(agent.try_wait(), Ok(None)) && Instant::now() < deadline {
+                thread::sleep(Duration::from_micros(200));
+            }
         }
         account
     }
@@ -173,8 +177,7 @@ fn listen(notes: BufReader<UnixStream>, preload: &Preload, sign: &mpsc::Sender<(
     }
     let job = &preload.memory;
     job.open_gates();
-    // A batch system's SIGTERM goes to every process, and the agent is no loss then.
-    if job.unhindered_until.load(Relaxed) != u64::MAX && job.lost_agent.swap(1, SeqCst) == 0 {
+    if job.lost_agent.swap(1, SeqCst) == 0 {
         warn_unscheduled("the agent died or stopped answering");
     }
     account

@@ -4,28 +4,29 @@ mod attach;
 mod escort;
 pub(crate) mod gang;
 mod preload;
-mod signals;
+pub(crate) mod signals;
+mod spec;
 mod summary;
+mod witness;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::{Command, ExitStatus};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-pub use attach::attach;
-use ebbtide_core::periodic::Timetable;
+pub use attach::{attach, depart};
 use ebbtide_core::{Bytes, Seconds};
-use ebbtide_native::layout::{Channel, Job, TARGETS};
+use ebbtide_native::layout::{AFTER_WARNING_S, Channel, Job, TARGETS};
 use ebbtide_native::{JOB_VARIABLE, JobMemory};
 use escort::Escort;
 pub use preload::{Preload, foreign_preloads};
 use signals::Relay;
 pub use signals::exit_like;
+pub use spec::{JobSpec, is_open_mpi_rank};
 pub(crate) use summary::MOST_PHASES;
 pub use summary::{PhaseSummary, Summary};
 
-use crate::agent::{Closing, Word};
-use crate::hints::Hints;
+use crate::agent::{Closing, WARNING_32_BIT, Word};
 use crate::now;
 use crate::procfs::IoCounters;
 
@@ -43,21 +44,6 @@ pub(crate) fn unscheduled(cause: &str) -> String {
 
 fn warn_unscheduled(cause: &str) {
     say(&format!("warning: {}", unscheduled(cause)));
-}
-
-/// What the user has said of a job.
-pub struct JobSpec {
-    pub name: String,
-    /// The name was given, and is not just the command's.
-    pub is_named: bool,
-    /// Shared by the `run`s of other nodes that are the same job; empty if there are none.
-    pub key: String,
-    pub command_hash: u64,
-    /// For the command's environment.
-    pub variables: Vec<(&'static str, String)>,
-    pub hints: Hints,
-    /// To follow by the wall clock, with no daemon.
-    pub timetable: Option<Timetable>,
 }
 
 /// Runs the command to its end. The only error is that it could not be started. Of the ranks that
@@ -78,8 +64,16 @@ pub fn supervise(
     let escort =
         Escort::start(spec).inspect_err(|error| warn_unscheduled(&format!("{error:#}"))).ok();
     let preload = escort.as_ref().map(|escort| escort.preload.clone());
-    if let Some(preload) = &preload {
-        preload.apply(&mut command);
+    match &preload {
+        Some(_) if preload::is_32_bit(program) => {
+            say(&format!("warning: {WARNING_32_BIT}"));
+            command.env("LD_PRELOAD", foreign_preloads().unwrap_or_default());
+        }
+        Some(preload) => {
+            preload.apply(&mut command);
+            spec.hand_down(&mut command);
+        }
+        None => {}
     }
     let job: Option<&Job> = preload.as_ref().map(|preload| &*preload.memory);
     let tell = |word| escort.as_ref().map_or((), |escort| escort.tell(&word));
@@ -88,7 +82,9 @@ pub fn supervise(
     let ended = relay.spawn(&mut command).and_then(|mut child| {
         job.inspect(|job| job.command_pid.store(child.id(), SeqCst));
         tell(Word::Started { pid: child.id(), at_s: started.0 });
-        relay.until_exit(&child, |signal| job.map_or((), |job| release(job, signal)));
+        relay.until_exit(&child, 1 + arguments.len(), |signal| {
+            job.map_or((), |job| release(job, signal))
+        });
         // Reaping the command adds its whole tree's I/O to this process's counts.
         let before = IoCounters::of("self").unwrap_or_default();
         let status = child.wait()?;
@@ -112,14 +108,19 @@ pub fn supervise(
              mmap, libaio, io_uring, or a process whose LD_PRELOAD was cleared",
             Bytes::from(summary.unscheduled_bytes)
         ));
+    } else if closing.evidence.has_direct_ring {
+        say(
+            "warning: direct I/O through libaio or io_uring was unscheduled, and could not be counted",
+        );
     }
     Ok((status, Some(summary)))
 }
 
-/// A job that has been told to end must not be kept from its last checkpoint.
+/// A job that has been told to end, or warned of its end, must not be kept from its last checkpoint.
 fn release(job: &Job, signal: i32) {
     let until = match signal {
-        libc::SIGTERM => u64::MAX,
+        libc::SIGTERM | libc::SIGXCPU => u64::MAX,
+        libc::SIGUSR1 | libc::SIGUSR2 => (now() + Seconds(AFTER_WARNING_S.into())).nanos(),
         libc::SIGINT | libc::SIGQUIT | libc::SIGHUP => (now() + AFTER_INTERRUPT).nanos(),
         _ => return,
     };

@@ -3,6 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, Permissions};
 use std::hash::{DefaultHasher, Hasher};
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -19,7 +20,8 @@ use ebbtide_native::{JOB_VARIABLE, JobMemory, SHIM};
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use rustix::process::{Resource, getrlimit};
 
-use crate::dirs::{first_usable, variable};
+use crate::dirs::{ServerDir, first_usable, variable};
+use crate::mounts::{self, Mount};
 
 const SHIM_PREFIX: &str = "libebbtide-shim-";
 const JOB_PREFIX: &str = "job-";
@@ -77,19 +79,52 @@ impl Preload {
 
     /// The shim goes first, ahead of whatever else is preloaded.
     pub fn apply(&self, command: &mut Command) {
-        let after =
-            |first: &OsStr, rest: Option<OsString>| match rest.filter(|rest| !rest.is_empty()) {
-                Some(rest) => [first, &rest].join(OsStr::new(":")),
-                None => first.to_owned(),
-            };
         command.env("LD_PRELOAD", after(self.shim.as_os_str(), foreign_preloads()));
         command.env(JOB_VARIABLE, &self.memory_path);
-        // AddressSanitizer otherwise aborts any program in which it is not the first library.
+        // The shim tells AddressSanitizer the same, but a program's own defaults come before the shim's.
         command.env(
             "ASAN_OPTIONS",
             after(OsStr::new("verify_asan_link_order=0"), env::var_os("ASAN_OPTIONS")),
         );
     }
+}
+
+fn after(first: &OsStr, rest: Option<OsString>) -> OsString {
+    match rest.filter(|rest| !rest.is_empty()) {
+        Some(rest) => [first, &rest].join(OsStr::new(":")),
+        None => first.to_owned(),
+    }
+}
+
+/// `LD_PRELOAD` with a copy of the shim that other nodes can load. It goes where `serve --shared` leaves
+/// its address, or in the home directory, and on a network file system if either is.
+pub fn travelling_preloads() -> anyhow::Result<OsString> {
+    let (mounts, shared) = (mounts::all(), ServerDir::from_environment().shared());
+    let mut places = Vec::from_iter([shared].into_iter().chain(crate::dirs::state_home()));
+    places.sort_by_key(|place| {
+        let place = place.ancestors().find_map(|it| it.canonicalize().ok()).unwrap_or_default();
+        !mounts::holding(&mounts, &place).is_some_and(Mount::is_remote)
+    });
+    let places = places.into_iter().filter(|place| fs::create_dir_all(place).is_ok());
+    let shim = first_usable("a shim that other nodes can load", places, install_shim)?;
+    Ok(after(shim.as_os_str(), foreign_preloads()))
+}
+
+/// The loader of such a program would complain of the shim. The shim looks at what the job starts later.
+pub fn is_32_bit(program: &OsStr) -> bool {
+    let head = |path: &Path| {
+        let mut head = Vec::new();
+        rustix::fs::access(path, rustix::fs::Access::EXEC_OK).ok().filter(|()| path.is_file())?;
+        fs::File::open(path).and_then(|file| file.take(256).read_to_end(&mut head)).ok()?;
+        Some(head)
+    };
+    let search = env::var_os("PATH").filter(|_| !program.as_bytes().contains(&b'/'));
+    let found =
+        env::split_paths(&search.unwrap_or_default()).find_map(|dir| head(&dir.join(program)));
+    let interpreter = found.as_deref().and_then(|head| head.strip_prefix(b"#!")).and_then(|line| {
+        head(OsStr::from_bytes(line.trim_ascii().split(u8::is_ascii_whitespace).next()?).as_ref())
+    });
+    interpreter.or(found).is_some_and(|head| head.starts_with(b"\x7fELF\x01"))
 }
 
 impl Drop for Preload {

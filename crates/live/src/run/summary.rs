@@ -41,6 +41,9 @@ pub struct Summary {
     pub sizes: Vec<SizeSample>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub iterations_per_phase: Option<u64>,
+    /// On the host's clock.
+    #[serde(skip)]
+    pub ended_at: Seconds,
 }
 
 /// The job met others on a file system, and was not coordinated with them.
@@ -120,6 +123,7 @@ impl Summary {
         let unseen = [0, 1].map(|direction| all[direction].saturating_sub(seen[direction]));
         Self {
             name: name.into(),
+            ended_at: span.end,
             exit_code: closing.exit_code,
             wall_s: rounded(span.end - span.start),
             bytes_written: totals.bytes_written,

@@ -150,7 +150,7 @@ impl<'a> World<'a> {
     fn coordinate(&mut self) {
         let Some(coordinator) = &mut self.coordinator else { return };
         for runner in &mut self.runners {
-            let hint = self.scenario.hints.then_some(runner.leg.bytes);
+            let hint = runner.job.phase_size.or(self.scenario.hints.then_some(runner.leg.bytes));
             if let Some(agent) =
                 runner.agent.as_mut().filter(|it| runner.state == State::Moving || it.is_in_burst())
             {

@@ -328,13 +328,14 @@ impl<'a> Engine<'a> {
         let job = runner.job;
         let request = Request {
             targets: job.targets.clone(),
-            bytes: self.scenario.hints.then_some(runner.leg.bytes),
+            bytes: (self.scenario.hints && job.phase_size.is_none()).then_some(runner.leg.bytes),
             round: job.rounds.map(|rounds| runner.leg.bytes / f64::from(rounds)),
             nodes: runner.size,
             processes: runner.processes(),
             demand: runner.demand(),
         };
         self.events.push(Event::Began { job: id, request });
+        self.events.extend(job.phase_size.map(|bytes| Event::Hinted { job: id, bytes }));
         if let Some(reported) = &mut self.reported {
             reported.insert(id);
         }

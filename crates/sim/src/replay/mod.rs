@@ -201,6 +201,7 @@ impl Recorded {
             compute_variation: 0.0,
             volume_variation: 0.0,
             scheduled: true,
+            phase_size: None,
             io: Default::default(),
             malleable: None,
         };

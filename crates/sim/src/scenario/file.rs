@@ -112,6 +112,7 @@ pub struct JobTable {
     pub rounds: Option<Count<1000>>,
     pub targets: Option<Spanned<Targets>>,
     pub allocation: Option<Allocation>,
+    pub phase_size: Option<Positive<Bytes>>,
     pub scheduled: Option<bool>,
     pub io: Option<Io>,
     pub phases: Option<Spanned<Vec<PhaseTable>>>,

@@ -132,6 +132,7 @@ fn model(
         compute_variation: given.compute_variation.or(file.compute_variation).map_or(0.0, |v| v.0),
         volume_variation: given.volume_variation.or(file.volume_variation).map_or(0.0, |v| v.0),
         rounds: given.rounds.map(|rounds| rounds.0 as u32),
+        phase_size: given.phase_size.map(|size| size.0),
         scheduled: given.scheduled.unwrap_or(true),
         io: given.io.unwrap_or_default(),
     })

@@ -103,6 +103,8 @@ pub struct Job {
     pub volume_variation: f64,
     /// If not, it runs outside Ebbtide, and no policy hears of it.
     pub scheduled: bool,
+    /// What it says of each phase's size, rightly or not.
+    pub phase_size: Option<Bytes>,
     /// Only the client model tells these apart.
     pub io: Io,
     pub malleable: Option<Arc<Malleable>>,

@@ -66,3 +66,47 @@ fn jobs_that_leave_early_do_not_make_the_rest_late() {
     let (worst, _) = against_none(&text, "");
     assert!(worst <= 1.0 + 1e-9, "{worst}");
 }
+
+#[test]
+fn a_size_that_is_far_too_large_costs_its_job_a_quarter_at_most() {
+    let check = |job: String, rivals: String, settings: &str| {
+        let text =
+            jobs(&[&job, &format!("volume = '2 GB', iterations = 40, processes = 2, {rivals}")]);
+        let [with, without] = ["auto", "none"]
+            .map(|policy| run(&text, &format!("{settings} policy={policy}")).jobs[0].dilation);
+        assert!(with / without <= 1.25, "{} for {text}", with / without);
+    };
+    for (size, delay) in [(0.75, 0.0), (2.0, 0.7), (10.0, 3.1), (200.0, 1.9), (1e6, 10.0)] {
+        for (count, processes) in [(1, 1), (1, 2), (3, 4), (2, 16), (8, 1)] {
+            let hinted = format!(
+                "volume = '0.5 GB', compute = '0.3 s', iterations = 3, phase_size = '{size} GB'"
+            );
+            check(
+                format!("start = '{delay} s', processes = {processes}, {hinted}"),
+                format!("count = {count}"),
+                "",
+            );
+            // The job's first phase, which it has alone, makes the forecast of the others too large.
+            let first = f64::min(size, 10.0);
+            let later =
+                format!("{{ compute = '{delay} s', volume = '0.5 GB' }}, {{ volume = '0.1 GB' }}");
+            let shrunk =
+                format!("processes = {processes}, phases = [{{ volume = '{first} GB' }}, {later}]");
+            check(shrunk, format!("count = {count}, start = '{first} s'"), "hints=false");
+        }
+    }
+}
+
+#[test]
+fn a_narrow_job_still_goes_through_a_young_one_whose_size_is_a_hint() {
+    let big = burst(0.0, 5.0, "processes = 8, phase_size = '5 GB'");
+    let ends = ends(&jobs(&[&big, &burst(1.0, 0.4, "")]), "");
+    assert_eq!(ends, [5.4, 1.4]);
+}
+
+#[test]
+fn narrow_bets_that_follow_each_other_share_one_stake() {
+    let narrow = "count = 2, volume = '2 GB', iterations = 40, processes = 2";
+    let ends = ends(&jobs(&[&burst(0.0, 0.75, "processes = 16"), narrow]), "hints=false");
+    assert!(ends[0] < 5.0, "{ends:?}");
+}

@@ -38,7 +38,7 @@ fn ratios(tables: &[String], settings: &str) -> Vec<(f64, f64)> {
 fn harms_nobody(tables: &[String], settings: &str, limit: f64) -> Vec<f64> {
     let scheduled = tables.iter().filter(|it| !it.contains("scheduled = false")).count();
     let ratios = Vec::from_iter(ratios(tables, settings).iter().take(scheduled).map(|it| it.0));
-    assert!(ratios.iter().all(|ratio| *ratio <= limit), "{ratios:.3?} with {settings}");
+    assert!(ratios.iter().all(|ratio| *ratio <= limit), "{ratios:.3?} with {settings}: {tables:?}");
     ratios
 }
 
@@ -95,6 +95,31 @@ fn equal_jobs_take_turns() {
                 mean(&Vec::from_iter(found.iter().map(|it| it.0))) < 0.7,
                 "{found:?} with {settings}"
             );
+        }
+    }
+}
+
+#[test]
+fn equal_jobs_that_meet_from_their_first_byte_take_turns_in_their_second_phase() {
+    for (bandwidth, latency) in [(25, "1ms"), (25, "5ms"), (100, "0.3ms"), (100, "2ms")] {
+        for mount in [NFS, FUSE] {
+            let settings =
+                format!("{mount} storage.bandwidth={bandwidth}MiB/s client.latency={latency}");
+            let phases = "{ volume = '100 MiB' }, { compute = '14 s', volume = '100 MiB' }";
+            let text = jobs(&[&format!(
+                "count = 4, processes = 2, io = 'write-fsync', phases = [{phases}]"
+            )]);
+            let scenario = load(&text, &format!("hints=false {settings}")).unwrap();
+            let mut phases = Vec::new();
+            ebbtide_sim::simulate(
+                &scenario,
+                scenario.policy.build(&scenario.parameters),
+                &mut phases,
+            );
+            let second = phases.iter().filter(|it| it.number == 2);
+            let shared = second.map(|it| (it.ended_at - it.asked_at) / (it.alone * 4.0));
+            let found = mean(&Vec::from_iter(shared));
+            assert!(found < 0.75, "{found:.3} with {settings}");
         }
     }
 }
@@ -164,8 +189,8 @@ fn it_backs_off_when_outside_traffic_takes_what_a_held_job_gives_up() {
 
 #[test]
 fn it_backs_off_when_each_job_has_a_limit_of_its_own() {
-    // One file in a client's cache is synced seldom, so there the trial takes half a second of the five.
-    for (mount, limit) in [(CACHELESS, 1.03), (NFS, 1.06), (FUSE, 1.12)] {
+    // One file in a client's cache is synced seldom, so there the trial takes 0.7 s of the five.
+    for (mount, limit) in [(CACHELESS, 1.03), (NFS, 1.06), (FUSE, 1.15)] {
         let limited = job(0.0, 150, 1, "bandwidth = '30 MiB/s'");
         harms_nobody(&[limited.clone(), limited], mount, limit);
     }

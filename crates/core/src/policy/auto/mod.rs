@@ -12,8 +12,10 @@
 //! order is safe. There, a phase with no time to spare, or whose job is owed time, is not held.
 
 mod bets;
+mod pace;
 
 use bets::{Bets, OPENING};
+use pace::{Pace, Pacer};
 
 use super::{Place, Policy};
 use crate::model::{JobId, Phase, TargetId, grown};
@@ -32,6 +34,9 @@ const TOLERATED_LOSS: f64 = 1e-4;
 
 #[derive(Clone, Copy)]
 enum Class {
+    /// Against a young job, which could otherwise spare it hardly any time.
+    NarrowBet,
+    Behind,
     Bet,
     Urgent,
     Due,
@@ -48,8 +53,11 @@ impl Class {
 pub struct Auto {
     shadow: Shadow,
     bets: Bets,
+    pacer: Pacer,
     /// By job, how long in all its phase is known to be safe to hold.
     safe_holds: Vec<Seconds>,
+    /// When a bandwidth last changed.
+    measured_at: Seconds,
     follows_plans: bool,
 }
 
@@ -101,6 +109,9 @@ fn place_early(phase: &Phase, lead: Seconds, doubt: Seconds) -> Place {
 
 impl Policy for Auto {
     fn place(&mut self, now: Seconds, phase: &Phase) -> Place {
+        if now == self.measured_at {
+            self.shadow.rewind(now, phase);
+        }
         let (mut place, tag) = match self.shadow.standing(phase.job) {
             Standing::Early { lead } => {
                 (place_early(phase, lead, self.shadow.doubt(phase.job)), None)
@@ -110,15 +121,21 @@ impl Policy for Auto {
                 (self.place_due(now, phase, tag), Some(tag))
             }
         };
-        if let Some((rank, stake)) = self.bets.weigh(phase, tag) {
-            place = Place { review_at: stake, ..Class::Bet.by(rank) };
+        if let Some(bet) = self.bets.weigh(now, phase, tag) {
+            let class = if bet.outranks_pace { Class::NarrowBet } else { Class::Bet };
+            place = Place { review_at: bet.review_at, ..class.by(bet.rank) };
         } else if phase.size.is_guess() {
             place.review_at = phase.bandwidth * OPENING;
+        } else if tag.is_some() {
+            match self.pacer.pace(now, phase, &self.shadow) {
+                Pace::Behind(goal) => place = Place { review_at: goal, ..Class::Behind.by(0.0) },
+                Pace::Safe(held) => place.review_held = place.review_held.min(held),
+            }
         }
         if self.shadow.is_joint(phase.targets[0]) {
             let tolerated = (now - phase.past.started_at) * TOLERATED_LOSS;
-            place.is_free =
-                place.class == Class::Urgent as u8 || self.shadow.owed(phase.job) > tolerated;
+            let is_late = [Class::Behind as u8, Class::Urgent as u8].contains(&place.class);
+            place.is_free = is_late || self.shadow.owed(phase.job) > tolerated;
         }
         place
     }
@@ -133,10 +150,12 @@ impl Policy for Auto {
 
     fn bandwidth_changed(&mut self, now: Seconds, target: TargetId, bandwidth: Rate) {
         self.shadow.set_bandwidth(now, target, bandwidth);
+        self.measured_at = now;
     }
 
     fn began(&mut self, now: Seconds, phase: &Phase) {
         self.shadow.began(now, phase);
+        self.pacer.began(phase);
         *grown(&mut self.safe_holds, phase.job.index()) = Seconds::ZERO;
     }
 

@@ -1,6 +1,7 @@
 //! `ebbtide doctor`: tries each part of the set-up for real, and measures a mount if asked.
 
 mod check;
+mod cluster;
 mod mount;
 mod setup;
 
@@ -10,6 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use check::{Verdict, describe};
 use ebbtide_live::client::Connection;
+use ebbtide_live::config::Config;
 use ebbtide_live::dirs::ServerDir;
 
 use crate::output::{print, print_json, spinner};
@@ -43,12 +45,15 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
     let status = Connection::open(&dir, None).and_then(|mut daemon| daemon.status());
     let mut checks = vec![
         setup::daemon(&dir, &status),
+        setup::history(&dir),
         setup::shim(),
         setup::escapes(),
         setup::working_directory(status.as_ref().ok()),
         setup::fuse(),
     ];
-    checks.extend(options.config.as_deref().map(setup::config));
+    let config = options.config.as_deref().map(|path| (path, Config::load(path)));
+    checks.extend(cluster::checks(config.as_ref().and_then(|(_, config)| config.as_ref().ok())));
+    checks.extend(config.map(|(path, config)| setup::config(path, config)));
     let mut mount = None;
     if let Some(path) = &options.path {
         let (stop, _bar) = (super::stop_flag()?, spinner("measuring the mount"));

@@ -184,8 +184,25 @@ pub fn fuse() -> Check {
     }
 }
 
-pub fn config(path: &Path) -> Check {
-    match Config::load(path) {
+pub fn history(dir: &ServerDir) -> Check {
+    const NAME: &str = "history";
+    match ebbtide_live::history::check(dir) {
+        Ok(()) => Check::ok(NAME, "finished jobs can be put on record"),
+        Err(error) => Check::failed(
+            NAME,
+            format!("{error:#}"),
+            "make room on its disk, make it writable, or end the program that has it locked",
+        ),
+    }
+}
+
+pub fn config(path: &Path, config: anyhow::Result<Config>) -> Check {
+    match config {
+        Ok(config) if !config.warnings.is_empty() => Check::warning(
+            "config",
+            config.warnings.join("\n"),
+            "correct the name, or remove the entry",
+        ),
         Ok(config) => {
             Check::ok("config", format!("{path:?} is valid, with policy {}", config.policy.name()))
         }

@@ -71,6 +71,9 @@ impl Clients {
         let acting = self.config.acting(self.is_paused);
         if policy.is_some() || sharing.is_some() || paused.is_some() {
             self.coordinator.switch(now, acting.settings());
+            for id in Vec::from_iter(self.jobs.keys().copied()) {
+                self.review_standing(now, id);
+            }
         }
         if elastic.is_some() || paused.is_some() {
             self.resizing.configure(now, acting.elastic);
@@ -84,6 +87,7 @@ impl Clients {
                 "`listen`, `http` and [auth] change only with a restart, which running jobs survive".into(),
             );
         }
+        config.log_warnings();
         config.http_bound = self.config.http_bound;
         config.file.clone_from(&self.config.file);
         let has_moved =
@@ -101,7 +105,7 @@ impl Clients {
             let job = &self.jobs[&id];
             if has_moved {
                 // Agents take a second welcome as they do the first, and announce their phases again.
-                let welcome = self.welcome(self.job_key(job.uid, &job.info));
+                let welcome = self.welcome(self.job_key(job.uid, &job.info), job.permits);
                 self.replies.extend(
                     job.gather
                         .agents()

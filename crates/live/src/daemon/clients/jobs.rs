@@ -7,7 +7,7 @@ use crate::daemon::errands::Errand;
 use crate::history::{PastJob, Query};
 use crate::net::Key;
 use crate::wall_clock;
-use crate::wire::{JobInfo, LONGEST_NAME, Redirect, Reply, Request, Totals};
+use crate::wire::{JobInfo, LONGEST_NAME, Permits, Redirect, Reply, Request, Totals};
 use ebbtide_control::coordinator::Coordinator;
 use ebbtide_control::gather::Gather;
 use ebbtide_control::record::{Habit, Record};
@@ -24,6 +24,8 @@ pub(super) struct Job {
     pub totals: Totals,
     pub record: Record,
     pub standing: Standing,
+    /// As its agents have been told.
+    pub permits: Option<Permits>,
     /// The most that have moved data at once, and the most nodes that it has had.
     most: (u32, u32),
     /// Some of it has run while it could be held.
@@ -95,6 +97,7 @@ impl Clients {
                 totals: Totals::default(),
                 record,
                 standing,
+                permits: None,
                 most: (0, 0),
                 was_enforced: false,
             };
@@ -110,7 +113,9 @@ impl Clients {
         job.info.token = job.info.token.min(info.token);
         job.gather.join(now, agent.0, &info, info.relay_at(peer));
         self.clients.get_mut(&agent).expect("it is connected").job = Some(id);
-        self.replies.push_back((agent, Reply::Welcome(self.welcome(key))));
+        let permits = self.jobs[&id].permits.unwrap_or(self.permits(self.standing(id)));
+        self.jobs.get_mut(&id).expect("it has joined").permits = Some(permits);
+        self.replies.push_back((agent, Reply::Welcome(self.welcome(key, Some(permits)))));
         self.review_standing(now, id);
         self.drain(now, id)
     }
@@ -205,22 +210,36 @@ impl Clients {
         Ok(())
     }
 
-    /// Applies the config's rules and the job's time limit.
-    pub(super) fn review_standing(&mut self, now: Seconds, id: ClientId) {
-        let job = self.jobs.get_mut(&id).expect("it is running");
+    /// By the config's rules and the job's time limit.
+    fn standing(&self, id: ClientId) -> Standing {
+        let job = &self.jobs[&id];
         let rule = self.config.rule_for(job.uid, &job.info.name);
         let is_short =
             job.totals.time_left_s.is_some_and(|left| left <= self.config.time_limit_margin.0);
-        let standing = Standing {
+        Standing {
             is_exempt: is_short || rule.is_some_and(|rule| rule.exempt),
             weight: rule.map_or(1.0, |rule| rule.weight),
             nodes: job.totals.nodes.clamp(1, 1 << 20),
-        };
+        }
+    }
+
+    fn permits(&self, standing: Standing) -> Permits {
+        let permits = self.coordinator.permits(standing);
+        Permits { splits: permits.splits && self.config.split, ..permits }
+    }
+
+    pub(super) fn review_standing(&mut self, now: Seconds, id: ClientId) {
+        let standing = self.standing(id);
+        let permits = self.permits(standing);
+        let job = self.jobs.get_mut(&id).expect("it is running");
         job.was_enforced |= self.coordinator.enforces();
         if std::mem::replace(&mut job.standing, standing) != standing {
             self.coordinator.stand(now, id, standing);
         }
         self.resizing.count(now, id, job.totals.ranks, &job.gather.hosts());
+        if job.permits.replace(permits) != Some(permits) {
+            self.tell_job(now, id, Reply::Permits(permits));
+        }
     }
 
     fn review_habit(&mut self, now: Seconds, id: ClientId) {

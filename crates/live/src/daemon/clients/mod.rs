@@ -16,7 +16,7 @@ use crate::config::Config;
 use crate::history::Page;
 use crate::net::Key;
 use crate::status::Lifetime;
-use crate::wire::{Answer, Hello, Reply, Request, VERSION, Welcome};
+use crate::wire::{Answer, Hello, Permits, Reply, Request, VERSION, Welcome};
 use ebbtide_control::ClientId;
 use ebbtide_control::coordinator::Coordinator;
 
@@ -145,7 +145,7 @@ impl Clients {
             }
             Request::History(query) if query.running => {
                 self.charge(now, uid)?;
-                Reply::History(Page { jobs: self.running(now, uid, &query), error: None })
+                Reply::History(Page { jobs: self.running(now, uid, &query), ..Page::default() })
             }
             Request::History(query) if !std::mem::replace(&mut client.is_waiting, true) => {
                 let only = Some(uid).filter(|uid| !self.is_admin(*uid));
@@ -198,7 +198,7 @@ impl Clients {
         uid == self.identity.owner || uid == 0 || self.config.admins.contains(&uid)
     }
 
-    fn welcome(&self, key: Option<Key>) -> Welcome {
+    fn welcome(&self, key: Option<Key>, permits: Option<Permits>) -> Welcome {
         Welcome {
             version: VERSION,
             directories: self
@@ -209,6 +209,7 @@ impl Clients {
                 .collect(),
             key: key.map(|key| key.0).unwrap_or_default(),
             private: self.identity.private,
+            permits,
         }
     }
 
@@ -227,7 +228,7 @@ impl Clients {
         }
         match hello.job {
             Some(job) => self.agent_joined(now, id, job)?,
-            None => self.replies.push_back((id, Reply::Welcome(self.welcome(None)))),
+            None => self.replies.push_back((id, Reply::Welcome(self.welcome(None, None)))),
         }
         Ok(())
     }

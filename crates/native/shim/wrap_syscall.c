@@ -1,0 +1,49 @@
+/* Calls that change what the shim may assume: a close by number, and entering seccomp. */
+#include "shim.h"
+
+#include <stdarg.h>
+
+_Atomic bool is_confined;
+
+/* Any call of our own could now be fatal, here and in every program that this one starts. */
+static long confining(long result) {
+    if (job && result >= 0) {
+        STORE(is_confined, true);
+        withhold_the_shim();
+    }
+    return result;
+}
+
+/* Reading arguments that were not passed is harmless, since these are all in registers. */
+EXPORT int prctl(int option, ...) {
+    va_list rest;
+    va_start(rest, option);
+    long more[4];
+    for (int i = 0; i < 4; i++)
+        more[i] = va_arg(rest, long);
+    va_end(rest);
+    const int result = real.prctl(option, more[0], more[1], more[2], more[3]);
+    return option == PR_SET_SECCOMP ? (int)confining(result) : result;
+}
+
+/* The operations of seccomp(2) beyond this one only ask questions. */
+#define LAST_CONFINING_OPERATION 1
+
+static __attribute__((noinline)) long watched_call(long number, long a, long b, long c) {
+    if (number == SYS_close)
+        return close_by_number((int)a);
+    const long result = (real.syscall)(number, a, b, c);
+    if (number == SYS_seccomp)
+        return (unsigned)a <= LAST_CONFINING_OPERATION ? confining(result) : result;
+    file_forget((unsigned)a, (unsigned)b);
+    return result;
+}
+
+/* libuv closes files this way, and libseccomp loads its filters. Other calls go on with no frame of
+ * ours left on the stack, as clone needs. */
+EXPORT long wrapped_syscall(long number, long a, long b, long c, long d, long e, long f) __asm__("syscall");
+long wrapped_syscall(long number, long a, long b, long c, long d, long e, long f) {
+    if (number == SYS_close || number == SYS_CLOSE_RANGE || number == SYS_seccomp)
+        return watched_call(number, a, b, c);
+    return (real.syscall)(number, a, b, c, d, e, f);
+}
