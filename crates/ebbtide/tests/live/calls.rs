@@ -5,8 +5,9 @@ use crate::support::*;
 
 const BIG: u64 = 6 * MIB;
 
+/// Under this config every write could be held, so long ones are split.
 fn site_with(fixture: &str) -> Site {
-    let site = Site::new("");
+    let site = Site::new(ONE_AT_A_TIME);
     site.build(fixture, "-D_FORTIFY_SOURCE=2");
     site
 }
@@ -18,7 +19,7 @@ fn same(fixture: &str, scene: &str) -> (Outcome, u64) {
 
 #[test]
 fn positional_and_vector_calls_are_counted_in_every_build() {
-    let site = Site::new("");
+    let site = Site::new(ONE_AT_A_TIME);
     for flags in ["", "-D_FORTIFY_SOURCE=2", "-D_FORTIFY_SOURCE=2 -D_FILE_OFFSET_BITS=64"] {
         site.build("calls", flags);
         let (outcome, _) = site.compare("$AWAY/calls positional_and_vector");
@@ -95,20 +96,67 @@ fn the_shim_keeps_no_descriptor_of_its_own() {
     assert_eq!(same("calls", "open_descriptors").0.written(), BIG);
 }
 
+/// How many calls the kernel saw for one long write.
+fn pieces(site: &Site, scene: &str) -> u32 {
+    site.run(&format!("rm -f ./*; $AWAY/calls pieces_of_{scene}")).stdout.parse().unwrap()
+}
+
+const SAFE_TO_SPLIT: [&str; 4] = ["own", "stream", "copy", "shared_positional"];
+
 #[test]
 fn long_calls_are_split_only_where_that_is_safe() {
     let site = site_with("calls");
-    let pieces = |script: &str| {
-        site.run(&format!("rm -f ./*; $AWAY/calls pieces_of_{script}"))
-            .stdout
-            .parse::<u32>()
-            .unwrap()
-    };
-    for safe in ["own", "stream", "copy", "shared_positional"] {
-        assert!(pieces(safe) > 1, "{safe}");
+    for safe in SAFE_TO_SPLIT {
+        assert!(pieces(&site, safe) > 1, "{safe}");
     }
     for unsafe_to_split in ["append", "shared"] {
-        assert_eq!(pieces(unsafe_to_split), 1, "{unsafe_to_split}");
+        assert_eq!(pieces(&site, unsafe_to_split), 1, "{unsafe_to_split}");
+    }
+}
+
+#[test]
+fn no_call_is_split_where_it_could_not_be_held_or_the_site_forbids_it() {
+    let exempt = "[[rule]]\nexempt = true";
+    let configs =
+        ["mode = 'observe'", "split = false", exempt, ""].map(|it| format!("{ONE_AT_A_TIME}{it}"));
+    for config in configs.iter().map(String::as_str).chain(["policy = 'none'"]) {
+        let site = Site::new(config);
+        site.build("calls", "");
+        if config == ONE_AT_A_TIME {
+            site.sh("$EBBTIDE pause");
+        }
+        for scene in SAFE_TO_SPLIT {
+            let plain = site.sh(&format!("rm -f ./*; $AWAY/calls pieces_of_{scene}"));
+            assert_eq!(pieces(&site, scene).to_string(), plain, "{scene} with {config:?}");
+        }
+    }
+}
+
+#[test]
+fn long_writes_to_the_same_bytes_stay_whole_although_they_are_split() {
+    let site = site_with("surprises");
+    for scene in ["overlap_at_offsets", "overlap_at_cursors"] {
+        assert_eq!(site.run(&format!("$AWAY/surprises {scene}")).stdout, "0 mixed\n", "{scene}");
+    }
+}
+
+#[test]
+fn a_pipe_that_takes_the_number_of_a_file_closed_by_syscall_is_not_counted() {
+    let (outcome, _) = same("surprises", "raw_close");
+    assert_eq!((outcome.written(), outcome.read(), outcome.phases("read").len()), (1, 0, 0));
+}
+
+#[test]
+fn aio_that_is_never_polled_is_counted() {
+    assert_eq!(same("surprises", "notified_aio").0.written(), 2 * BIG);
+}
+
+#[test]
+fn a_program_that_confines_itself_with_seccomp_is_not_killed() {
+    let site = site_with("surprises");
+    for scene in ["strict_seccomp", "filtered_seccomp"] {
+        assert_eq!(site.run(&format!("$AWAY/surprises {scene}")).stdout, "confined\n", "{scene}");
+        assert_eq!(site.size("file"), BIG);
     }
 }
 
@@ -143,7 +191,7 @@ fn neither_a_handler_nor_cancellation_leaves_a_long_write_half_done() {
 
 #[test]
 fn a_call_held_half_way_ends_for_a_handler_and_dies_of_a_fatal_signal() {
-    for (signal, is_handled) in [(Signal::USR1, true), (Signal::USR2, false)] {
+    for (signal, is_handled) in [(Signal::ALARM, true), (Signal::VTALARM, false)] {
         let site = Site::new(ONE_AT_A_TIME);
         site.build("processes", "");
         let _hog = site.hog();

@@ -42,6 +42,16 @@ fn a_private_daemon_keeps_none_of_the_callers_descriptors() {
 }
 
 #[test]
+fn a_private_daemon_with_one_jobs_tight_limits_gives_way_to_one_with_room_for_all() {
+    let site = Site::bare();
+    let _first =
+        site.spawn("first", &format!("ulimit -n 64; exec $EBBTIDE run -q sh -c '{IDLER}'"));
+    until("its daemon has it", || site.jobs_by("").len() == 1);
+    let _jobs = Vec::from_iter((0..70).map(|_| site.start("job", "exec sleep 600")));
+    until("one daemon has them all", || site.jobs_by("").len() == 71);
+}
+
+#[test]
 fn status_never_starts_a_daemon() {
     let site = Site::bare();
     let output = site.ebbtide(&["status", "--json"]);

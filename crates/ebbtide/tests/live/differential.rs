@@ -2,12 +2,11 @@
 //! clean under AddressSanitizer and UndefinedBehaviorSanitizer.
 
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::{Duration, Instant};
 
-use ebbtide_native::layout::{GATE_LIMITED, GATE_PAUSED, Job, KEY_DIRECTORY};
-use ebbtide_native::{JobMemory, SHIM, monotonic_ns};
-use ebbtide_sim::Random;
+use ebbtide_native::layout::KEY_DIRECTORY;
+use ebbtide_native::{JobMemory, SHIM};
 
+use crate::meddling::*;
 use crate::mpi::Mpi;
 use crate::need;
 use crate::support::*;
@@ -29,47 +28,20 @@ fn sanitize_shim(site: &Site) {
     ));
 }
 
-/// In the place of an agent, sets every gate to anything at all.
-fn meddle(job: &Job, random: &mut Random) {
-    job.lease_until.store(monotonic_ns() + 1_000_000_000, SeqCst);
-    for gate in &job.gates {
-        let flags = [0, GATE_LIMITED, GATE_LIMITED | GATE_PAUSED];
-        gate.flags.store(flags[random.whole(0, 2) as usize], SeqCst);
-        gate.budget.store((random.whole(0, 1) * random.whole(0, 8 * MIB)) as i64, SeqCst);
-        gate.piece.store(random.whole(1, 2) * MIB, SeqCst);
-        gate.wake();
-    }
-    job.agent_until.store(monotonic_ns() + 1_000_000_000, SeqCst);
-    for cache in &job.caches {
-        cache.flags.store(random.whole(0, 15) as u32, SeqCst);
-        for size in [&cache.chunk, &cache.page_window, &cache.client_window, &cache.probe_at] {
-            size.store(random.whole(0, 1) * random.whole(0, 4 * MIB), SeqCst);
-        }
-    }
-}
-
-/// `EBBTIDE_TEST_SEEDS` asks for more seeds.
 fn agree(site: &Site, preload: &str, first_seed: u64) {
-    let count = std::env::var("EBBTIDE_TEST_SEEDS").map_or(4, |count| count.parse().unwrap());
     site.build("random", "-Wno-unused-result");
     let job = JobMemory::create(&site.stage.home().join("job")).unwrap();
     let directory = site.stage.data().to_str().unwrap();
     job.targets[0].path.iter().zip(directory.bytes()).for_each(|(it, byte)| it.store(byte, SeqCst));
     job.targets[0].key.store(KEY_DIRECTORY, SeqCst);
     job.by_directory.store(1, SeqCst);
-    for seed in (first_seed..).step_by(2).take(count) {
+    for seed in (first_seed..).step_by(2).take(seeds()) {
         let program = format!("$AWAY/random {seed} {}", preload != SANITIZED);
         let expected = (site.sh(&format!("rm -f ./*; {program}")), contents(site.stage.data()));
         let script =
             format!("rm -f ./*; {preload}; EBBTIDE_JOB=$AWAY/job exec {program} >$AWAY/log");
         let mut process = Process::start(&mut site.shell(&script)).unwrap();
-        let random = &mut Random::new(seed, "gates", "");
-        let deadline = Instant::now() + Duration::from_secs(180);
-        while !process.has_ended() {
-            assert!(Instant::now() < deadline, "seed {seed} hangs");
-            meddle(&job, random);
-            std::thread::sleep(Duration::from_millis(2));
-        }
+        meddle_until_end(&mut process, &job, seed);
         assert!(process.0.wait().unwrap().success(), "seed {seed}");
         let log = site.sh("cat $AWAY/log");
         let differing = log.lines().zip(expected.0.lines()).find(|(got, expected)| got != expected);
@@ -77,7 +49,7 @@ fn agree(site: &Site, preload: &str, first_seed: u64) {
         assert!(contents(site.stage.data()) == expected.1, "seed {seed}: the files differ");
     }
     assert!(job.moved(|channel| channel.target().is_some()) > 100 * MIB);
-    assert!(job.lanes.iter().any(|lane| lane.waited_ns.load(SeqCst) > 0), "no call was held");
+    assert!(was_held(&job), "no call was held");
 }
 
 #[test]

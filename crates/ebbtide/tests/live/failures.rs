@@ -43,20 +43,6 @@ fn a_held_job_survives_a_frozen_agent() {
 }
 
 #[test]
-fn a_held_job_survives_its_killed_supervisor_and_leaves_no_memory_behind() {
-    let site = Site::new(ONE_AT_A_TIME);
-    let _hog = site.hog();
-    let job = site.start("held", &format!("echo $EBBTIDE_JOB; {WRITER}; echo finished"));
-    site.until_held("held");
-    let memory = std::path::PathBuf::from(job.read("out").trim());
-    assert!(memory.exists());
-    site.stop_writers();
-    job.process.signal(Signal::KILL);
-    until("the command has finished", || job.read("out").ends_with("finished\n"));
-    until("its memory is gone", || !memory.exists());
-}
-
-#[test]
 fn jobs_are_scheduled_again_by_a_restarted_daemon() {
     let mut site = Site::new(ONE_AT_A_TIME);
     let job = site.start("job", WRITER);

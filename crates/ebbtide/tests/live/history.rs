@@ -171,8 +171,44 @@ fn a_full_disk_stops_nothing_and_loses_nothing() {
         cat /dev/zero > "$EBBTIDE_DIR/filler" || true
         $EBBTIDE run --name cramped --summary $AWAY/summary -- sh -c "{WRITE}"
         timeout 60 sh -c "until grep -q full $AWAY/log; do sleep 0.02; done"
+        ! $EBBTIDE history 2> $AWAY/history.log; ! $EBBTIDE doctor > $AWAY/doctor.log
         $EBBTIDE status > /dev/null; rm "$EBBTIDE_DIR/filler"; $EBBTIDE history"#
     );
     fs::write(site.stage.home().join("script"), script).unwrap();
     assert!(site.sh("unshare -rm bash -eu $AWAY/script").contains("cramped"));
+    for said in ["history", "doctor"].map(|command| site.log(command)) {
+        assert!(said.contains("is full"), "{said}");
+    }
+}
+
+#[test]
+fn a_locked_or_read_only_history_is_named_as_the_cause_and_loses_nothing() {
+    need!(has("sqlite3") && has_namespaces(), "the package sqlite3, and namespaces");
+    for (harm, mend, cause) in [
+        (
+            "mkfifo $AWAY/sql; sqlite3 $FILE < $AWAY/sql & exec 7> $AWAY/sql
+            echo '.timeout 60000\nbegin exclusive;\n.shell touch locked' >&7; until [ -e locked ]; do sleep 0.02; done",
+            "exec 7>&-; wait $!",
+            "another program has it locked",
+        ),
+        ("mount --bind -o ro $FILE $FILE", "umount $FILE", "readonly"),
+    ] {
+        let site = Site::bare();
+        let script = format!(
+            r#"FILE={:?}; $EBBTIDE serve 2> $AWAY/daemon.log & trap "kill $!" EXIT
+            until $EBBTIDE status > /dev/null; do sleep 0.02; done
+            $EBBTIDE run -q --name early true; until $EBBTIDE history | grep -q early; do sleep 0.02; done
+            {harm}
+            $EBBTIDE run -q --name late true; until grep -q history $AWAY/daemon.log; do sleep 0.02; done
+            $EBBTIDE history 2> $AWAY/history.log > /dev/null || true; $EBBTIDE doctor > $AWAY/doctor.log || echo $?
+            {mend}
+            until $EBBTIDE history | grep late; do sleep 0.1; done"#,
+            file(&site)
+        );
+        fs::write(site.stage.home().join("script"), script).unwrap();
+        assert!(site.sh("timeout 100 unshare -rm bash -eu $AWAY/script").starts_with("1\n"));
+        for said in ["history", "doctor"].map(|command| site.log(command)) {
+            assert!(said.contains(cause), "{said}");
+        }
+    }
 }

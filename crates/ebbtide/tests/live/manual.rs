@@ -74,7 +74,7 @@ fn its_commands_run() {
 
 #[test]
 fn its_commands_for_a_cluster_run() {
-    let Some(slurm) = Slurm::start("") else { return skip(SLURM) };
+    let Some(slurm) = Slurm::start("") else { return ebbtide_skips::skip(SLURM) };
     blocks("sh slurm").iter().for_each(|block| run(&slurm.site, &slurm.inside, block));
 }
 

@@ -12,6 +12,7 @@ use ebbtide_core::{Bytes, Rate, Seconds};
 use ebbtide_testbed::{TestbedOptions, stored_bytes};
 use serde_json::{Value, json};
 
+use crate::hosts::{ROOT, as_user, is_root};
 use crate::need;
 use crate::support::*;
 
@@ -90,6 +91,17 @@ fn metadata_requests_share_one_server_even_when_they_fail() {
         }
     });
     assert!(start.elapsed() >= (cost * 20.0).duration());
+}
+
+#[test]
+fn roots_testbed_is_open_to_other_users_and_keeps_their_files_apart() {
+    need!(has_fuse() && is_root(), ROOT);
+    let site = testbed(cached(0));
+    let (first, second) = (as_user(4001), as_user(4002));
+    let script = format!(
+        "{first} sh -c 'umask 077; echo 1 > own'; {second} sh -c 'echo 2 > other; ! cat own'; stat -c %u own other"
+    );
+    assert_eq!(site.sh(&script), "4001\n4002\n");
 }
 
 #[test]

@@ -39,7 +39,8 @@ fn a_reload_applies_rules_and_directories_to_running_jobs_and_a_bad_one_changes_
     ["urgent-1", "other"].into_iter().for_each(|name| site.until_held(name));
     site.stop_writers();
     rewrite("polcy = 1");
-    assert!(text(&site.ebbtide(&["reload"]).stderr).contains("config.toml:4:1: unknown key"));
+    let said = text(&site.ebbtide(&["reload"]).stderr);
+    assert!(said.contains("config.toml:4:1: unknown key") && !said.contains("\\n"), "{said}");
     let rules = "[[rule]]\nname = 'urgent-*'\nexempt = true\n[[rule]]\nweight = 2.5\n";
     rewrite(&(rules.to_owned() + &site.stage.filesystem_table()));
     site.daemon.as_ref().unwrap().signal(Signal::HUP);
@@ -221,22 +222,53 @@ fn a_program_of_another_libc_runs_unscheduled_with_one_warning() {
 }
 
 #[test]
-fn launchers_that_leave_the_host_do_not_take_the_shim_along() {
+fn a_launcher_keeps_the_jobs_memory_only_if_it_stays_on_the_host() {
     let site = Site::new("");
-    for (launch, advice) in [
-        ("mpiexec -hosts a,b", "ebbtide run --job"),
-        ("apptainer exec --containall", "leave out --contain"),
-        ("mpiexec -n 2", ""),
+    site.sh("echo \"$(hostname):2\" > here; printf 'localhost\\nelsewhere\\n' > there");
+    for (launch, stays) in [
+        ("mpiexec -n 2 app", true),
+        ("mpiexec -n 1 sort -f input -H a,b", true),
+        ("mpiexec -H localhost:2,$(hostname) app", true),
+        ("mpiexec -f here app", true),
+        ("mpiexec -f there app", false),
+        ("mpiexec -n 1 sort : -hosts a,b app", false),
+        ("srun app", false),
     ] {
         let (name, arguments) = launch.split_once(' ').unwrap();
-        let outcome = site.run(&format!(
-            "cp /bin/sh $AWAY/{name}; $AWAY/{name} -c 'echo $LD_PRELOAD' {arguments} app"
-        ));
-        assert_eq!(outcome.stdout.contains("shim"), advice.is_empty());
+        // The shell's own options are unknown to a launcher, as many of a real one's are.
+        let script = format!(
+            "cp /bin/sh $AWAY/{name}; $AWAY/{name} -c 'echo $LD_PRELOAD $EBBTIDE_JOB' {arguments}"
+        );
+        let outcome = site.run(&script);
         assert!(
-            outcome.stderr.contains(advice) && outcome.stderr.is_empty() == advice.is_empty(),
-            "{}",
+            outcome.stdout.contains("shim") && outcome.stderr.is_empty(),
+            "{launch}: {}",
             outcome.stderr
         );
+        assert_eq!(outcome.stdout.contains("/job-"), stays, "{launch}");
     }
+}
+
+#[test]
+fn a_sealed_container_is_not_given_the_shim() {
+    let script =
+        "cp /bin/sh $AWAY/apptainer; $AWAY/apptainer -c 'echo $LD_PRELOAD' exec --containall app";
+    let outcome = Site::new("").run(script);
+    assert!(
+        outcome.stdout == "\n" && outcome.stderr.contains("leave out --contain"),
+        "{}",
+        outcome.stderr
+    );
+}
+
+#[test]
+fn serve_starts_with_a_warning_although_a_rule_names_a_user_who_has_left() {
+    let site = Site::bare();
+    let _daemon = site.serve_by("", "daemon", "[[rule]]\nuser = 'no-such-user'\nexempt = true");
+    assert!(
+        site.log("daemon").contains("daemon.toml:2:8: there is no user"),
+        "{}",
+        site.log("daemon")
+    );
+    assert!(site.status().is_some());
 }

@@ -120,6 +120,33 @@ fn a_program_built_with_address_sanitizer() {
     need!(Site::bare().shell(build).status().unwrap().success(), "the compiler's libasan");
     leaves_the_same_bytes(
         build,
-        "ASAN_OPTIONS=${ASAN_OPTIONS-}:detect_leaks=0 setarch -R $AWAY/app pieces_of_own >/dev/null",
+        "ASAN_OPTIONS=detect_leaks=0 setarch -R $AWAY/app pieces_of_own >/dev/null",
     );
+}
+
+#[test]
+fn a_32_bit_program_has_clean_streams_and_the_job_one_warning() {
+    // Run as a program, the C library prints its version.
+    let program = "/lib32/libc.so.6";
+    need!(works(program), "the package libc6-i386, and a kernel that runs it");
+    let site = Site::new("");
+    let warning = "ebbtide: warning: a 32-bit program runs unscheduled, with all that it starts\n";
+    for command in [program.into(), format!("sh -c '{program}; env {program}'")] {
+        assert_eq!(site.sh(&format!("$EBBTIDE run -q {command} 2>&1 >/dev/null")), warning);
+    }
+}
+
+#[test]
+fn programs_that_start_after_the_shims_file_is_gone_have_clean_streams_and_the_job_one_warning() {
+    need!(has_namespaces(), NAMESPACES);
+    // Other jobs share the file, so it is hidden from this one alone.
+    let inside = r#"mount -t tmpfs none "${LD_PRELOAD%/*}"; ls -d /; env ls -d /; echo | awk "{ system(\"ls -d /\") }""#;
+    let outcome = Site::new("").run(&format!("unshare -rm sh -ec '{inside}'"));
+    assert_eq!(
+        (&*outcome.stdout, outcome.stderr.lines().count()),
+        ("/\n/\n/\n", 1),
+        "{}",
+        outcome.stderr
+    );
+    assert!(outcome.stderr.contains("the shim's file has been removed"), "{}", outcome.stderr);
 }

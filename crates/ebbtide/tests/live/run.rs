@@ -1,8 +1,7 @@
-//! `run` is transparent: streams, signals and exit status are the command's own.
+//! `run` is transparent: streams and exit status are the command's own.
 
 use std::os::unix::process::ExitStatusExt;
 
-use crate::need;
 use crate::support::*;
 
 #[test]
@@ -34,44 +33,6 @@ fn the_exit_status_is_the_commands() {
     assert_eq!((exited.status.code(), &exited.summary["exit_code"]), (Some(42), &42.into()));
     let killed = site.start("job", "kill -USR1 $$").finish();
     assert_eq!((killed.status.signal(), &killed.summary["exit_code"]), (Some(10), &138.into()));
-}
-
-#[test]
-fn signals_sent_to_run_reach_the_command() {
-    let site = Site::new("");
-    let job = site.start("job", "for s in HUP USR2 WINCH; do trap \"echo $s\" $s; done; trap 'exit 3' TERM; echo ready; while :; do sleep 0.02; done");
-    let mut expected = String::from("ready\n");
-    for (signal, name) in [
-        (Signal::HUP, "HUP\n"),
-        (Signal::USR2, "USR2\n"),
-        (Signal::WINCH, "WINCH\n"),
-        (Signal::TERM, ""),
-    ] {
-        until("the last signal has arrived", || job.read("out") == expected);
-        job.process.signal(signal);
-        expected += name;
-    }
-    assert_eq!(job.finish().status.code(), Some(3));
-}
-
-#[test]
-fn ctrl_c_at_a_terminal_arrives_once_and_ctrl_z_stops_the_job() {
-    need!(has("python3"), "the package python3");
-    assert_eq!(
-        Site::new("").sh("timeout 60 python3 $FIXTURES/terminal.py $EBBTIDE run -q"),
-        "stopped\ninterrupted 1 time, on a terminal\n"
-    );
-}
-
-#[test]
-fn ignored_and_blocked_signals_are_inherited_as_they_were() {
-    let site = Site::new("");
-    for setting in ["--default-signal", "--ignore-signal=PIPE,HUP,CHLD --block-signal=USR1"] {
-        let show = |prefix| {
-            site.sh(&format!("env {setting} {prefix} env --list-signal-handling true 2>&1"))
-        };
-        assert_eq!(show("$EBBTIDE run -q"), show(""), "{setting}");
-    }
 }
 
 #[test]

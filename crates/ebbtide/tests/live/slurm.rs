@@ -52,12 +52,12 @@ impl Slurm {
     }
 
     #[track_caller]
-    fn sh(&self, command: &str) -> String {
+    pub fn sh(&self, command: &str) -> String {
         self.site.sh(&format!("timeout 100 {} {command} 2>&1", self.inside))
     }
 
     /// Returns the job's id.
-    fn submit(&self, name: &str, options: &str, script: &str) -> String {
+    pub fn submit(&self, name: &str, options: &str, script: &str) -> String {
         self.sh(&format!(
             "sbatch --parsable -J {name} -o $AWAY/{name}.log {options} --wrap '{script}'"
         ))
@@ -65,19 +65,19 @@ impl Slurm {
         .into()
     }
 
-    fn state(&self, id: &str) -> String {
+    pub fn state(&self, id: &str) -> String {
         self.sh(&format!("squeue -h -t all -j {id} -o %T")).trim().into()
     }
 
     #[track_caller]
-    fn until_state(&self, id: &str, state: &str) {
+    pub fn until_state(&self, id: &str, state: &str) {
         until(&format!("job {id} is {state}"), || {
             std::thread::sleep(std::time::Duration::from_millis(200));
             self.state(id) == state
         });
     }
 
-    fn past(&self, name: &str) -> Vec<Value> {
+    pub fn past(&self, name: &str) -> Vec<Value> {
         let listed: Value =
             serde_json::from_str(&self.site.sh(&format!("$EBBTIDE history --json --name {name}")))
                 .unwrap();
@@ -85,12 +85,13 @@ impl Slurm {
     }
 
     #[track_caller]
-    fn until_past(&self, name: &str, count: usize) -> Vec<Value> {
+    pub fn until_past(&self, name: &str, count: usize) -> Vec<Value> {
         until(&format!("{name} is on record"), || self.past(name).len() == count);
         self.past(name)
     }
 }
 
+#[macro_export]
 macro_rules! slurm {
     ($plugin:expr) => {{
         let slurm = Slurm::start($plugin);
@@ -172,21 +173,21 @@ fn by_default_it_covers_arrays_mpi_and_other_users_and_fails_no_job() {
         (2, 1),
         "{said}"
     );
+    let program = site.stage.home().join("ebbtide");
+    assert!(said.contains(program.to_str().unwrap()) && said.contains("No such file"), "{said}");
 }
 
 #[test]
-fn without_the_plugin_a_step_is_a_job_and_the_wrong_order_gets_advice() {
+fn doctor_finds_the_plugins_line_and_tries_its_program_and_munge() {
     let slurm = slurm!("");
-    slurm.sh(&format!(
-        "srun -N 2 -n 4 -J step $EBBTIDE run -q sh -c '{WRITE}-$SLURM_PROCID; sleep 1'"
-    ));
-    until("it is on record", || {
-        slurm.past("step").iter().map(|job| job["bytes_written"].as_u64().unwrap()).sum::<u64>()
-            == 120 * MIB
-    });
-    let said = slurm.sh("$EBBTIDE run -q srun -N 2 printenv LD_PRELOAD");
-    assert_eq!(
-        said.trim(),
-        "ebbtide: warning: what srun starts runs unscheduled; type `srun ebbtide run -- ./app` instead"
-    );
+    let findings = || {
+        let pick = r#".checks[] | select(.name == "slurm" or .name == "munge") | .verdict + " " + .finding"#;
+        slurm.site.sh(&format!("{} $EBBTIDE doctor --json | jq -r '{pick}'", slurm.inside))
+    };
+    let said = findings();
+    assert_eq!(said.lines().filter(|line| line.starts_with("ok ")).count(), 2, "{said}");
+    slurm.site.sh("cd $AWAY; mv ebbtide gone; mv munge.sock gone.sock");
+    let said = findings();
+    assert_eq!(said.lines().filter(|line| line.starts_with("failed ")).count(), 2, "{said}");
+    assert!(said.contains("plugstack.conf:1: the plugin cannot start"), "{said}");
 }

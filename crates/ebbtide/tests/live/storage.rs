@@ -9,41 +9,77 @@ use crate::support::*;
 /// The latest phase has the storage to itself, so a stand-in can interrupt a job at will.
 const LATEST_FIRST: &str = "policy = 'interrupt'\nsharing = 'exclusive'\nmax_wait = '1h'\n";
 /// The link moves this many MiB a second, and a burst takes it some seconds.
-const MBIT: &str = "160";
+const SLOW: &[&str] = &["--mbit", "160"];
 const BANDWIDTH: f64 = 20.0;
 const BURST: u64 = 100;
 
-/// Returns a maker of sites on the file system, in the run that is on it.
-fn on(kind: &str) -> Option<impl Fn(&str) -> Site> {
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Nfs,
+    MooseFs,
+    Disk,
+}
+
+impl Kind {
+    /// Its name for `with-storage`, a script that tries what it needs, and what that is.
+    fn facts(self) -> [&'static str; 3] {
+        match self {
+            Self::Nfs => [
+                "nfs",
+                "command -v linux.uml && test -x /usr/sbin/rpc.nfsd",
+                "root, user-mode-linux and nfs-kernel-server",
+            ],
+            Self::MooseFs => [
+                "moosefs",
+                "command -v mfsmount && test -x /usr/sbin/mfsmaster",
+                "root, and MooseFS's master, chunkserver and client",
+            ],
+            Self::Disk => [
+                "disk",
+                "test -w /sys/fs/cgroup/blkio/blkio.throttle.write_bps_device",
+                "root, and version 1 of the blkio cgroup",
+            ],
+        }
+    }
+
+    pub fn is_there(self) -> bool {
+        works("test $(id -u) = 0 && unshare --pid --fork --mount-proc --net true")
+            && works(self.facts()[1])
+    }
+
+    pub fn needs(self) -> &'static str {
+        self.facts()[2]
+    }
+}
+
+/// Returns a maker of sites on the file system, in the run that is on it. `options` are for `with-storage`.
+/// `$BUILT` holds fixtures that were built outside, where that is quicker.
+pub fn on(kind: Kind, options: &[&str]) -> Option<impl Fn(&str) -> Site + use<>> {
     if let Some(dir) = std::env::var_os("STORAGE") {
         return Some(move |config: &str| {
             let stage = Stage::in_directory(PROGRAM.as_ref(), dir.as_ref()).unwrap();
             let daemon = Some(stage.serve(config).unwrap());
-            let site = Site { daemon, stage };
-            site.sh("cp $BURST $AWAY/burst");
-            site
+            Site { daemon, stage }
         });
     }
     let outside = Site::bare();
     outside.build("burst", "");
-    outside.sh("mv $AWAY/burst .");
+    outside.build("sharing", "");
+    outside.sh("mv $BUILT/burst $AWAY/sharing .; if command -v javac; then javac -Xlint:all -Werror -d . $FIXTURES/real/Files.java; fi");
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../scripts/with-storage");
     let status = Command::new("timeout")
         .args(["-s", "KILL", "600"])
         .arg(script)
-        .args(["--mbit", MBIT, kind])
+        .args(options)
+        .arg(kind.facts()[0])
         .arg(std::env::current_exe().unwrap())
         .args(["--exact", std::thread::current().name().unwrap()])
-        .env("BURST", outside.stage.data().join("burst"))
+        .env("BUILT", outside.stage.data())
         .output()
         .unwrap();
     let said = text(&status.stdout) + &text(&status.stderr);
     assert!(status.status.success() && said.contains("1 passed"), "{said}");
     None
-}
-
-fn is_root() -> bool {
-    works("test $(id -u) = 0 && unshare --pid --fork --mount-proc --net true")
 }
 
 /// The name that the daemon has for the storage, once a job has written there.
@@ -56,7 +92,7 @@ fn target(site: &Site) -> String {
 /// The job is held and resumed in the middle of its burst. Returns whether it had written all by then.
 #[track_caller]
 fn interrupt(site: &Site, ending: &str, is_under_way: impl Fn(&Job) -> bool) -> bool {
-    let job = site.start("job", &format!("$AWAY/burst out {BURST} {ending}"));
+    let job = site.start("job", &format!("$BUILT/burst out {BURST} {ending}"));
     until("its burst is under way", || is_under_way(&job));
     let hog = site.hog_on(&target(site), None);
     site.until_held("job");
@@ -71,7 +107,7 @@ fn interrupt(site: &Site, ending: &str, is_under_way: impl Fn(&Job) -> bool) -> 
         "{}",
         outcome.summary
     );
-    site.sh("$AWAY/burst $AWAY/expected 100 close; cmp out $AWAY/expected; rm out");
+    site.sh("$BUILT/burst $AWAY/expected 100 close; cmp out $AWAY/expected; rm out");
     had_written
 }
 
@@ -99,11 +135,8 @@ fn a_small_job_overtakes_a_big_one(site: &Site, ending: &str) {
 
 #[test]
 fn on_nfs_a_burst_is_governed_as_it_is_closed_and_no_error_is_lost() {
-    need!(
-        is_root() && has("linux.uml") && works("test -x /usr/sbin/rpc.nfsd"),
-        "root, user-mode-linux and nfs-kernel-server"
-    );
-    let Some(site) = on("nfs") else { return };
+    need!(Kind::Nfs.is_there(), Kind::Nfs.needs());
+    let Some(site) = on(Kind::Nfs, SLOW) else { return };
     for ending in ["close", "fclose", "duplicate", "exit"] {
         assert!(interrupt(&site(LATEST_FIRST), ending, has_written), "{ending}");
     }
@@ -112,18 +145,15 @@ fn on_nfs_a_burst_is_governed_as_it_is_closed_and_no_error_is_lost() {
     let site = site("");
     site.sh("mount -o remount,size=32m /run/export");
     for (ending, call) in [("close", "close"), ("fclose", "close"), ("fsync", "fsync")] {
-        let said = site.run(&format!("$AWAY/burst out 48 {ending}; rm out")).stdout;
+        let said = site.run(&format!("$BUILT/burst out 48 {ending}; rm out")).stdout;
         assert!(said.contains(&format!("{call}: No space left on device")), "{ending}: {said}");
     }
 }
 
 #[test]
 fn on_moosefs_a_first_burst_stays_short_enough_to_be_interrupted() {
-    need!(
-        is_root() && has("mfsmount") && works("test -x /usr/sbin/mfsmaster"),
-        "root, and MooseFS's master, chunkserver and client"
-    );
-    let Some(site) = on("moosefs") else { return };
+    need!(Kind::MooseFs.is_there(), Kind::MooseFs.needs());
+    let Some(site) = on(Kind::MooseFs, SLOW) else { return };
     for ending in ["close", "fclose"] {
         let site = site(LATEST_FIRST);
         // The client's cache would have taken the whole burst at once.
@@ -134,17 +164,14 @@ fn on_moosefs_a_first_burst_stays_short_enough_to_be_interrupted() {
 
 #[test]
 fn on_a_disk_a_burst_is_governed_as_it_is_synced_and_left_alone_if_it_is_not() {
-    need!(
-        is_root() && works("test -w /sys/fs/cgroup/blkio/blkio.throttle.write_bps_device"),
-        "root, and version 1 of the blkio cgroup"
-    );
-    let Some(site) = on("disk") else { return };
+    need!(Kind::Disk.is_there(), Kind::Disk.needs());
+    let Some(site) = on(Kind::Disk, SLOW) else { return };
     for ending in ["fsync", "syncfs"] {
         assert!(interrupt(&site(LATEST_FIRST), ending, has_written), "{ending}");
     }
     let site = site("");
     a_small_job_overtakes_a_big_one(&site, "--fsync");
-    let script = "strace -f --seccomp-bpf -o $AWAY/trace -e trace=sync_file_range,fdatasync $AWAY/burst out 64 close; rm out";
+    let script = "strace -f --seccomp-bpf -o $AWAY/trace -e trace=sync_file_range,fdatasync $BUILT/burst out 64 close; rm out";
     let _hog = site.hog_on(&target(&site), None);
     assert_eq!(site.run(script).waited(), 0.0);
     assert!(!site.sh("cat $AWAY/trace").contains("sync"));

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
-use std::{env, fs, thread};
+use std::{fs, thread};
 
 use ebbtide_core::Rate;
 use ebbtide_live::wire::*;
@@ -28,24 +28,9 @@ pub const WRITER: &str = "$FIXTURES/writer out";
 macro_rules! need {
     ($present:expr, $what:expr) => {
         if !$present {
-            return $crate::support::skip($what);
+            return ebbtide_skips::skip($what);
         }
     };
-}
-
-pub fn skip(what: &str) {
-    assert!(env::var_os("CI").is_none(), "this test needs {what}");
-    let line = format!("{}: needs {what}\n", thread::current().name().unwrap());
-    match env::var_os("EBBTIDE_TEST_SKIPS") {
-        Some(path) => fs::File::options()
-            .append(true)
-            .create(true)
-            .open(path)
-            .unwrap()
-            .write_all(line.as_bytes())
-            .unwrap(),
-        None => std::io::stderr().write_all(format!("skipped {line}").as_bytes()).unwrap(),
-    }
 }
 
 pub fn works(script: &str) -> bool {

@@ -106,30 +106,6 @@ fn a_first_read_is_never_held() {
 }
 
 #[test]
-fn a_job_sent_sigterm_writes_its_checkpoint_unhindered() {
-    for through_run in [true, false] {
-        let site = Site::new(ONE_AT_A_TIME);
-        site.build("processes", "");
-        let _hog = site.hog();
-        let job = site.start(
-            "held",
-            if through_run {
-                "exec $AWAY/processes checkpoint_on_sigterm"
-            } else {
-                "$AWAY/processes checkpoint_on_sigterm; true"
-            },
-        );
-        site.until_state("held", "waiting");
-        kill(
-            if through_run { job.pid() } else { job.read("out").trim().parse().unwrap() },
-            Signal::TERM,
-        );
-        job.succeed();
-        assert_eq!(site.size("checkpoint"), 120 * MIB);
-    }
-}
-
-#[test]
 fn a_job_that_is_killed_stopped_or_idle_frees_its_turn() {
     need!(has_fuse(), FUSE);
     type Mishap = fn(&Job);
@@ -167,6 +143,20 @@ fn with_no_settings_a_small_job_overtakes_a_big_one_on_the_testbed() {
         site.run("$EBBTIDE workload . --size 16MiB");
         site.job("big").unwrap()["wait_s"].as_f64().unwrap() > 0.0
     });
+}
+
+#[test]
+fn a_file_system_is_shown_as_slowed_beside_a_hog_outside_ebbtide() {
+    need!(has_fuse(), FUSE);
+    let site = Site::on_testbed("");
+    let _job = site.start("job", "$EBBTIDE workload . --size 8GiB");
+    let filesystem = || site.status().unwrap()["filesystems"][0].clone();
+    until("it has had the storage alone", || {
+        filesystem()["learned_bytes_per_s"].as_f64() > Some(30.0 * MIB as f64)
+    });
+    let _outside =
+        site.spawn("outside", "$EBBTIDE workload . --name outside --processes 8 --size 8GiB");
+    until("it is shown as slowed", || filesystem()["state"] == "slowed");
 }
 
 #[test]

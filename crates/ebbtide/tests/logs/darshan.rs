@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::{Desk, data, pick};
+use crate::{Desk, pick};
 use ebbtide_trials::darshan_log::{Log, READ, STDIO};
 
 const KEYS: &str = "name processes run_time_s bytes_read bytes_written";
@@ -137,7 +137,7 @@ fn a_damaged_log_is_refused_by_its_cause() {
 
 #[test]
 fn public_logs_give_what_pydarshan_does() {
-    let Some(data) = data() else { return };
+    let Some(data) = ebbtide_skips::outside_data() else { return };
     let (desk, mut periods) = (Desk::empty(), 0);
     for row in csv::Reader::from_path(format!("{data}/expected/darshan.csv")).unwrap().deserialize()
     {

@@ -25,8 +25,3 @@ fn pick(list: &Value, keys: &str) -> Value {
     let row = |item: &Value| Value::from_iter(keys.split(' ').map(|key| item[key].clone()));
     list.as_array().unwrap().iter().map(row).collect()
 }
-
-/// The folder of public logs, if there is one.
-fn data() -> Option<String> {
-    std::env::var("EBBTIDE_TEST_DATA").ok()
-}

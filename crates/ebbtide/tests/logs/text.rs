@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::{Desk, data, pick};
+use crate::{Desk, pick};
 use ebbtide_trials::darshan_log::Log;
 
 pub const SWF: &str = "; MaxJobs: 9\n; MaxNodes: 4\n; MaxProcs: 16\n; UnixStartTime: 1000000000
@@ -158,7 +158,7 @@ fn darshan_logs_join_by_job_id_and_names_stay_text() {
 
 #[test]
 fn every_row_of_the_public_logs_is_accounted_for() {
-    let Some(data) = data() else { return };
+    let Some(data) = ebbtide_skips::outside_data() else { return };
     for (kind, file, rows) in [
         ("swf", "KTH-SP2-1996-2.1-cln.swf", 28_476),
         ("swf", "NASA-iPSC-1993-3.1-cln.swf.zip", 18_239),

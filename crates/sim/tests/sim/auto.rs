@@ -50,8 +50,9 @@ fn a_first_phase_of_unknown_size_is_not_starved_under_overload() {
 fn it_lets_go_where_targets_overlap_in_part() {
     let striped = "storage.targets=8 storage.bandwidth=25GB/s generate.striped=true horizon=2d";
     for more in ["", "hints=false generate.load=1.2"] {
-        let (_, gain) = against_none("mixed", &format!("{striped} {more}"));
-        assert!(gain >= 0.99, "{more}: {gain}");
+        let (worst, gain) = against_none("mixed", &format!("{striped} {more}"));
+        // Promise 3 does not hold here, and the manual gives the loss as up to 8%.
+        assert!(worst <= 1.08 && gain >= 0.99, "{more}: {worst} {gain}");
     }
     for workload in (1..=12).map(|number| format!("w{number}")) {
         assert!(against_none(&workload, "").0 <= 1.0 + 1e-9, "{workload}");

@@ -21,6 +21,10 @@ fn burst_buffer_workloads_take_their_expected_times() {
     // Worked out by hand: 6.4 s, 12.8 s and 12.8 s alone, with processes in the ratio 1 : 4 : 16.
     close(run("w1", BUFFER_COLUMNS[0]).total_io_time_s, 16.8 + 28.8 + 32.0, 1e-6);
     close(run("w1", BUFFER_COLUMNS[1]).total_io_time_s, 6.4 + 19.2 + 32.0, 1e-6);
+}
+
+#[test]
+fn burst_buffer_workloads_match_an_independent_simulation() {
     for row in expected("burst-buffer.csv") {
         for (settings, time) in BUFFER_COLUMNS.iter().zip(&row[1..]) {
             close(run(&row[0], settings).total_io_time_s, time.parse().unwrap(), 1e-6);
@@ -43,11 +47,18 @@ fn sharing_aware_order_gains_36_percent_on_shuffled_w8() {
     assert!(fcfs < sjf);
 }
 
+fn bounds(set: &str) -> Bounds {
+    Bounds::of(&load(&format!("jupiter-{set}"), "horizon=1e10s").unwrap())
+}
+
 #[test]
 fn jupiter_has_its_expected_bounds() {
-    let bounds = |set: &str| Bounds::of(&load(&format!("jupiter-{set}"), "horizon=1e10s").unwrap());
     // Ten T2 ask for 235.8 GB every 76.8 + 235.8 / 0.64 s each, of 3 GB/s.
     close(bounds("1").dilation_floor, 2358.0 / (76.8 + 235.8 / 0.64) / 3.0, 1e-6);
+}
+
+#[test]
+fn jupiters_bounds_match_an_independent_calculation() {
     for row in expected("persched.csv") {
         let found = bounds(&row[0]);
         close(found.efficiency_bound, row[6].parse().unwrap(), 1e-5);
@@ -55,15 +66,16 @@ fn jupiter_has_its_expected_bounds() {
     }
 }
 
-/// Table 3 of Gainaru, Le Fèvre and Pallez (2019).
+/// All of Table 3 of Gainaru, Le Fèvre and Pallez (2019). The interference is fitted to this table, so
+/// this checks the model's shape and is no validation.
 #[test]
-fn interference_explains_the_efficiency_measured_on_jupiter() {
-    for (set, measured) in
-        [(1, 0.064561), (2, 0.250105), (3, 0.439038), (4, 0.610826), (10, 0.98547)]
-    {
+fn one_fitted_interference_explains_five_of_jupiters_six_measured_sets() {
+    let table =
+        [(1, 0.064561), (2, 0.250105), (3, 0.439038), (4, 0.610826), (6, 0.621977), (10, 0.98547)];
+    for (set, measured) in table {
         let outcome = run(&format!("jupiter-{set}"), "policy=none storage.interference=0.05");
-        println!("set {set}: {:.4}", outcome.system_efficiency / measured);
-        close(outcome.system_efficiency / measured, 1.0, 0.05);
+        // The manual gives set 6 as a miss of this size.
+        close(outcome.system_efficiency / measured, if set == 6 { 1.27 } else { 1.0 }, 0.05);
     }
 }
 

@@ -46,9 +46,11 @@ pub fn close(got: f64, expected: f64, within: f64) {
     assert!((got - expected).abs() <= within, "{got} is not within {within} of {expected}");
 }
 
-/// The rows of a file in `$EBBTIDE_TEST_DATA/expected`, or none if there is no such folder.
+/// The rows of a file of expected values. With no outside data the test is reported as skipped, and there
+/// are none.
 pub fn expected(name: &str) -> Vec<Vec<String>> {
-    let Some(dir) = std::env::var_os("EBBTIDE_TEST_DATA") else { return Vec::new() };
-    let text = std::fs::read_to_string(std::path::Path::new(&dir).join("expected").join(name));
-    text.unwrap().lines().skip(1).map(|row| row.split(',').map(String::from).collect()).collect()
+    let Some(dir) = ebbtide_skips::outside_data() else { return Vec::new() };
+    let text = std::fs::read_to_string(format!("{dir}/expected/{name}")).unwrap();
+    assert!(text.lines().count() > 1, "{name} has no rows");
+    text.lines().skip(1).map(|row| row.split(',').map(String::from).collect()).collect()
 }
