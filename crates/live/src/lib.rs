@@ -11,6 +11,7 @@ pub mod daemon;
 pub mod dirs;
 pub mod hints;
 pub mod history;
+mod launcher;
 pub mod mounts;
 pub mod net;
 mod procfs;

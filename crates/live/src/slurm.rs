@@ -5,6 +5,8 @@ use std::process::{Command, Stdio};
 
 use ebbtide_core::Seconds;
 
+use crate::launcher::node_variable;
+
 /// Steps from here up are Slurm's own, such as the batch script.
 const SPECIAL_STEPS: u64 = 0xffff_ff00;
 
@@ -40,12 +42,12 @@ pub fn nodes() -> u64 {
 /// Slurm's name for this node, or else the host's.
 pub fn node_name() -> String {
     let own = || rustix::system::uname().nodename().to_string_lossy().into_owned();
-    env::var("SLURMD_NODENAME").unwrap_or_else(|_| own()).chars().take(64).collect()
+    node_variable("SLURMD_NODENAME").unwrap_or_else(own).chars().take(64).collect()
 }
 
 /// Whether this process is on its step's first node, which speaks for all.
 pub fn is_first_node() -> bool {
-    job_id().is_some() && number("SLURM_NODEID").is_none_or(|node| node == 0)
+    job_id().is_some() && node_variable("SLURM_NODEID").is_none_or(|node| node == "0")
 }
 
 /// Whether the plugin covers this job.

@@ -1,13 +1,23 @@
 /* Calls that change what the shim may assume: a close by number, and entering seccomp. */
 #include "shim.h"
 
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <stdarg.h>
 
 _Atomic bool is_confined;
 
+/* A filter that only refuses or traces calls is harmless, since ours may all fail. */
+static bool can_kill(const struct sock_fprog *filter) {
+    for (const struct sock_filter *it = filter->filter; it < filter->filter + filter->len; it++)
+        if (BPF_CLASS(it->code) == BPF_RET && (BPF_RVAL(it->code) != BPF_K || (int32_t)it->k < (int32_t)SECCOMP_RET_ERRNO))
+            return true;
+    return false;
+}
+
 /* Any call of our own could now be fatal, here and in every program that this one starts. */
-static long confining(long result) {
-    if (job && result >= 0) {
+static long confining(long result, bool is_filter, long filter) {
+    if (job && result >= 0 && (!is_filter || can_kill((const struct sock_fprog *)filter))) {
         STORE(is_confined, true);
         withhold_the_shim();
     }
@@ -23,7 +33,7 @@ EXPORT int prctl(int option, ...) {
         more[i] = va_arg(rest, long);
     va_end(rest);
     const int result = real.prctl(option, more[0], more[1], more[2], more[3]);
-    return option == PR_SET_SECCOMP ? (int)confining(result) : result;
+    return option == PR_SET_SECCOMP ? (int)confining(result, more[0] == SECCOMP_MODE_FILTER, more[1]) : result;
 }
 
 /* The operations of seccomp(2) beyond this one only ask questions. */
@@ -34,7 +44,7 @@ static __attribute__((noinline)) long watched_call(long number, long a, long b, 
         return close_by_number((int)a);
     const long result = (real.syscall)(number, a, b, c);
     if (number == SYS_seccomp)
-        return (unsigned)a <= LAST_CONFINING_OPERATION ? confining(result) : result;
+        return (unsigned)a <= LAST_CONFINING_OPERATION ? confining(result, (unsigned)a == LAST_CONFINING_OPERATION, c) : result;
     file_forget((unsigned)a, (unsigned)b);
     return result;
 }

@@ -191,7 +191,7 @@ fn a_locked_or_read_only_history_is_named_as_the_cause_and_loses_nothing() {
             "exec 7>&-; wait $!",
             "another program has it locked",
         ),
-        ("mount --bind -o ro $FILE $FILE", "umount $FILE", "readonly"),
+        ("mount --bind -o ro $FILE $FILE", "umount $FILE", "Read-only"),
     ] {
         let site = Site::bare();
         let script = format!(

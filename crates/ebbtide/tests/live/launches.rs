@@ -36,8 +36,11 @@ impl Slurm {
         assert_eq!(self.batch(name, options, script), "", "{script}");
         until("it has left", || self.site.jobs_by("").is_empty() && !self.past(name).is_empty());
         let jobs = self.past(name);
-        let found = jobs.iter().map(|job| (job["nodes"].as_u64(), job["bytes_written"].as_u64()));
-        assert_eq!(Vec::from_iter(found), [(Some(2), Some(bytes))], "{script}");
+        // Open MPI also writes a few bytes to files of its own.
+        let found = jobs
+            .iter()
+            .map(|job| (job["nodes"].as_u64(), job["bytes_written"].as_u64().map(|it| it / MIB)));
+        assert_eq!(Vec::from_iter(found), [(Some(2), Some(bytes / MIB))], "{script}");
     }
 
     fn build_mpi(&self) {
@@ -121,15 +124,16 @@ fn a_signal_from_slurm_arrives_once() {
     ] {
         let id = slurm.submit(name, options, &format!("{script} $AWAY/surprises list_signals"));
         until("it listens", || site.log(name).ends_with('\n'));
-        let mut expected = site.log(name);
+        let heard = || site.sh(&format!("grep -v ^slurmstepd $AWAY/{name}.log"));
+        let mut expected = heard();
         for number in [10, 40, 15, 41] {
             slurm.sh(&format!("scancel {scancel} --signal={number} {id}"));
             expected += &format!("{number}\n");
-            until("it has arrived", || site.log(name).len() >= expected.len());
+            until("it has arrived", || heard().len() >= expected.len());
         }
         slurm.sh(&format!("scancel {scancel} --signal=$(kill -l {LAST_SIGNAL}) {id}"));
         slurm.until_state(&id, "COMPLETED");
-        assert_eq!(site.log(name), expected, "{name}");
+        assert_eq!(heard(), expected, "{name}");
     }
 }
 

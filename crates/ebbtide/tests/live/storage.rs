@@ -65,7 +65,7 @@ pub fn on(kind: Kind, options: &[&str]) -> Option<impl Fn(&str) -> Site + use<>>
     let outside = Site::bare();
     outside.build("burst", "");
     outside.build("sharing", "");
-    outside.sh("mv $BUILT/burst $AWAY/sharing .; if command -v javac; then javac -Xlint:all -Werror -d . $FIXTURES/real/Files.java; fi");
+    outside.sh("mv $AWAY/{burst,sharing} .; if command -v javac; then javac -Xlint:all -Werror -d . $FIXTURES/real/Files.java; fi");
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../scripts/with-storage");
     let status = Command::new("timeout")
         .args(["-s", "KILL", "600"])

@@ -5,7 +5,7 @@ use std::io::{Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
-use std::{fs, thread};
+use std::{env, fs, thread};
 
 use ebbtide_core::Seconds;
 use ebbtide_core::text::stable_hash;
@@ -32,14 +32,16 @@ pub fn watch(first_phase: &Receiver<()>, tell: impl Fn(Seconds)) -> ! {
     }
     loop {
         let left = ends_at.map(|at| at - wall_clock()).inspect(|left| tell(now() + *left));
-        thread::sleep(good_for(left.unwrap_or(Seconds::UNLIMITED)).duration());
+        thread::sleep(left.map_or(SOONEST, good_for).duration());
         ends_at = shared_end().or(ends_at);
     }
 }
 
 /// A job's steps on one node share the answer, as a note of when it was asked and what it was.
 fn shared_end() -> Option<Seconds> {
-    let name = format!("{NOTE_PREFIX}{:x}", stable_hash(slurm::job_key()?.bytes()));
+    // A cluster that is set up afresh gives out the same ids again.
+    let job = (slurm::job_key()?, ["SLURM_CONF", "SLURM_SUBMIT_DIR"].map(env::var_os));
+    let name = format!("{NOTE_PREFIX}{:x}", stable_hash(format!("{job:?}").bytes()));
     let ask = || slurm::time_left().map(|left| wall_clock() + left);
     let shared = first_usable("a note", ["/dev/shm", "/tmp"].map(PathBuf::from), |dir| {
         let mut note = File::options()
@@ -60,9 +62,11 @@ fn shared_end() -> Option<Seconds> {
         if times.first().is_some_and(is_good) {
             return Ok(end);
         }
-        let end = ask();
+        // A short step may be over before the answer comes, and the next must not ask again at once.
         note.set_len(0).and_then(|()| note.rewind())?;
-        write!(note, "{} {}", wall_clock().0, end.map_or(String::new(), |end| end.0.to_string()))?;
+        write!(note, "{}", wall_clock().0)?;
+        let end = ask();
+        end.map(|end| write!(note, " {}", end.0)).transpose()?;
         sweep(dir);
         Ok(end)
     });

@@ -4,25 +4,21 @@
 //! agent and hands it the socket, which is gone with the agent.
 
 use std::os::linux::net::SocketAddrExt;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::{env, fs, io};
 
 use ebbtide_core::text::stable_hash;
-use rustix::process::{geteuid, getppid};
+use rustix::process::geteuid;
 
 use crate::dirs::DIR_VARIABLE;
-use crate::{procfs, slurm};
-
-/// Launchers set one of these for each rank.
-const RANK_VARIABLES: [&str; 4] = ["PMIX_RANK", "PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMI_ID"];
+use crate::{launcher, slurm};
 
 /// Where this `run`'s gang meets, if it is a rank or has a key. Ranks that are given different names
 /// stay apart.
 pub fn address(given_name: Option<&str>, key: &str) -> Option<SocketAddr> {
     // Slurm may end all that a step has started when the step ends, so steps share no agent.
     let place = match key {
-        "" => launcher()?.to_string(),
+        "" => launcher::pid()?.to_string(),
         key => format!("{key:?} {:?} {}", slurm::step_key(), slurm::node_name()),
     };
     let facts = (
@@ -33,20 +29,6 @@ pub fn address(given_name: Option<&str>, key: &str) -> Option<SocketAddr> {
     );
     let key = stable_hash(format!("{facts:?}").bytes());
     SocketAddr::from_abstract_name(format!("ebbtide-{}-{key:016x}", geteuid().as_raw())).ok()
-}
-
-fn launcher() -> Option<u32> {
-    let (variable, rank) =
-        RANK_VARIABLES.iter().find_map(|name| Some((name, env::var_os(name)?)))?;
-    let mark = [variable.as_bytes(), b"=", rank.as_bytes()].concat();
-    // The launcher is the first ancestor that is not part of this rank, as a wrapper script is.
-    let mut launcher = getppid()?.as_raw_nonzero().get() as u32;
-    while fs::read(format!("/proc/{launcher}/environ"))
-        .is_ok_and(|all| all.split(|byte| *byte == 0).any(|entry| entry == mark))
-    {
-        launcher = procfs::parent(launcher)?;
-    }
-    Some(launcher)
 }
 
 /// A stream to the gang's agent, and the socket to hand to that agent if it is yet to be started.

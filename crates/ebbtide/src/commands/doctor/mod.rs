@@ -45,11 +45,11 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
     let status = Connection::open(&dir, None).and_then(|mut daemon| daemon.status());
     let mut checks = vec![
         setup::daemon(&dir, &status),
-        setup::history(&dir),
         setup::shim(),
         setup::escapes(),
         setup::working_directory(status.as_ref().ok()),
         setup::fuse(),
+        setup::history(&dir),
     ];
     let config = options.config.as_deref().map(|path| (path, Config::load(path)));
     checks.extend(cluster::checks(config.as_ref().and_then(|(_, config)| config.as_ref().ok())));
