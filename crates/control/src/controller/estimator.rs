@@ -99,12 +99,21 @@ pub struct Estimator {
     /// The load's progress at the last sample, and fading sums of the bytes since the start and of their time.
     progress: Bytes,
     counted: (Bytes, Seconds),
+    /// What was in flight at the start, fading likewise.
+    first_lump: Bytes,
 }
 
 impl Estimator {
     pub fn restart(&mut self, now: Seconds, load: &Load) {
-        let progress = load.progress();
-        *self = Self { load: *load, since: now, sampled_at: now, progress, ..Self::default() };
+        let (progress, first_lump) = (load.progress(), load.in_flight);
+        *self = Self {
+            load: *load,
+            since: now,
+            sampled_at: now,
+            progress,
+            first_lump,
+            ..Self::default()
+        };
     }
 
     pub fn sample(&mut self, now: Seconds, load: &Load) -> Option<Estimate> {
@@ -149,8 +158,9 @@ impl Estimator {
         let more = load.progress() - std::mem::replace(&mut self.progress, load.progress());
         let fade = (-(elapsed / memory)).exp();
         let (bytes, time) = (self.counted.0 * fade + more, self.counted.1 * fade + elapsed);
-        self.counted = (bytes, time);
-        let lump = load.in_flight.max(load.rate * SHORTEST_CYCLE).max(Bytes(1.0));
+        (self.counted, self.first_lump) = ((bytes, time), self.first_lump * fade);
+        let lump =
+            load.in_flight.max(self.first_lump).max(load.rate * SHORTEST_CYCLE).max(Bytes(1.0));
         (bytes / time.max(SHORTEST_CYCLE), lump / 4.0 / bytes.max(Bytes(1.0)))
     }
 }
