@@ -117,7 +117,9 @@ impl Estimator {
     }
 
     pub fn sample(&mut self, now: Seconds, load: &Load) -> Option<Estimate> {
-        if load.phases == 0 || !is_comparable(load.processes, self.load.processes) {
+        // A probe is waiting for storage, so what has been counted may lie in a cache.
+        let is_probing = load.is_unverified && load.is_unmeasured;
+        if load.phases == 0 || is_probing || !is_comparable(load.processes, self.load.processes) {
             self.restart(now, load);
             return None;
         }

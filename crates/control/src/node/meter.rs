@@ -224,7 +224,9 @@ impl ThreadMeter {
             reading.measured_rate +=
                 (bytes / length).min(most.max(bytes) / (now - at).max(Seconds(1e-6)));
         } else {
-            reading.unmeasured += u32::from(syncing);
+            // A sync shows no size if its bytes were counted before the cache was found.
+            let is_sizeless = busy && !waiting && self.looked_up.is_some() && counts.pending <= 1;
+            reading.unmeasured += u32::from(syncing || is_sizeless);
         }
         let (bytes, paused) = self.worked;
         reading.potential += if paused > Seconds::ZERO { bytes / paused } else { Rate::UNLIMITED };

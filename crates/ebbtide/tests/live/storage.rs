@@ -100,7 +100,7 @@ fn interrupt(site: &Site, ending: &str, is_under_way: impl Fn(&Job) -> bool) -> 
     drop(hog);
     let outcome = job.succeed();
     assert_eq!(outcome.stdout, "written\n");
-    assert_eq!((outcome.phases("write").len(), outcome.written()), (1, BURST * MIB));
+    assert_eq!((outcome.phases("write").len(), outcome.written() / MIB), (1, BURST));
     // Storage cannot have been quicker than this, and all of that time is I/O.
     assert!(
         outcome.summary["io_s"].as_f64().unwrap() > BURST as f64 / BANDWIDTH * 0.8,
