@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::time::Duration;
 
-use ebbtide_core::Rate;
 use ebbtide_core::units::MIB;
+use ebbtide_core::{Bytes, Rate};
 use ebbtide_testbed::stage::{Actor, Stage};
 use ebbtide_testbed::workload::{Timings, clock};
 
@@ -116,6 +116,14 @@ pub fn measure(options: &Options, program: &Path) -> anyhow::Result<()> {
     unharmed("lone", &[TRUE, THIRD], &[Actor::new("a", "--processes 4 --size 300MiB")], 0, 1.03)?;
     unharmed("outside-half", &[TRUE, LEARNED], &pair("--processes 2 --size 100MiB"), 4, 1.05)?;
     unharmed("outside-nine-tenths", &[TRUE, LEARNED], &pair("--size 25MiB"), 18, 1.05)?;
+    bench.case("wrong-size", &[LEARNED], |_, both| {
+        let rival = |name| Actor::new(name, "--processes 2 --size 100MiB --phases 3 --compute 0s");
+        let told = Some(Bytes(20.0 * 1024.0 * MIB));
+        let job = Actor { told, ..Actor::new("job", "--processes 2 --size 50MiB --delay 1s") };
+        let [before, after] =
+            both(&[job, rival("a"), rival("b")])?.map(|jobs| jobs[0].phases[0].end_s);
+        Ok(vec![("its run / uncoordinated", Some(1.25), after / before)])
+    })?;
     bench.case("steady-reader", &[TRUE, LEARNED], |stage, both| {
         play(stage, &[Actor::new("reader", "--size 100MiB --keep")], false)?;
         let writer = Actor::new("writer", "--processes 8 --size 120MiB --phases 3 --delay 0.5s");

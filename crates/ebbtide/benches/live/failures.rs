@@ -1,13 +1,16 @@
-//! How long a held job stays stuck when a part of Ebbtide fails.
+//! How long a held job stays stuck when a part of Ebbtide fails, and how late `run` is when
+//! a file system hangs.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::path::Path;
+use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use ebbtide_core::Seconds;
-use ebbtide_testbed::stage::{Actor, Stage};
+use ebbtide_testbed::stage::{Actor, Process, Stage};
 use ebbtide_testbed::workload::clock;
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -60,5 +63,35 @@ pub fn measure(options: &Options, program: &Path) -> anyhow::Result<()> {
             Ok(vec![("seconds until the job moves", Some(2.0), stuck)])
         })?;
     }
+    for (name, script) in [
+        ("hung-file-system", "$STOP; $EBBTIDE run true"),
+        ("hung-home", "$STOP; HOME=$HUNG $EBBTIDE run true"),
+        ("hung-server-directory", "$STOP; EBBTIDE_DIR=$HUNG/server $EBBTIDE run true"),
+        ("hung-summary", "$EBBTIDE run --summary $HUNG/summary $STOP"),
+    ] {
+        options.cases.case(name, || {
+            Ok(vec![("seconds of `run`", Some(2.0), beside_a_hang(program, script)?)])
+        })?;
+    }
     Ok(())
+}
+
+/// Times a script in which `$STOP` freezes a scheduled file system at `$HUNG`.
+fn beside_a_hang(program: &Path, script: &str) -> anyhow::Result<f64> {
+    let stage = Stage::in_directory(program, Path::new("/dev/shm"))?;
+    let mut command = stage.command();
+    command.args(["testbed", "--until-eof"]).arg(stage.data());
+    let mut testbed = Process::start(command.stdin(Stdio::piped()).stdout(Stdio::piped()))?;
+    BufReader::new(testbed.0.stdout.as_mut().context("it is piped")?)
+        .read_line(&mut String::new())?;
+    let _daemon = stage.serve(&stage.filesystem_table())?;
+    let mut shell = Command::new("sh");
+    shell.args(["-c", script]).env("EBBTIDE", program).env("EBBTIDE_DIR", stage.server_dir());
+    shell.env("HUNG", stage.data()).env("STOP", format!("env kill -STOP {}", testbed.0.id()));
+    let began = Instant::now();
+    let (status, time) = (shell.stderr(Stdio::null()).status(), began.elapsed());
+    testbed.signal(Signal::CONT);
+    testbed.0.wait()?;
+    ensure!(status?.success(), "the job did not end normally");
+    Ok(time.as_secs_f64())
 }

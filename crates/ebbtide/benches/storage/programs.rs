@@ -32,7 +32,7 @@ fn time(
     rival: Option<&str>,
     coordinated: bool,
 ) -> anyhow::Result<[f64; 2]> {
-    let stage = Stage::in_directory(&mount.program, &mount.dir)?;
+    let stage = mount.stage()?;
     let daemon = coordinated.then(|| stage.serve("")).transpose()?;
     let began = Instant::now();
     let wait = |mut job: Process, since: Instant| {

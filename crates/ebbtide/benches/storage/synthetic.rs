@@ -4,7 +4,7 @@
 use std::cell::RefCell;
 use std::collections::hash_map::{Entry, HashMap};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use ebbtide_core::toml_file::TomlFile;
@@ -20,8 +20,8 @@ use crate::cases::Figure;
 
 /// What `doctor` has found, and what a lone writer shows.
 pub struct Mount {
-    pub program: PathBuf,
-    pub dir: PathBuf,
+    program: PathBuf,
+    dir: PathBuf,
     pub bandwidth: Rate,
     /// A scenario's `[client]` section.
     client: String,
@@ -45,6 +45,8 @@ type Times = Vec<Vec<f64>>;
 
 /// Phases that repeat start together, this far apart.
 const PERIOD: f64 = 5.5;
+/// No run writes for as long as this.
+const ROOM: Seconds = Seconds(20.0);
 
 impl Job {
     fn new(start: f64, seconds: f64, processes: u32, io: &'static str) -> Self {
@@ -104,8 +106,29 @@ impl Mount {
         Ok(Self { program, dir, bandwidth, client, close_waits, has_client_cache })
     }
 
+    /// With room for any run. Some file systems free that of removed files a minute late.
+    pub fn stage(&self) -> anyhow::Result<Stage> {
+        let (stage, began) = (Stage::in_directory(&self.program, &self.dir)?, Instant::now());
+        while stage.free_space()? < self.bandwidth * ROOM {
+            ensure!(began.elapsed().as_secs() < 300, "it needs {} free", self.bandwidth * ROOM);
+            std::thread::sleep(Duration::from_secs(1));
+        }
+        Ok(stage)
+    }
+
     fn play(&self, options: &Options, jobs: &[Job], coordinated: bool) -> anyhow::Result<Times> {
-        let stage = Stage::in_directory(&self.program, &self.dir)?;
+        let mut tries = (0..3).map(|_| self.try_to_play(options, jobs, coordinated));
+        tries.find_map(Result::transpose).context("jobs start late: the machine is too busy")?
+    }
+
+    /// None if a job started late.
+    fn try_to_play(
+        &self,
+        options: &Options,
+        jobs: &[Job],
+        coordinated: bool,
+    ) -> anyhow::Result<Option<Times>> {
+        let stage = self.stage()?;
         let second = options
             .second_dir
             .as_ref()
@@ -134,15 +157,10 @@ impl Mount {
             eprintln!("{log}{:.2?}", Vec::from_iter(timings.iter().map(ends)));
         }
         stage.clear()?;
-        for (job, timing) in jobs.iter().zip(&timings) {
-            ensure!(
-                timing.phases[0].start_s < job.start + 0.1,
-                "a job started late: the machine is too busy"
-            );
-        }
-        Ok(Vec::from_iter(
-            timings.iter().map(|job| job.phases.iter().map(|it| it.end_s - it.start_s).collect()),
-        ))
+        let is_on_time =
+            jobs.iter().zip(&timings).all(|(job, it)| it.phases[0].start_s < job.start + 0.1);
+        let lengths = |job: &Timings| job.phases.iter().map(|it| it.end_s - it.start_s).collect();
+        Ok(is_on_time.then(|| timings.iter().map(lengths).collect()))
     }
 
     /// A scenario's phases follow each other by compute time, so each is put right after the last.
