@@ -88,7 +88,7 @@ impl Hold {
             self.owed = (self.owed + aim * elapsed - (running.stored - before))
                 .max(Bytes::ZERO - running.in_flight);
         }
-        self.owed > running.in_flight / 2.0
+        self.owed > running.in_flight
     }
 
     /// A rate that storage has certainly kept up under the present grants, allowing for lumps.

@@ -411,8 +411,10 @@ impl Controller {
         let rates = [rate_of(|grant| grant != Grant::Hold), rate_of(|grant| grant == Grant::Open)];
         let is_restraining = self.active().any(|member| member.is_restrained(now));
         // A burst's first few MiB pass any gate, and a long call runs to its end.
-        let is_running_on =
-            |it: &Member| it.grant == Grant::Hold && it.rate > Rate::ZERO && !it.is_restrained(now);
+        let is_running_on = |it: &Member| {
+            let is_moving = it.rate > Rate::ZERO && !it.is_restrained(now);
+            it.grant == Grant::Hold && (is_moving || it.in_flight > Bytes::ZERO)
+        };
         if self.active().any(is_running_on) {
             self.settle(now);
         }
