@@ -1,4 +1,4 @@
-.PHONY: build install release test lint bench packages
+.PHONY: build install release test lint docs bench packages
 
 PREFIX ?= /usr/local
 BINDIR ?= $(PREFIX)/bin
@@ -26,7 +26,7 @@ install:
 	"$(BINARY)" completions zsh >"$(SHARE)/zsh/site-functions/_ebbtide"
 	"$(BINARY)" completions fish >"$(SHARE)/fish/vendor_completions.d/ebbtide.fish"
 	install -m 644 packaging/alerts.yml packaging/grafana.json "$(SHARE)/ebbtide"
-	install -m 644 README.md LICENSE "$(DESTDIR)$(PREFIX)/share/doc/ebbtide"
+	install -m 644 README.md CONTRIBUTING.md LICENSE "$(DESTDIR)$(PREFIX)/share/doc/ebbtide"
 	install -m 644 docs/* "$(DESTDIR)$(PREFIX)/share/doc/ebbtide/docs"
 
 release:
@@ -37,6 +37,11 @@ test: packages
 
 lint: packages
 	scripts/lint
+
+# Builds the manual as a site, in target/book.
+docs:
+	scripts/install-packages mdbook
+	scripts/docs
 
 # Runs them all, and fails if any figure has missed its limit.
 bench: packages
