@@ -3,6 +3,9 @@
 //! A block marked `sh` is run as it stands, in a directory with the files that it names. One marked
 //! `sh slurm` is run in a cluster. One marked `sh setup` would change the machine, and one marked `text`
 //! is a synopsis, so only their flags are checked.
+//!
+//! The `sh` blocks of a tutorial are run as one script, which must print each line of the page's
+//! `output` blocks. Output that varies from run to run goes in a block with no mark.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -24,11 +27,13 @@ const FILES: &str = r#"
     printf '[[job]]\nname = "%s"\ncompute = "1 s"\nvolume = "50 MB"\n' climate ocean >> site.toml
 "#;
 
+const MARKS: [&str; 9] = ["", "c", "h", "output", "sh", "sh setup", "sh slurm", "text", "toml"];
+
 fn pages() -> Vec<(PathBuf, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let docs = root.join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path());
-    let paths =
-        docs.filter(|path| path.extension().unwrap() == "md").chain([root.join("README.md")]);
+    let others = ["README.md", "CONTRIBUTING.md"].map(|name| root.join(name));
+    let paths = docs.filter(|path| path.extension().unwrap() == "md").chain(others);
     paths.map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
 }
 
@@ -38,16 +43,18 @@ fn blocks(kind: &str) -> Vec<(String, String)> {
     for (path, page) in pages() {
         for (mark, body) in page.split("```").skip(1).step_by(2).flat_map(|it| it.split_once('\n'))
         {
-            assert!(
-                ["", "c", "sh", "sh setup", "sh slurm", "text", "toml"].contains(&mark),
-                "{mark}"
-            );
+            assert!(MARKS.contains(&mark), "{path:?}: {mark}");
             let name = path.file_name().unwrap().to_str().unwrap();
             found.extend((mark == kind).then(|| (name.into(), body.into())));
         }
     }
     assert!(!found.is_empty());
     found
+}
+
+/// All of one page's blocks of a kind, in order.
+fn joined(kind: &str, page: &str) -> String {
+    blocks(kind).into_iter().filter(|(name, _)| name == page).map(|(_, body)| body).collect()
 }
 
 /// `prefix` goes before its shell.
@@ -69,7 +76,37 @@ fn run(site: &Site, prefix: &str, (page, example): &(String, String)) {
 fn its_commands_run() {
     need!(has_fuse() && has("mpicc") && has("gfortran"), "FUSE, MPI and gfortran");
     let site = Site::bare();
-    blocks("sh").iter().for_each(|block| run(&site, "", block));
+    for block in blocks("sh").iter().filter(|(page, _)| !page.starts_with("tutorial-")) {
+        run(&site, "", block);
+    }
+}
+
+fn follow(tutorial: &str) {
+    let (site, script) = (Site::bare(), joined("sh", tutorial));
+    assert!(!script.is_empty(), "{tutorial} has no commands");
+    run(&site, "", &(tutorial.into(), script));
+    let printed = site.log("example");
+    for line in joined("output", tutorial).lines() {
+        assert!(printed.contains(line), "{tutorial}: {line:?} is not in:\n{printed}");
+    }
+}
+
+#[test]
+fn its_tutorial_for_users_works() {
+    need!(has_fuse(), FUSE);
+    follow("tutorial-user.md");
+}
+
+#[test]
+fn its_tutorial_for_admins_works() {
+    need!(has_fuse(), FUSE);
+    follow("tutorial-admin.md");
+}
+
+#[test]
+fn its_tutorial_for_researchers_works() {
+    need!(has("jq"), "jq");
+    follow("tutorial-researcher.md");
 }
 
 #[test]
@@ -142,5 +179,18 @@ fn its_links_lead_somewhere() {
                 && (part.is_empty() || has_part(fs::read_to_string(target).unwrap()));
             assert!(is_there, "{path:?}: {link}");
         }
+    }
+}
+
+/// mdBook leaves out a page that is not in its table of contents, and any file outside `docs`.
+#[test]
+fn its_site_has_every_page_that_it_links_to() {
+    let mut docs = pages();
+    docs.retain(|(path, _)| path.parent().unwrap().ends_with("docs"));
+    let (_, contents) = docs.iter().find(|(path, _)| path.ends_with("SUMMARY.md")).unwrap();
+    for (path, page) in &docs {
+        let name = path.file_name().unwrap().to_str().unwrap();
+        assert!(name == "SUMMARY.md" || contents.contains(&format!("]({name})")), "{name}");
+        assert!(!page.contains("](../"), "{name} links to a file outside the site");
     }
 }
