@@ -9,7 +9,7 @@ fn main() {
     println!("cargo::rerun-if-changed=stub");
     println!("cargo::rerun-if-changed=sdk");
     println!("cargo::rerun-if-changed=slurm/helper.h");
-    println!("cargo::rerun-if-changed=malleable/desk.h");
+    println!("cargo::rerun-if-changed=malleable/mailbox.h");
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     let stub = out.join("libdl-stub.so");
     link(&stub, |cc| cc.args(["stub/libdl.c", "-Wl,-soname,libdl.so.2"]));

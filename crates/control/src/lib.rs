@@ -4,12 +4,12 @@
 //! and the time, so the simulator runs the same code as a live cluster.
 #![forbid(unsafe_code)]
 
-mod claims;
+pub mod aggregator;
 mod controller;
 pub mod coordinator;
-pub mod gather;
 pub mod node;
 pub mod record;
+mod size_hints;
 pub mod streams;
 
 /// A burst smaller than this is never held back, listed as a phase or learned from.

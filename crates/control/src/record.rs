@@ -13,7 +13,7 @@ const TRUSTED_FOR: usize = 8;
 
 /// A rhythm of reading or of writing. Its times count from the start of the job.
 #[derive(Clone, Copy, Debug)]
-pub struct Habit {
+pub struct IoPattern {
     pub rhythm: Rhythm,
     pub writes: bool,
     /// What its phases reach when little is in their way.
@@ -26,7 +26,7 @@ pub struct Profile {
     /// Of its first phase of reading, and of writing.
     pub first_sizes: [Option<Bytes>; 2],
     /// With the start of its first large phase.
-    habit: Option<(Habit, Seconds)>,
+    io_pattern: Option<(IoPattern, Seconds)>,
 }
 
 #[derive(Default)]
@@ -36,7 +36,7 @@ pub struct Record {
     pub count: u64,
     pub exit_code: Option<i32>,
     profile: Profile,
-    habit: OnceCell<Option<Habit>>,
+    io_pattern: OnceCell<Option<IoPattern>>,
 }
 
 fn seen<'a>(phases: impl IntoIterator<Item = &'a LoggedPhase>, writes: bool) -> Vec<Seen> {
@@ -50,7 +50,7 @@ fn is_alike(a: Bytes, b: Bytes) -> bool {
     a.max(b) <= a.min(b) * 2.0
 }
 
-impl Habit {
+impl IoPattern {
     /// That of the job's writes, if they have one.
     pub fn of<'a>(phases: impl IntoIterator<Item = &'a LoggedPhase> + Copy) -> Option<Self> {
         [true, false].into_iter().find_map(|writes| {
@@ -67,11 +67,14 @@ impl Habit {
 impl Profile {
     pub fn of(phases: &[LoggedPhase]) -> Self {
         let first = |writes| phases.iter().find(|it| it.writes == writes).map(|it| it.bytes.into());
-        let habit = Habit::of(phases).and_then(|habit| {
-            let mut own = seen(phases, habit.writes).into_iter();
-            Some((habit, own.find(|it| is_alike(it.bytes, habit.rhythm.main.volume))?.start))
+        let io_pattern = IoPattern::of(phases).and_then(|io_pattern| {
+            let mut own = seen(phases, io_pattern.writes).into_iter();
+            Some((
+                io_pattern,
+                own.find(|it| is_alike(it.bytes, io_pattern.rhythm.main.volume))?.start,
+            ))
         });
-        Self { first_sizes: [false, true].map(first), habit }
+        Self { first_sizes: [false, true].map(first), io_pattern }
     }
 }
 
@@ -82,16 +85,16 @@ impl Record {
 
     pub fn take(&mut self, now: Seconds, log: Log) {
         self.started_at = now - Seconds(log.age_s);
-        (self.exit_code, self.habit) = (log.exit_code, OnceCell::new());
+        (self.exit_code, self.io_pattern) = (log.exit_code, OnceCell::new());
         log.add_to(&mut self.phases, &mut self.count, REMEMBERED_PHASES);
     }
 
     pub fn inherit(&mut self, profile: Profile) {
-        (self.profile, self.habit) = (profile, OnceCell::new());
+        (self.profile, self.io_pattern) = (profile, OnceCell::new());
     }
 
-    pub fn habit(&self) -> Option<Habit> {
-        *self.habit.get_or_init(|| Habit::of(&self.phases).or_else(|| self.inherited()))
+    pub fn io_pattern(&self) -> Option<IoPattern> {
+        *self.io_pattern.get_or_init(|| IoPattern::of(&self.phases).or_else(|| self.inherited()))
     }
 
     /// When its last phase of writing ended.
@@ -100,20 +103,20 @@ impl Record {
         self.started_at + Seconds(last.map_or(0.0, |phase| phase.end_s))
     }
 
-    /// The earlier run's habit, for as long as this run bears it out.
-    fn inherited(&self) -> Option<Habit> {
-        let (habit, first_start) = self.profile.habit?;
-        let (own, main) = (seen(&self.phases, habit.writes), habit.rhythm.main);
+    /// The earlier run's pattern of I/O, for as long as this run bears it out.
+    fn inherited(&self) -> Option<IoPattern> {
+        let (io_pattern, first_start) = self.profile.io_pattern?;
+        let (own, main) = (seen(&self.phases, io_pattern.writes), io_pattern.rhythm.main);
         let large = Vec::from_iter(own.iter().filter(|it| is_alike(it.bytes, main.volume)));
-        let first_size = self.profile.first_sizes[usize::from(habit.writes)]?;
+        let first_size = self.profile.first_sizes[usize::from(io_pattern.writes)]?;
         let starts_alike = own.first().is_none_or(|first| is_alike(first.bytes, first_size));
         let keeps_pace = large
             .windows(2)
             .all(|pair| (pair[1].start - pair[0].end - main.pause).0.abs() <= main.period.0 * 0.25);
         let due = large.last().map_or(first_start, |last| last.end + main.pause);
-        let rhythm = habit.rhythm.delayed(due - main.due);
+        let rhythm = io_pattern.rhythm.delayed(due - main.due);
         let is_early = large.len() < TRUSTED_FOR && own.len() < REMEMBERED_PHASES / 2;
-        (starts_alike && keeps_pace && is_early).then_some(Habit { rhythm, ..habit })
+        (starts_alike && keeps_pace && is_early).then_some(IoPattern { rhythm, ..io_pattern })
     }
 }
 
@@ -140,7 +143,7 @@ mod tests {
         let mut record = Record::default();
         record.inherit(Profile::of(&phases(6, 9.0, 100)));
         record.take(Seconds::ZERO, Log { phases: own, ..Log::default() });
-        record.habit().map(|habit| habit.rhythm.main.due.0.round())
+        record.io_pattern().map(|io_pattern| io_pattern.rhythm.main.due.0.round())
     }
 
     #[test]

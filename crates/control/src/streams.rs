@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use ebbtide_core::{Bytes, JobId, Rate, Seconds, TargetId};
 
-use super::claims::Claims;
+use super::size_hints::SizeHints;
 use crate::ClientId;
 use ebbtide_wire::{Activity, Report, Terms};
 
@@ -24,19 +24,19 @@ pub enum Role {
 
 /// How a job is to be treated, whatever it says of itself.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Standing {
+pub struct Privileges {
     pub is_exempt: bool,
     pub weight: f64,
     pub nodes: u32,
 }
 
-impl Default for Standing {
+impl Default for Privileges {
     fn default() -> Self {
         Self { is_exempt: false, weight: 1.0, nodes: 1 }
     }
 }
 
-impl Standing {
+impl Privileges {
     /// A count of processes or nodes, as a policy is to see it.
     pub fn weigh(&self, count: u32) -> u32 {
         (f64::from(count.clamp(1, 1 << 20)) * self.weight).round().max(1.0) as u32
@@ -47,7 +47,7 @@ pub struct OpenPhase {
     pub number: u64,
     pub began_at: Seconds,
     pub waited_before: Seconds,
-    pub claims: Claims,
+    pub size_hints: SizeHints,
     pub role: Role,
     pub report: Report,
     pub reported_at: Seconds,
@@ -76,7 +76,7 @@ impl OpenPhase {
 
 pub struct Stream {
     pub client: ClientId,
-    pub standing: Standing,
+    pub privileges: Privileges,
     /// One, unless the job has declared more.
     pub targets: Arc<[TargetId]>,
     pub writes: bool,
@@ -97,7 +97,7 @@ pub struct Streams {
     free: Vec<JobId>,
     by_client: BTreeMap<ClientId, Vec<JobId>>,
     pub joined_at: BTreeMap<ClientId, Seconds>,
-    pub standings: BTreeMap<ClientId, Standing>,
+    pub standings: BTreeMap<ClientId, Privileges>,
     /// From history, for a job's first phase of reading and of writing.
     pub first_sizes: BTreeMap<ClientId, [Option<Bytes>; 2]>,
 }
@@ -130,7 +130,7 @@ impl Streams {
         });
         self.slots[id.index()] = Some(Stream {
             client,
-            standing: self.standings.get(&client).copied().unwrap_or_default(),
+            privileges: self.standings.get(&client).copied().unwrap_or_default(),
             targets,
             writes,
             syncs: false,

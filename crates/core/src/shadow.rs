@@ -17,12 +17,12 @@ use crate::units::{Bytes, Ordered, Rate, Seconds};
 /// the shadow of a periodic job as it was and only asks more of the schedule.
 const MAX_LEAD: usize = 64;
 const ROUNDING: f64 = 1e-6;
-const MOST_GHOSTS: usize = 10_000;
-const FIRST_GHOST: u32 = 1 << 31;
+const MOST_DEPARTED_JOBS: usize = 10_000;
+const FIRST_DEPARTED: u32 = 1 << 31;
 
 /// Where a job's current phase stands in the shadow.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Standing {
+pub enum ShadowPosition {
     /// The shadow has yet to reach it. The job had gained about this much time when it asked.
     Early { lead: Seconds },
     /// The shadow began it at this virtual time, in bytes per process.
@@ -31,7 +31,7 @@ pub enum Standing {
 
 /// A stretch of computing, then a phase.
 #[derive(Clone, Debug)]
-struct Leg {
+struct Segment {
     compute: Seconds,
     bytes: Bytes,
     targets: Arc<[TargetId]>,
@@ -42,22 +42,22 @@ struct Leg {
 }
 
 #[derive(Debug, Default)]
-struct Course {
-    /// The front leg is under way; the back one is the job's latest real phase.
-    legs: VecDeque<Leg>,
+struct ShadowJob {
+    /// The front segment is under way; the back one is the job's latest real phase.
+    segments: VecDeque<Segment>,
     computing_until: Option<Seconds>,
     flows: Vec<(TargetId, Flow)>,
-    /// Of the front leg, or of the last one once there is none, by flows since removed.
+    /// Of the front segment, or of the last one once there is none, by flows since removed.
     served: Bytes,
     idle_since: Seconds,
     /// When the job's last real phase ended, and how long that phase was held.
     last_real: Option<(Seconds, Seconds)>,
-    standing: Option<Standing>,
+    standing: Option<ShadowPosition>,
     /// Time that the job has lost against its shadow, and not yet made up.
     owed: Seconds,
-    /// The length of the legs that were dropped.
+    /// The length of the segments that were dropped.
     dropped: Seconds,
-    /// When the front leg's phase began.
+    /// When the front segment's phase began.
     asked_at: Seconds,
     /// The sum of the squares of what each phase lost to sharing.
     squared_delays: f64,
@@ -67,36 +67,36 @@ struct Course {
 /// would give others the bandwidth that the job has really used, and they could never keep up with it.
 #[derive(Debug, Default)]
 struct Courses {
-    real: Vec<Course>,
-    /// With ids from [`FIRST_GHOST`], since their own may be given out again.
-    ghosts: Vec<Course>,
+    real: Vec<ShadowJob>,
+    /// With ids from [`FIRST_DEPARTED`], since their own may be given out again.
+    departed_jobs: Vec<ShadowJob>,
     free: Vec<JobId>,
 }
 
 impl Index<JobId> for Courses {
-    type Output = Course;
-    fn index(&self, job: JobId) -> &Course {
+    type Output = ShadowJob;
+    fn index(&self, job: JobId) -> &ShadowJob {
         job.0
-            .checked_sub(FIRST_GHOST)
-            .map_or_else(|| &self.real[job.index()], |it| &self.ghosts[it as usize])
+            .checked_sub(FIRST_DEPARTED)
+            .map_or_else(|| &self.real[job.index()], |it| &self.departed_jobs[it as usize])
     }
 }
 
 impl IndexMut<JobId> for Courses {
-    fn index_mut(&mut self, job: JobId) -> &mut Course {
-        match job.0.checked_sub(FIRST_GHOST) {
-            Some(ghost) => &mut self.ghosts[ghost as usize],
+    fn index_mut(&mut self, job: JobId) -> &mut ShadowJob {
+        match job.0.checked_sub(FIRST_DEPARTED) {
+            Some(departed) => &mut self.departed_jobs[departed as usize],
             None => &mut self.real[job.index()],
         }
     }
 }
 
 impl Courses {
-    fn new_ghost(&mut self) -> Option<JobId> {
+    fn new_departed(&mut self) -> Option<JobId> {
         self.free.pop().or_else(|| {
-            (self.ghosts.len() < MOST_GHOSTS).then(|| {
-                self.ghosts.push(Course::default());
-                JobId(FIRST_GHOST + self.ghosts.len() as u32 - 1)
+            (self.departed_jobs.len() < MOST_DEPARTED_JOBS).then(|| {
+                self.departed_jobs.push(ShadowJob::default());
+                JobId(FIRST_DEPARTED + self.departed_jobs.len() as u32 - 1)
             })
         })
     }
@@ -105,7 +105,7 @@ impl Courses {
 #[derive(Debug, Default)]
 pub struct Shadow {
     pools: Vec<Pool>,
-    courses: Courses,
+    shadow_jobs: Courses,
     computing: BTreeSet<(Ordered, JobId)>,
     joint: Joint,
 }
@@ -126,39 +126,42 @@ impl Shadow {
     }
 
     /// Of a phase in progress.
-    pub fn standing(&self, job: JobId) -> Standing {
-        self.courses[job].standing.expect("a phase that has begun has a standing")
+    pub fn standing(&self, job: JobId) -> ShadowPosition {
+        self.shadow_jobs[job].standing.expect("a phase that has begun has a standing")
     }
 
     /// Whether the shadow has ended a phase that is really still in progress.
     pub fn has_finished(&self, job: JobId) -> bool {
-        self.courses[job].legs.is_empty()
+        self.shadow_jobs[job].segments.is_empty()
     }
 
     /// How long the shadow has to go with a due phase, if no other begins.
     pub fn time_to_finish(&self, now: Seconds, job: JobId) -> Seconds {
-        let flows = self.courses[job].flows.iter();
+        let flows = self.shadow_jobs[job].flows.iter();
         let times = flows.map(|(on, flow)| self.pools[on.index()].time_to_finish(now, flow));
         times.fold(Seconds::ZERO, Seconds::max)
     }
 
     /// Of a due phase.
     pub fn bytes_left(&self, now: Seconds, job: JobId) -> Bytes {
-        let course = &self.courses[job];
-        course.legs.front().map_or(Bytes::ZERO, |leg| leg.bytes - self.served(now, course))
+        let shadow_job = &self.shadow_jobs[job];
+        shadow_job
+            .segments
+            .front()
+            .map_or(Bytes::ZERO, |segment| segment.bytes - self.served(now, shadow_job))
     }
 
-    fn served(&self, now: Seconds, course: &Course) -> Bytes {
+    fn served(&self, now: Seconds, shadow_job: &ShadowJob) -> Bytes {
         let flowing =
-            course.flows.iter().map(|(on, flow)| self.pools[on.index()].served(now, flow));
-        course.served + flowing.sum()
+            shadow_job.flows.iter().map(|(on, flow)| self.pools[on.index()].served(now, flow));
+        shadow_job.served + flowing.sum()
     }
 
     /// How far holding has put a phase behind the shadow, in bytes and in the shadow's time.
     pub fn lag(&self, now: Seconds, phase: &Phase) -> (Bytes, Seconds) {
-        let course = &self.courses[phase.job];
-        let (served, age) = (self.served(now, course), now - course.asked_at);
-        let is_current = course.legs.len() == 1 && course.computing_until.is_none();
+        let shadow_job = &self.shadow_jobs[phase.job];
+        let (served, age) = (self.served(now, shadow_job), now - shadow_job.asked_at);
+        let is_current = shadow_job.segments.len() == 1 && shadow_job.computing_until.is_none();
         if !is_current || served <= phase.moved {
             return (Bytes::ZERO, Seconds::ZERO);
         }
@@ -174,7 +177,7 @@ impl Shadow {
         if phase.held == Seconds::ZERO && self.lag(now, phase).0 > phase.moved * ROUNDING {
             self.advance(now);
             self.stop_flows(now, phase.job);
-            self.courses[phase.job].served = phase.moved;
+            self.shadow_jobs[phase.job].served = phase.moved;
             self.start_flows(now, phase.job);
         }
     }
@@ -187,12 +190,12 @@ impl Shadow {
     /// Roughly how far another uncoordinated run would have strayed from this one by now. Which
     /// phases collide is chaotic, so a lead smaller than this may be none at all.
     pub fn doubt(&self, job: JobId) -> Seconds {
-        Seconds(self.courses[job].squared_delays.sqrt())
+        Seconds(self.shadow_jobs[job].squared_delays.sqrt())
     }
 
     /// How far coordination has set the job back.
     pub fn owed(&self, job: JobId) -> Seconds {
-        self.courses.real.get(job.index()).map_or(Seconds::ZERO, |course| course.owed)
+        self.shadow_jobs.real.get(job.index()).map_or(Seconds::ZERO, |shadow_job| shadow_job.owed)
     }
 
     pub fn began(&mut self, now: Seconds, phase: &Phase) {
@@ -204,35 +207,40 @@ impl Shadow {
                     self.joint.clock.max(self.pools[target.index()].virtual_time(now));
             }
         }
-        let course = grown(&mut self.courses.real, phase.job.index());
-        let (ended, held) = course.last_real.unwrap_or((now, Seconds::ZERO));
-        let mut leg = leg_of(phase, (now - ended).max(Seconds::ZERO));
-        let due_at = match course.last_real {
+        let shadow_job = grown(&mut self.shadow_jobs.real, phase.job.index());
+        let (ended, held) = shadow_job.last_real.unwrap_or((now, Seconds::ZERO));
+        let mut segment = segment_of(phase, (now - ended).max(Seconds::ZERO));
+        let due_at = match shadow_job.last_real {
             None => now,
-            Some(_) if course.legs.is_empty() => course.idle_since + leg.compute,
+            Some(_) if shadow_job.segments.is_empty() => shadow_job.idle_since + segment.compute,
             Some(_) => {
-                let front = course.computing_until.map_or(now, |at| at + course.legs[0].alone);
-                front + course.legs.iter().skip(1).map(Leg::length).sum() + leg.compute
+                let front =
+                    shadow_job.computing_until.map_or(now, |at| at + shadow_job.segments[0].alone);
+                front
+                    + shadow_job.segments.iter().skip(1).map(Segment::length).sum()
+                    + segment.compute
             }
         };
         // A lead first pays off what is owed. Lateness counts only as far as holding explains it;
         // the rest is the model's error, such as storage slower than believed.
-        let repaid = course.owed.min(leg.compute).min((due_at - now).max(Seconds::ZERO));
-        course.owed += (now - due_at).max(Seconds::ZERO).min(held) - repaid;
-        leg.compute -= repaid;
-        course.standing = Some(Standing::Early { lead: due_at - repaid - now + course.dropped });
-        if course.legs.len() == MAX_LEAD {
-            course.dropped += course.legs.remove(1).map_or(Seconds::ZERO, |leg| leg.length());
+        let repaid = shadow_job.owed.min(segment.compute).min((due_at - now).max(Seconds::ZERO));
+        shadow_job.owed += (now - due_at).max(Seconds::ZERO).min(held) - repaid;
+        segment.compute -= repaid;
+        shadow_job.standing =
+            Some(ShadowPosition::Early { lead: due_at - repaid - now + shadow_job.dropped });
+        if shadow_job.segments.len() == MAX_LEAD {
+            shadow_job.dropped +=
+                shadow_job.segments.remove(1).map_or(Seconds::ZERO, |segment| segment.length());
         }
-        course.legs.push_back(leg);
-        if course.legs.len() == 1 {
+        shadow_job.segments.push_back(segment);
+        if shadow_job.segments.len() == 1 {
             self.compute_until(now, phase.job, due_at - repaid);
         }
     }
 
     /// The phase's size, processes or demand are not what they were.
     pub fn revised(&mut self, now: Seconds, phase: &Phase) {
-        self.rewrite(now, phase.job, leg_of(phase, Seconds::ZERO));
+        self.rewrite(now, phase.job, segment_of(phase, Seconds::ZERO));
     }
 
     /// The real phase moved its last byte at `at`.
@@ -240,44 +248,45 @@ impl Shadow {
         // The size was too large, and the shadow has gone past the phase's real end.
         if matches!(phase.size, Size::Forecast(_)) {
             let (_, lag) = self.lag(now, phase);
-            self.courses[phase.job].owed += (lag - (now - at)).max(Seconds::ZERO);
+            self.shadow_jobs[phase.job].owed += (lag - (now - at)).max(Seconds::ZERO);
         }
         self.rewrite(
             now,
             phase.job,
-            Leg {
+            Segment {
                 bytes: phase.moved,
                 alone: phase.moved / phase.rate_alone(),
-                ..leg_of(phase, Seconds::ZERO)
+                ..segment_of(phase, Seconds::ZERO)
             },
         );
-        let course = &mut self.courses[phase.job];
-        course.last_real = Some((at, phase.held));
-        course.standing = None;
-        if course.legs.is_empty() && phase.size.is_guess() {
+        let shadow_job = &mut self.shadow_jobs[phase.job];
+        shadow_job.last_real = Some((at, phase.held));
+        shadow_job.standing = None;
+        if shadow_job.segments.is_empty() && phase.size.is_guess() {
             // The shadow could not finish a phase of unknown size before it was told the size.
-            course.idle_since = course.idle_since.min(at);
+            shadow_job.idle_since = shadow_job.idle_since.min(at);
         }
     }
 
     pub fn left(&mut self, now: Seconds, job: JobId) {
-        if job.index() >= self.courses.real.len() {
+        if job.index() >= self.shadow_jobs.real.len() {
             return;
         }
         self.advance(now);
         self.stop_flows(now, job);
-        let mut course = std::mem::take(&mut self.courses[job]);
-        let until = course.computing_until;
+        let mut shadow_job = std::mem::take(&mut self.shadow_jobs[job]);
+        let until = shadow_job.computing_until;
         until.iter().for_each(|until| _ = self.computing.remove(&(Ordered(until.0), job)));
-        if course.standing.take().is_some() {
-            course.legs.pop_back();
+        if shadow_job.standing.take().is_some() {
+            shadow_job.segments.pop_back();
         }
-        let has_work = course.legs.front().is_some_and(|leg| leg.bytes > course.served);
-        if let Some(ghost) = has_work.then(|| self.courses.new_ghost()).flatten() {
-            self.courses[ghost] = course;
+        let has_work =
+            shadow_job.segments.front().is_some_and(|segment| segment.bytes > shadow_job.served);
+        if let Some(departed) = has_work.then(|| self.shadow_jobs.new_departed()).flatten() {
+            self.shadow_jobs[departed] = shadow_job;
             match until {
-                Some(until) => _ = self.computing.insert((Ordered(until.0), ghost)),
-                None => self.start_flows(now, ghost),
+                Some(until) => _ = self.computing.insert((Ordered(until.0), departed)),
+                None => self.start_flows(now, departed),
             }
         }
     }
@@ -293,11 +302,12 @@ impl Shadow {
         for target in 0..self.pools.len() {
             while let Some((_, job)) = self.pools[target].next_finish().filter(|(at, _)| *at <= now)
             {
-                let course = &mut self.courses[job];
-                let index = course.flows.iter().position(|(on, _)| on.index() == target);
-                let (_, flow) = course.flows.swap_remove(index.expect("the job has a flow here"));
-                course.served += self.pools[target].remove(now, flow);
-                if course.flows.is_empty() && self.next_leg(now, job) {
+                let shadow_job = &mut self.shadow_jobs[job];
+                let index = shadow_job.flows.iter().position(|(on, _)| on.index() == target);
+                let (_, flow) =
+                    shadow_job.flows.swap_remove(index.expect("the job has a flow here"));
+                shadow_job.served += self.pools[target].remove(now, flow);
+                if shadow_job.flows.is_empty() && self.next_segment(now, job) {
                     due.push(job);
                 }
             }
@@ -318,91 +328,95 @@ impl Shadow {
         self.joint.clock += speeds.reduce(f64::min).unwrap_or(0.0) * elapsed.0;
     }
 
-    /// Replaces the leg of the job's current phase, keeping the compute before it.
-    fn rewrite(&mut self, now: Seconds, job: JobId, leg: Leg) {
+    /// Replaces the segment of the job's current phase, keeping the compute before it.
+    fn rewrite(&mut self, now: Seconds, job: JobId, segment: Segment) {
         self.advance(now);
-        let course = &mut self.courses[job];
-        let under_way = course.legs.len() <= 1 && course.computing_until.is_none();
-        let finished = course.legs.is_empty();
-        match course.legs.back_mut() {
-            Some(old) if old.same_load(&leg) => return,
-            Some(old) => *old = Leg { compute: old.compute, ..leg },
-            None if leg.bytes > course.served * (1.0 + ROUNDING) => course.legs.push_back(leg),
+        let shadow_job = &mut self.shadow_jobs[job];
+        let under_way = shadow_job.segments.len() <= 1 && shadow_job.computing_until.is_none();
+        let finished = shadow_job.segments.is_empty();
+        match shadow_job.segments.back_mut() {
+            Some(old) if old.same_load(&segment) => return,
+            Some(old) => *old = Segment { compute: old.compute, ..segment },
+            None if segment.bytes > shadow_job.served * (1.0 + ROUNDING) => {
+                shadow_job.segments.push_back(segment)
+            }
             None => return,
         }
         if under_way {
             self.stop_flows(now, job);
-            let course = &self.courses[job];
-            if finished || course.legs[0].bytes > course.served {
+            let shadow_job = &self.shadow_jobs[job];
+            if finished || shadow_job.segments[0].bytes > shadow_job.served {
                 self.start_flows(now, job);
             } else {
-                self.next_leg(now, job);
+                self.next_segment(now, job);
             }
         }
     }
 
     /// Returns whether that began or ended the job's current phase.
-    fn next_leg(&mut self, now: Seconds, job: JobId) -> bool {
-        let course = &mut self.courses[job];
-        if let Some(leg) = course.legs.pop_front() {
-            course.squared_delays += (now - course.asked_at - leg.alone).0.max(0.0).powi(2);
+    fn next_segment(&mut self, now: Seconds, job: JobId) -> bool {
+        let shadow_job = &mut self.shadow_jobs[job];
+        if let Some(segment) = shadow_job.segments.pop_front() {
+            shadow_job.squared_delays +=
+                (now - shadow_job.asked_at - segment.alone).0.max(0.0).powi(2);
         }
-        course.idle_since = now;
-        match course.legs.front().map(|leg| now + leg.compute) {
+        shadow_job.idle_since = now;
+        match shadow_job.segments.front().map(|segment| now + segment.compute) {
             Some(until) => self.compute_until(now, job, until),
-            None if job.0 >= FIRST_GHOST => {
-                *course = Course::default();
-                self.courses.free.push(job);
+            None if job.0 >= FIRST_DEPARTED => {
+                *shadow_job = ShadowJob::default();
+                self.shadow_jobs.free.push(job);
                 false
             }
-            None => course.standing.is_some(),
+            None => shadow_job.standing.is_some(),
         }
     }
 
     /// Returns whether the job's current phase became due.
     fn compute_until(&mut self, now: Seconds, job: JobId, until: Seconds) -> bool {
-        let course = &mut self.courses[job];
-        course.served = Bytes::ZERO;
-        course.computing_until = (until > now).then_some(until);
+        let shadow_job = &mut self.shadow_jobs[job];
+        shadow_job.served = Bytes::ZERO;
+        shadow_job.computing_until = (until > now).then_some(until);
         if until > now {
             self.computing.insert((Ordered(until.0), job));
             return false;
         }
-        course.asked_at = now;
-        let is_current = course.legs.len() == 1 && course.standing.is_some();
+        shadow_job.asked_at = now;
+        let is_current = shadow_job.segments.len() == 1 && shadow_job.standing.is_some();
         if is_current {
-            let start_tag = match course.legs[0].targets[0] {
+            let start_tag = match shadow_job.segments[0].targets[0] {
                 home if self.joint.targets.contains(&home) => self.joint.clock,
                 home => self.pools[home.index()].virtual_time(now),
             };
-            course.standing = Some(Standing::Due { start_tag });
+            shadow_job.standing = Some(ShadowPosition::Due { start_tag });
         }
         self.start_flows(now, job);
         is_current
     }
 
     fn start_flows(&mut self, now: Seconds, job: JobId) {
-        let course = &mut self.courses[job];
-        let leg = &course.legs[0];
-        let width = leg.targets.len() as f64;
-        let bytes = (leg.bytes - course.served) / width;
-        let weight = f64::from(leg.processes) / width;
-        for &target in leg.targets.iter() {
-            let flow = self.pools[target.index()].add(now, job, bytes, weight, leg.demand / width);
-            course.flows.push((target, flow));
+        let shadow_job = &mut self.shadow_jobs[job];
+        let segment = &shadow_job.segments[0];
+        let width = segment.targets.len() as f64;
+        let bytes = (segment.bytes - shadow_job.served) / width;
+        let weight = f64::from(segment.processes) / width;
+        for &target in segment.targets.iter() {
+            let flow =
+                self.pools[target.index()].add(now, job, bytes, weight, segment.demand / width);
+            shadow_job.flows.push((target, flow));
         }
     }
 
     fn stop_flows(&mut self, now: Seconds, job: JobId) {
-        let course = &mut self.courses[job];
-        for (target, flow) in course.flows.drain(..) {
-            course.served += self.pools[target.index()].remove(now, flow);
+        let shadow_job = &mut self.shadow_jobs[job];
+        for (target, flow) in shadow_job.flows.drain(..) {
+            shadow_job.served += self.pools[target.index()].remove(now, flow);
         }
     }
 }
 
-fn leg_of(phase: &Phase, compute: Seconds) -> Leg {
-    Leg {
+fn segment_of(phase: &Phase, compute: Seconds) -> Segment {
+    Segment {
         compute,
         bytes: if phase.size.is_guess() { Bytes::UNLIMITED } else { phase.size.bytes() },
         targets: phase.targets.clone(),
@@ -412,7 +426,7 @@ fn leg_of(phase: &Phase, compute: Seconds) -> Leg {
     }
 }
 
-impl Leg {
+impl Segment {
     fn length(&self) -> Seconds {
         self.compute + self.alone
     }

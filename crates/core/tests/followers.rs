@@ -1,10 +1,10 @@
 //! A follower against its timetable: slots from 10 to 12 s in every 20 s, after 10 s of computing.
 
-use ebbtide_core::periodic::{Follower, Manners, Notice, Timetable};
+use ebbtide_core::periodic::{Manners, Notice, PlanFollower, Timetable};
 use ebbtide_core::plan::Transfer;
 use ebbtide_core::{Bytes, Grant, Rate, Seconds};
 
-fn follower(has_conductor: bool) -> Follower {
+fn follower(has_plan_coordinator: bool) -> PlanFollower {
     let transfers = [(10.0, 11.0, 100.0), (11.5, 12.0, 40.0)]
         .map(|(start_s, end_s, bytes_per_s)| Transfer { start_s, end_s, bytes_per_s });
     let timetable = Timetable {
@@ -16,14 +16,14 @@ fn follower(has_conductor: bool) -> Follower {
         full_rate: Rate(100.0),
         first: 0,
     };
-    Follower::new(
+    PlanFollower::new(
         timetable,
-        Manners { blur: Seconds::ZERO, max_wait: Seconds::UNLIMITED, has_conductor },
+        Manners { blur: Seconds::ZERO, max_wait: Seconds::UNLIMITED, has_plan_coordinator },
     )
 }
 
 /// The grant of a phase that is still busy at this time.
-fn grant(follower: &mut Follower, now: f64, moved: f64) -> Option<Grant> {
+fn grant(follower: &mut PlanFollower, now: f64, moved: f64) -> Option<Grant> {
     follower.advance(Seconds(now), Bytes(moved), true);
     follower.grant(Seconds(now))
 }
@@ -74,7 +74,7 @@ fn an_overrun_goes_online_and_three_misses_end_the_timetable() {
 }
 
 #[test]
-fn without_a_conductor_small_phases_pass_and_large_ones_wait_for_slots() {
+fn without_a_plan_coordinator_small_phases_pass_and_large_ones_wait_for_slots() {
     let mut follower = follower(false);
     follower.begin(Seconds(13.0));
     let grants = [

@@ -1,12 +1,12 @@
-//! Logs as `import` and `advise` both read them.
+//! The flags with which `import` and `advise` both read logs.
 
 use std::path::PathBuf;
 
-use ebbtide_core::{Bytes, Rate, Seconds};
-use ebbtide_live::history::PastJob;
-use ebbtide_live::run::say;
-use ebbtide_sim::replay::{Assumptions, Recorded, name_apart};
-use ebbtide_traces::{Import, Kind, LoggedJob, darshan, input, sacct, swf};
+use ebbtide_core::{Rate, Seconds};
+use ebbtide_host::say;
+use ebbtide_sim::replay::Assumptions;
+use ebbtide_studies::logs::{Reader, warnings};
+use ebbtide_traces::{Import, Kind};
 
 use crate::output::progress;
 
@@ -69,14 +69,6 @@ impl Assuming {
     }
 }
 
-fn read_darshan(paths: &[PathBuf]) -> anyhow::Result<Import> {
-    let mut import = Import::default();
-    let files = darshan::find(paths, &mut import)?;
-    let bar = progress(files.len() as u64, "reading logs");
-    darshan::read(&files, &mut import, || bar.inc(1));
-    Ok(import.finish(paths[0].display())?)
-}
-
 impl Reading {
     pub fn has_columns(&self) -> bool {
         !self.columns.is_empty()
@@ -87,82 +79,14 @@ impl Reading {
         self.darshan.first().and(Some("--darshan")).or(self.names.then_some("--names"))
     }
 
-    /// Jobs come back with ids that are fit to be their names. What was skipped is warned of.
+    /// What was skipped is warned of.
     pub fn read(&self, kind: Kind, paths: &[PathBuf]) -> anyhow::Result<Import> {
-        anyhow::ensure!(
-            self.columns.is_empty() || kind == Kind::Sacct,
-            "--columns is for sacct output"
-        );
-        let mut import = match kind {
-            Kind::Darshan => read_darshan(&[paths, &self.darshan].concat())?,
-            _ => self.read_text(kind, paths)?,
-        };
-        for skipped in import.skipped.iter().filter(|it| it.is_fault) {
-            skipped
-                .places
-                .iter()
-                .for_each(|it| say(&format!("warning: skipped {it}: {}", skipped.reason)));
-            let more = skipped.count - skipped.places.len() as u64;
-            if more > 0 {
-                say(&format!("warning: skipped {more} more for that reason"));
-            }
-        }
-        import.warnings.iter().for_each(|warning| say(&format!("warning: {warning}")));
-        for job in import.jobs.iter_mut().filter(|_| self.names) {
-            let parts = [Some(&job.id), job.user.as_ref(), job.title.as_ref()];
-            job.id = Vec::from_iter(parts.into_iter().flatten().map(String::as_str)).join(" ");
-        }
-        name_apart(import.jobs.iter_mut().map(|job| &mut job.id));
+        let reader = Reader { darshan: &self.darshan, columns: &self.columns, names: self.names };
+        let import = reader.read(kind, paths, &|count| {
+            let bar = progress(count, "reading logs");
+            Box::new(move || bar.inc(1))
+        })?;
+        warnings(&import).iter().for_each(|warning| say(&format!("warning: {warning}")));
         Ok(import)
     }
-
-    fn read_text(&self, kind: Kind, paths: &[PathBuf]) -> anyhow::Result<Import> {
-        let (mut import, mut accounting) = (Import::default(), sacct::Reader::default());
-        // `sacct --format` takes a width after each name.
-        let columns = Vec::from_iter(self.columns.iter().map(|it| it.split('%').take(1).collect()));
-        for path in paths {
-            let (name, text) = input::text(path)?;
-            match kind {
-                Kind::Sacct => accounting.read(&name, &text, &columns, &mut import)?,
-                _ => swf::read(&name, &text, &mut import),
-            }
-        }
-        let mut import = import.finish(paths[0].display())?;
-        if !self.darshan.is_empty() {
-            import.join(read_darshan(&self.darshan)?);
-        }
-        Ok(import)
-    }
-}
-
-pub fn of_log(job: &LoggedJob) -> Recorded {
-    Recorded {
-        name: job.id.clone(),
-        processes: job.processes,
-        nodes: job.nodes,
-        start: job.start,
-        length: job.run_time,
-        phases: job.phases.clone(),
-        bytes: job.bytes.iter().flatten().map(|it| Bytes::from(*it)).reduce(|a, b| a + b),
-        io_time: job.io_time,
-        is_storage_bound: false,
-    }
-}
-
-/// Jobs without phases are left out.
-pub fn of_history(jobs: &[PastJob]) -> anyhow::Result<Vec<Recorded>> {
-    let recorded = |job: &PastJob| Recorded {
-        name: job.name.clone(),
-        processes: job.processes,
-        nodes: Some(job.nodes),
-        start: Seconds(job.started_at_s),
-        length: Seconds(job.wall_s),
-        phases: job.phases.iter().map(|phase| phase.seen()).collect(),
-        is_storage_bound: true,
-        ..Recorded::default()
-    };
-    let mut jobs = Vec::from_iter(jobs.iter().filter(|job| !job.phases.is_empty()).map(recorded));
-    anyhow::ensure!(!jobs.is_empty(), "none of the jobs on record had a phase");
-    jobs.sort_by(|a, b| a.start.0.total_cmp(&b.start.0));
-    Ok(jobs)
 }

@@ -9,7 +9,7 @@ mod source;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use commands::{
     advise, agent, calibrate, compare, delta, demo, doctor, forecast, history, import, manual,
     mpicc, plan, profile, reproduce, resize, run, scenario, sdk, serve, simulate, slurm, status,
@@ -112,8 +112,40 @@ enum Command {
     Store(store::Options),
 }
 
+/// Each task, and its commands in the order in which `--help` lists them.
+const TASKS: [(&str, &str); 7] = [
+    ("Run jobs", "run demo doctor"),
+    ("Watch them", "status top dashboard history savings"),
+    ("Operate a daemon", "serve policy pause resume reload slurm-plugin"),
+    ("Learn from a site's logs", "advise import forecast"),
+    ("Simulate and plan", "scenario simulate compare merge plan delta reproduce"),
+    ("Experiment and develop", "testbed workload calibrate sdk mpicc resize profile"),
+    ("Install", "completions manual"),
+];
+
+/// Clap has one list of commands, so the groups are written into its template.
+fn parse() -> Cli {
+    let command = Cli::command();
+    let (header, literal) =
+        (*command.get_styles().get_header(), *command.get_styles().get_literal());
+    let mut groups = String::new();
+    for (task, names) in TASKS {
+        groups += &format!("{header}{task}:{header:#}\n");
+        for found in names.split(' ').filter_map(|name| command.find_subcommand(name)) {
+            let (name, about) = (found.get_name(), found.get_about().cloned().unwrap_or_default());
+            groups += &format!("  {literal}{name:13}{literal:#} {about}\n");
+        }
+        groups.push('\n');
+    }
+    let template = format!(
+        "{{about-with-newline}}\n{{usage-heading}} {{usage}}\n\n{groups}{header}Options:{header:#}\n{{options}}{{after-help}}"
+    );
+    Cli::from_arg_matches(&command.help_template(template).get_matches())
+        .unwrap_or_else(|error| error.exit())
+}
+
 fn main() -> ExitCode {
-    let result = match Cli::parse().command {
+    let result = match parse().command {
         Command::Run(options) => run::main(options),
         Command::Status(options) => status::main(&options),
         Command::Top(options) => top::main(&options),
@@ -130,7 +162,7 @@ fn main() -> ExitCode {
         Command::Savings(options) => commands::savings::main(&options),
         Command::SlurmPlugin(options) => slurm::build_plugin(&options),
         Command::Attach(options) => slurm::attach_to(&options),
-        Command::Depart => Ok(ExitCode::from(u8::from(ebbtide_live::run::depart().is_err()))),
+        Command::Depart => Ok(ExitCode::from(u8::from(ebbtide_node::run::depart().is_err()))),
         Command::Store(options) => store::main(&options),
         Command::Resize(options) => resize::main(&options),
         Command::Profile(options) => profile::main(options),
@@ -153,4 +185,20 @@ fn main() -> ExitCode {
         Command::Agent(options) => agent::main(&options),
     };
     result.unwrap_or_else(|error| output::fail(2, format_args!("{error:#}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_command_is_listed_under_one_task() {
+        let command = Cli::command();
+        let shown = command.get_subcommands().filter(|it| !it.is_hide_set());
+        let mut all = Vec::from_iter(shown.map(clap::Command::get_name));
+        let mut listed = Vec::from_iter(TASKS.iter().flat_map(|(_, names)| names.split(' ')));
+        all.sort_unstable();
+        listed.sort_unstable();
+        assert_eq!(listed, all);
+    }
 }

@@ -1,10 +1,10 @@
 //! The commands that simulate, through the real binary.
 
-mod desk;
+mod sandbox;
 
 use std::fs;
 
-use desk::Desk;
+use sandbox::Sandbox;
 use serde_json::{Value, json};
 
 const TWO_JOBS: &str = r#"storage.bandwidth = "1 GB/s"
@@ -21,18 +21,18 @@ volume = "1 GB"
 iterations = 1
 "#;
 
-impl Desk {
+impl Sandbox {
     /// With `two.toml` on it.
     fn new() -> Self {
-        let desk = Self::empty();
-        desk.put("two.toml", TWO_JOBS);
-        desk
+        let sandbox = Self::empty();
+        sandbox.put("two.toml", TWO_JOBS);
+        sandbox
     }
 }
 
 #[test]
 fn simulate_prints_the_keys_that_scripts_rely_on() {
-    let result = Desk::new().json("ebbtide simulate two.toml --policy FCFS");
+    let result = Sandbox::new().json("ebbtide simulate two.toml --policy FCFS");
     let pick =
         |of: &Value, keys: &str| Value::from_iter(keys.split(' ').map(|key| of[key].clone()));
     assert_eq!(
@@ -48,7 +48,8 @@ fn simulate_prints_the_keys_that_scripts_rely_on() {
 #[test]
 fn compare_warns_when_it_has_measured_no_phase() {
     let warnings = |horizon| {
-        Desk::new().text(&format!("ebbtide compare two.toml --horizon {horizon} 2>&1 >/dev/null"))
+        Sandbox::new()
+            .text(&format!("ebbtide compare two.toml --horizon {horizon} 2>&1 >/dev/null"))
     };
     assert!(warnings("0.5s").contains("no phase was measured"));
     assert_eq!(warnings("1min"), "");
@@ -56,28 +57,29 @@ fn compare_warns_when_it_has_measured_no_phase() {
 
 #[test]
 fn a_result_holds_what_regenerates_it() {
-    let desk = Desk::new();
-    let first = desk.json(
+    let sandbox = Sandbox::new();
+    let first = sandbox.json(
         "ebbtide simulate mixed --seed 9 --horizon 3h --warmup 5min --variation 0.2 --no-hints \
          --policy min-max --threshold 1.05 --keep-started --max-wait 30s --set generate.load=1.1",
     );
     assert_eq!(first["inputs"]["version"], env!("CARGO_PKG_VERSION"));
-    fs::write(desk.0.path().join("again"), first["inputs"]["scenario"].as_str().unwrap()).unwrap();
-    assert_eq!(desk.json("ebbtide simulate - < again"), first);
+    fs::write(sandbox.0.path().join("again"), first["inputs"]["scenario"].as_str().unwrap())
+        .unwrap();
+    assert_eq!(sandbox.json("ebbtide simulate - < again"), first);
 }
 
 #[test]
 fn names_stay_text_in_tables_and_csv() {
-    let desk = Desk::new();
-    let table = desk.text("ebbtide simulate two.toml --policy srpt --events events.csv");
+    let sandbox = Sandbox::new();
+    let table = sandbox.text("ebbtide simulate two.toml --policy srpt --events events.csv");
     assert!(table.contains(r"=big,\u{1b}[2J") && !table.contains('\x1b'), "{table}");
     assert_eq!(
-        desk.text("cat events.csv"),
+        sandbox.text("cat events.csv"),
         "job,phase,asked_s,started_s,ended_s,bytes,wait_s,alone_s\n\
          small,1,2.0,2.0,3.0,1000000000,0.0,1.0\n\
          \"'=big,\\u{1b}[2J\",1,1.0,1.0,5.0,3000000000,1.0,3.0\n"
     );
-    let printed = desk.text("ebbtide simulate two.toml --csv");
+    let printed = sandbox.text("ebbtide simulate two.toml --csv");
     let mut rows = csv::Reader::from_reader(printed.as_bytes());
     let names: Vec<String> = rows.records().map(|row| row.unwrap()[0].into()).collect();
     assert_eq!(names, [r"'=big,\u{1b}[2J", "small"]);
@@ -85,7 +87,7 @@ fn names_stay_text_in_tables_and_csv() {
 
 #[test]
 fn compare_runs_every_policy_beside_the_bound() {
-    let table = Desk::new().text("ebbtide compare two.toml");
+    let table = Sandbox::new().text("ebbtide compare two.toml");
     let names = table.lines().skip(1).map_while(|line| line.split_whitespace().next());
     let all = ebbtide_core::policy::PolicyName::CHOICES.iter().map(|(name, _)| *name);
     assert!(names.eq(all.chain(["(bound)"])), "{table}");
@@ -93,38 +95,41 @@ fn compare_runs_every_policy_beside_the_bound() {
 
 #[test]
 fn a_job_array_merges_into_the_same_result_on_any_number_of_cores() {
-    let desk = Desk::new();
+    let sandbox = Sandbox::new();
     let sweep = "ebbtide compare mixed --horizon 1h --seeds 4 --policy auto,srpt --vary generate.load=0.5,1";
-    let merged = desk.json(&format!(
+    let merged = sandbox.json(&format!(
         "export SLURM_ARRAY_TASK_{{MIN=0,MAX=4,STEP=2,COUNT=3}} RAYON_NUM_THREADS=1
         for id in 0 2 4; do SLURM_ARRAY_TASK_ID=$id {sweep} --shard slurm > part$id; done
         ebbtide merge part*"
     ));
-    assert_eq!(merged, desk.json(sweep));
+    assert_eq!(merged, sandbox.json(sweep));
     assert!(merged["results"][3]["ci95"]["efficiency_vs_none"].as_f64().unwrap() > 0.0);
     assert_eq!(merged["runs"][15]["vary"], json!({ "generate.load": "1" }));
-    let rows = |flags| desk.text(&format!("ebbtide merge part* {flags}")).lines().count();
+    let rows = |flags| sandbox.text(&format!("ebbtide merge part* {flags}")).lines().count();
     assert_eq!((rows("--csv"), rows("--csv --each-seed")), (1 + 4, 1 + 16));
 }
 
 #[test]
 fn a_printed_preset_simulates_as_the_preset_does() {
-    let desk = Desk::new();
-    let printed = desk.json("ebbtide scenario mira --seed 3 --horizon 1d | ebbtide simulate -");
-    assert_eq!(printed["jobs"], desk.json("ebbtide simulate mira --seed 3 --horizon 1d")["jobs"]);
+    let sandbox = Sandbox::new();
+    let printed = sandbox.json("ebbtide scenario mira --seed 3 --horizon 1d | ebbtide simulate -");
+    assert_eq!(
+        printed["jobs"],
+        sandbox.json("ebbtide simulate mira --seed 3 --horizon 1d")["jobs"]
+    );
 }
 
 #[test]
 fn delta_spans_the_delays_asked_for() {
     let graph =
-        Desk::new().json("ebbtide delta two.toml --policy fcfs --from -0.5s --to 2s --points 2");
+        Sandbox::new().json("ebbtide delta two.toml --policy fcfs --from -0.5s --to 2s --points 2");
     let times = |point: usize| graph["curves"][0]["points"][point]["io_time_s"].clone();
     assert_eq!((times(0), times(1)), (json!([3.5, 1.0]), json!([3.0, 2.0])));
 }
 
 #[test]
 fn bad_input_exits_with_2_and_says_where_and_why() {
-    let desk = Desk::new();
+    let sandbox = Sandbox::new();
     for (script, message) in [
         (
             "sed s/nodes/node/ two.toml > bad.toml; ebbtide simulate bad.toml",
@@ -150,32 +155,32 @@ fn bad_input_exits_with_2_and_says_where_and_why() {
         ("ebbtide merge two.toml", "two.toml: this is not the whole output"),
         ("ebbtide delta jupiter-1", "this scenario has 10"),
     ] {
-        let output = desk.shell(script);
+        let output = sandbox.shell(script);
         let said = String::from_utf8_lossy(&output.stderr);
         assert!(output.status.code() == Some(2) && said.contains(message), "{script}: {said}");
     }
-    assert_eq!(desk.text("cat two.toml"), TWO_JOBS);
+    assert_eq!(sandbox.text("cat two.toml"), TWO_JOBS);
 }
 
 #[test]
 fn a_saved_plan_is_checked_and_followed() {
-    let desk = Desk::new();
-    let plan = desk.json("ebbtide plan jupiter-7 --method persched --list-periods -o p");
+    let sandbox = Sandbox::new();
+    let plan = sandbox.json("ebbtide plan jupiter-7 --method persched --list-periods -o p");
     assert!(plan["periods"].as_array().unwrap().len() > 200);
     let instance = &plan["jobs"][0]["instances"][0];
     let [compute, transfer] = [&instance["compute_start_s"], &instance["transfers"][0]["start_s"]];
     assert!(transfer.as_f64().unwrap() - compute.as_f64().unwrap() >= 4479.999);
-    assert_eq!(desk.json("ebbtide plan --check p")["jobs"], plan["jobs"]);
-    let outcome = desk.json("ebbtide simulate jupiter-7 --plan p --horizon 100d");
+    assert_eq!(sandbox.json("ebbtide plan --check p")["jobs"], plan["jobs"]);
+    let outcome = sandbox.json("ebbtide simulate jupiter-7 --plan p --horizon 100d");
     let [planned, got] = [plan, outcome].map(|it| it["system_efficiency"].as_f64().unwrap());
     assert!((got / planned - 1.0).abs() < 1e-3, "{got} {planned}");
-    assert!(desk.text("ebbtide plan two.toml --span 2").contains("=big,\\u{1b}[2J"));
+    assert!(sandbox.text("ebbtide plan two.toml --span 2").contains("=big,\\u{1b}[2J"));
 }
 
 #[test]
 fn plans_that_cannot_be_had_are_refused_with_the_cause() {
-    let desk = Desk::new();
-    desk.text("ebbtide plan two.toml --method persched -o p");
+    let sandbox = Sandbox::new();
+    sandbox.text("ebbtide plan two.toml --method persched -o p");
     let edited = |edit: &str| format!("sed '{edit}' p | ebbtide plan --check -");
     for (script, code, cause) in [
         ("ebbtide plan jupiter-1 --max-dilation 1.2 -o q".into(), 1, "the lowest found is 1.76"),
@@ -187,26 +192,26 @@ fn plans_that_cannot_be_had_are_refused_with_the_cause() {
         (edited(r#"s/"version":1/"version":2/"#), 2, "of version 2"),
         (edited(r#"s/"compute_s":2.0/"compute_s":9/"#), 2, "job \"small\" has a transfer"),
     ] {
-        let output = desk.shell(&script);
+        let output = sandbox.shell(&script);
         let stderr = String::from_utf8_lossy(&output.stderr);
         assert!(output.status.code() == Some(code) && stderr.contains(cause), "{script}: {stderr}");
     }
-    assert_eq!(desk.text("ls"), "p\ntwo.toml\n");
+    assert_eq!(sandbox.text("ls"), "p\ntwo.toml\n");
 }
 
 #[test]
 fn forecast_reads_what_simulate_writes() {
-    let desk = Desk::new();
-    desk.text("ebbtide simulate jupiter-10 --policy none --horizon 2d --events phases.csv");
-    let jobs = desk.json("ebbtide forecast phases.csv")["jobs"].clone();
+    let sandbox = Sandbox::new();
+    sandbox.text("ebbtide simulate jupiter-10 --policy none --horizon 2d --events phases.csv");
+    let jobs = sandbox.json("ebbtide forecast phases.csv")["jobs"].clone();
     assert!((jobs[1]["period_s"].as_f64().unwrap() / 4522.7 - 1.0).abs() < 0.01, "{jobs}");
     assert_eq!(jobs[1]["next_phases"][2]["bytes"], 128.2e9);
 }
 
 #[test]
 fn the_papers_are_reproduced_and_each_difference_has_a_cause() {
-    let desk = Desk::empty();
-    let report = desk.json("ebbtide reproduce --html papers.html");
+    let sandbox = Sandbox::empty();
+    let report = sandbox.json("ebbtide reproduce --html papers.html");
     let papers = report["papers"].as_array().unwrap();
     let exhibits = Vec::from_iter(papers.iter().flat_map(|it| it["exhibits"].as_array().unwrap()));
     let reproduces =
@@ -218,5 +223,5 @@ fn the_papers_are_reproduced_and_each_difference_has_a_cause() {
     );
     assert!(!reproduces("Figure 11: full striping") && !reproduces("Table 4: the online policies"));
     assert!(exhibits.iter().all(|it| it["cause"] != "The cause is not known."), "{report}");
-    assert!(desk.text("cat papers.html").contains(report["finding"].as_str().unwrap()));
+    assert!(sandbox.text("cat papers.html").contains(report["finding"].as_str().unwrap()));
 }

@@ -29,9 +29,9 @@ static void rebalance(struct job *job) {
 }
 
 /* Collective, with newcomers joining in. The job ends up at `course.to`, or as it was. */
-static enum verdict change_size(struct job *job) {
+static uint32_t change_size(struct job *job) {
     struct course *course = &job->course;
-    enum verdict verdict = widen(job) ? DONE : NO_SPAWN;
+    uint32_t verdict = widen(job) ? DONE : NO_SPAWN;
     if (verdict == DONE) {
         const int present = size_of(inner(job));
         for (int rank = course->from; rank <= present; rank++)
@@ -60,7 +60,7 @@ static void resize(struct job *job, int size, bool is_wish) {
     const double began = MPI_Wtime();
     job->course.from = job->shown.size;
     job->course.to = size;
-    const enum verdict verdict = size == job->shown.size ? DONE : change_size(job);
+    const uint32_t verdict = size == job->shown.size ? DONE : change_size(job);
     if (job->chair) {
         restart_timing(job, MPI_Wtime() - began);
         report(job, verdict, is_wish, MPI_Wtime() - began);
@@ -108,8 +108,8 @@ int ebbtide_control_point(ebbtide_job *shown) {
         check_matrices(job);
     bool is_called = !job->has_begun && job->pool == MPI_COMM_NULL;
     job->has_begun = true;
-    if (job->chair && job->chair->desk)
-        atomic_store_explicit(&job->chair->desk->iteration, (uint64_t)course->iteration, memory_order_relaxed);
+    if (job->chair && job->chair->mailbox)
+        atomic_store_explicit(&job->chair->mailbox->iteration, (uint64_t)course->iteration, memory_order_relaxed);
     const bool is_due = course->iteration >= course->check_at || is_wish_due(course);
     if (shown->comm != MPI_COMM_NULL && is_due && !act(job))
         return 0;

@@ -133,7 +133,7 @@ static void copy_to_newcomers(struct job *job, const struct field *field) {
     wait_for(job->requests, posted);
 }
 
-static enum verdict agree(const struct job *job, bool has_memory) {
+static uint32_t agree(const struct job *job, bool has_memory) {
     uint32_t mark = (uint32_t)job->shown.rows;
     for (int i = 0; i < job->field_count; i++)
         mark = (mark * 31 + job->fields[i].kind) * 16777619u + (uint32_t)job->fields[i].bytes;
@@ -163,7 +163,7 @@ static void size_matrix(struct job *job, struct field *field, int count, bool *h
     new->values = room(new->starts[count], sizeof(double), has_memory);
 }
 
-static enum verdict make_room(struct job *job, int count) {
+static uint32_t make_room(struct job *job, int count) {
     bool has_memory = true, has_matrices = false;
     for (struct field *field = job->fields; field < job->fields + job->field_count; field++) {
         if (field->kind == DENSE)
@@ -174,7 +174,7 @@ static enum verdict make_room(struct job *job, int count) {
             has_matrices = true;
         }
     }
-    const enum verdict verdict = agree(job, has_memory);
+    const uint32_t verdict = agree(job, has_memory);
     if (verdict != DONE || !has_matrices)
         return verdict;
     for (int i = 0; i < job->field_count; i++)
@@ -184,10 +184,10 @@ static enum verdict make_room(struct job *job, int count) {
 }
 
 /* Collective. Moves the data from `firsts` to `next_firsts`, or changes nothing. */
-static enum verdict move_data(struct job *job) {
+static uint32_t move_data(struct job *job) {
     const int rank = rank_in(inner(job));
     job->shown.sent_bytes = 0;
-    const enum verdict verdict = make_room(job, job->next_firsts[rank + 1] - job->next_firsts[rank]);
+    const uint32_t verdict = make_room(job, job->next_firsts[rank + 1] - job->next_firsts[rank]);
     for (struct field *field = job->fields; field < job->fields + job->field_count; field++) {
         const ebbtide_csr *old = field->address, *new = &field->fresh_matrix;
         free(field->lengths);

@@ -1,5 +1,5 @@
 /* What each rank keeps of its job. */
-#include "desk.h"
+#include "mailbox.h"
 #include "ebbtide_malleable.h"
 
 #include <dlfcn.h>
@@ -61,7 +61,7 @@ struct level {
 
 /* The first rank's own affairs. */
 struct chair {
-    struct desk *desk;
+    struct mailbox *mailbox;
     void (*ring)(void);
     struct order {
         uint32_t serial, kind;

@@ -1,7 +1,7 @@
 /* Who is at work. Launched ranks that are spare sleep, and any beyond them are spawned: one by one,
  * since processes that were spawned together can only leave together. */
 
-#define NAP_NS 1000000
+#define SLEEP_NS 1000000
 
 static void gather_launched(struct job *job, int size) {
     MPI_Group all, some;
@@ -31,7 +31,7 @@ static bool await_summons(struct job *job) {
     MPI_Irecv(&job->course, sizeof job->course, MPI_BYTE, 0, TAG_SUMMONS,
               is_launched ? job->pool : inner(job), &request);
     for (int has_come = 0; MPI_Test(&request, &has_come, MPI_STATUS_IGNORE), !has_come;)
-        nanosleep(&(struct timespec){0, NAP_NS}, NULL);
+        nanosleep(&(struct timespec){0, SLEEP_NS}, NULL);
     if (job->course.to && is_launched)
         gather_launched(job, (int)least(job->course.to, job->course.launched));
     return job->course.to != 0;
@@ -53,9 +53,9 @@ static bool is_unchanged(const struct chair *chair) {
 }
 
 static void place(const struct chair *chair, int rank, MPI_Info info) {
-    char host[HOST_BYTES], places[DESK_TEXT] = "";
-    if (chair->desk && chair->order.stage == DECIDED)
-        memcpy(places, chair->desk->places, DESK_TEXT - 1);
+    char host[HOST_BYTES], places[MAILBOX_TEXT] = "";
+    if (chair->mailbox && chair->order.stage == DECIDED)
+        memcpy(places, chair->mailbox->places, MAILBOX_TEXT - 1);
     int ranks, length;
     for (const char *rest = places; sscanf(rest, "%64s %*d %d%n", host, &ranks, &length) == 2; rest += length)
         if (ranks > 0 && (rank -= ranks) < 0) {

@@ -34,9 +34,9 @@ static void time_window(struct chair *chair, int64_t iteration, double now) {
         chair->stride = most(1, least(fitting, 2 * chair->stride));
     }
     const int count = (int)least(chair->window_count, WINDOWS);
-    if (chair->desk && count >= 3 && count % 2) {
-        chair->desk->compute_ns = nanoseconds(usual(chair->windows[1], count));
-        chair->desk->iteration_ns = nanoseconds(usual(chair->windows[0], count));
+    if (chair->mailbox && count >= 3 && count % 2) {
+        chair->mailbox->compute_ns = nanoseconds(usual(chair->windows[1], count));
+        chair->mailbox->iteration_ns = nanoseconds(usual(chair->windows[0], count));
         if (count == 3)
             chair->ring();
     }
@@ -45,26 +45,26 @@ static void time_window(struct chair *chair, int64_t iteration, double now) {
     chair->computed = 0;
 }
 
-static void answer(struct chair *chair, enum verdict verdict) {
+static void answer(struct chair *chair, uint32_t verdict) {
     chair->order.stage = NO_ORDER;
-    chair->desk->verdict = verdict;
-    chair->desk->answered = chair->order.serial;
+    chair->mailbox->verdict = verdict;
+    chair->mailbox->answered = chair->order.serial;
     chair->ring();
 }
 
 static void take_order(struct job *job) {
     struct chair *chair = job->chair;
-    struct desk *desk = chair->desk;
-    struct order order = {.serial = desk ? desk->order : 0, .stage = WAITING};
+    struct mailbox *mailbox = chair->mailbox;
+    struct order order = {.serial = mailbox ? mailbox->order : 0, .stage = WAITING};
     if (order.serial == chair->order.serial || order.serial % 2)
         return;
-    order.kind = desk->order_kind;
-    order.size = (int)least(desk->order_size, INT_MAX);
-    order.at = (int64_t)(desk->order_at & INT64_MAX / 4);
-    order.span = (int64_t)(desk->order_span & INT64_MAX / 4);
-    order.back_by = (int64_t)(desk->order_back_by & INT64_MAX / 4);
+    order.kind = mailbox->order_kind;
+    order.size = (int)least(mailbox->order_size, INT_MAX);
+    order.at = (int64_t)(mailbox->order_at & INT64_MAX / 4);
+    order.span = (int64_t)(mailbox->order_span & INT64_MAX / 4);
+    order.back_by = (int64_t)(mailbox->order_back_by & INT64_MAX / 4);
     order.back_to = job->shown.size;
-    if (desk->order != order.serial)
+    if (mailbox->order != order.serial)
         return;
     chair->order = order;
     if (order.kind != ORDER_STOP && (order.size < 1 || order.size > job->course.max_size))
@@ -112,7 +112,7 @@ static void restart_timing(struct job *job, double took) {
 }
 
 /* `is_wish` says that the program asked for the size itself, which overrules any order. */
-static void report(struct job *job, enum verdict verdict, bool is_wish, double took) {
+static void report(struct job *job, uint32_t verdict, bool is_wish, double took) {
     static const char *const causes[] = {
         [NO_MEMORY] = "a rank lacks the memory for its new rows",
         [NO_SPAWN] = "a rank could not be spawned",
@@ -128,15 +128,15 @@ static void report(struct job *job, enum verdict verdict, bool is_wish, double t
         chair->own_size = size;
     if (size != job->course.from)
         chair->window_count = 0;
-    if (!chair->desk)
+    if (!chair->mailbox)
         return;
     if (size != job->course.from) {
-        chair->desk->iteration_ns = 0;
-        chair->desk->resize_ns = nanoseconds(took);
+        chair->mailbox->iteration_ns = 0;
+        chair->mailbox->resize_ns = nanoseconds(took);
     }
-    chair->desk->own_size = (uint32_t)chair->own_size;
-    chair->desk->size = (uint32_t)size;
-    chair->desk->resizes = (uint32_t)job->course.resizes;
+    chair->mailbox->own_size = (uint32_t)chair->own_size;
+    chair->mailbox->size = (uint32_t)size;
+    chair->mailbox->resizes = (uint32_t)job->course.resizes;
     if (order->stage != NO_ORDER && (is_wish || verdict != DONE || !order->span)) {
         answer(chair, is_wish ? OVERRULED : verdict);
     } else if (order->stage != NO_ORDER) {

@@ -93,30 +93,30 @@ struct seat {
 };
 
 /* Under `ebbtide run`, unless another program of the same job has it. */
-static void claim_desk(struct job *job, const struct seat *seats) {
+static void claim_mailbox(struct job *job, const struct seat *seats) {
     struct chair *chair = job->chair;
-    struct desk *(*find)(void);
+    struct mailbox *(*find)(void);
     *(void **)&find = dlsym(RTLD_DEFAULT, "ebbtide_shim_desk_1");
     *(void **)&chair->ring = dlsym(RTLD_DEFAULT, "ebbtide_shim_ring_1");
-    struct desk *desk = find && chair->ring ? find() : NULL;
-    uint32_t owner = desk ? desk->owner : 0;
-    if (!desk || (owner && kill((pid_t)owner, 0) == 0) ||
-        !atomic_compare_exchange_strong(&desk->owner, &owner, (uint32_t)getpid()))
+    struct mailbox *mailbox = find && chair->ring ? find() : NULL;
+    uint32_t owner = mailbox ? mailbox->owner : 0;
+    if (!mailbox || (owner && kill((pid_t)owner, 0) == 0) ||
+        !atomic_compare_exchange_strong(&mailbox->owner, &owner, (uint32_t)getpid()))
         return;
-    desk->size = 0;
+    mailbox->size = 0;
     size_t used = 0;
-    for (int rank = 0, run = 1; rank < job->course.launched && used < DESK_TEXT - 100; rank++, run++)
+    for (int rank = 0, run = 1; rank < job->course.launched && used < MAILBOX_TEXT - 100; rank++, run++)
         if (rank + 1 == job->course.launched || strcmp(seats[rank].host, seats[rank + 1].host)) {
-            used += (size_t)snprintf(desk->seats + used, 100, "%.64s %d %d\n", seats[rank].host, seats[rank].cores, run);
+            used += (size_t)snprintf(mailbox->seats + used, 100, "%.64s %d %d\n", seats[rank].host, seats[rank].cores, run);
             run = 0;
         }
-    desk->iteration = desk->iteration_ns = 0;
-    desk->resizes = 0;
-    desk->verdict = OVERRULED;
-    desk->answered = chair->order.serial = desk->order;
-    desk->max_size = (uint32_t)job->course.max_size;
-    desk->size = desk->own_size = (uint32_t)chair->own_size;
-    chair->desk = desk;
+    mailbox->iteration = mailbox->iteration_ns = 0;
+    mailbox->resizes = 0;
+    mailbox->verdict = OVERRULED;
+    mailbox->answered = chair->order.serial = mailbox->order;
+    mailbox->max_size = (uint32_t)job->course.max_size;
+    mailbox->size = mailbox->own_size = (uint32_t)chair->own_size;
+    chair->mailbox = mailbox;
     chair->ring();
 }
 
@@ -145,7 +145,7 @@ static void start_launched(struct job *job, char **argv) {
     gethostname(own.host, HOST_BYTES - 1);
     MPI_Gather(&own, sizeof own, MPI_BYTE, seats, sizeof own, MPI_BYTE, 0, job->pool);
     if (job->chair)
-        claim_desk(job, seats);
+        claim_mailbox(job, seats);
     free(seats);
     gather_launched(job, course->to);
     if (job->base != MPI_COMM_NULL)
@@ -187,8 +187,8 @@ static void leave_the_chair(struct job *job, int size) {
     struct chair *chair = job->chair;
     job->course.to = 0;
     summon(job, job->pool, size, job->course.launched);
-    if (chair->desk) {
-        chair->desk->size = chair->desk->owner = 0;
+    if (chair->mailbox) {
+        chair->mailbox->size = chair->mailbox->owner = 0;
         chair->ring();
     }
     for (char **argument = chair->arguments; argument && *argument; argument++)

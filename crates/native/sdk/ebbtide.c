@@ -31,7 +31,7 @@ static _Thread_local bool is_authorised;
 /* What has been stated since the outermost hints were given, for reading and for writing. */
 static _Thread_local int64_t stated[2];
 
-static void move_to(enum step step) {
+static void move_to(int step) {
     if (ebbtide_shim_step_1)
         ebbtide_shim_step_1((int)step);
 }

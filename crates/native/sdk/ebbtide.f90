@@ -13,7 +13,8 @@ module ebbtide
 
     integer, parameter, public :: EBBTIDE_OK = 0, EBBTIDE_BAD_ARGUMENT = 1
     integer, parameter, public :: EBBTIDE_OUT_OF_ORDER = 2, EBBTIDE_TOO_DEEP = 3
-    integer, parameter, public :: EBBTIDE_WRITE = 1, EBBTIDE_READ = 2, EBBTIDE_UNBROKEN = 4
+    integer, parameter, public :: EBBTIDE_WRITE = 1, EBBTIDE_READ = 2, EBBTIDE_NO_PREEMPT = 4
+    integer, parameter, public :: EBBTIDE_UNBROKEN = EBBTIDE_NO_PREEMPT
 
     interface
         integer(c_int) function c_prepare(bytes, files, rounds, targets) bind(c, name="ebbtide_prepare")

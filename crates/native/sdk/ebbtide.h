@@ -40,7 +40,8 @@ enum {
     EBBTIDE_READ = 2,
     /* Once it has its turn, the step is not interrupted, for up to 10 s. Without this, it can be
      * paused at any point. */
-    EBBTIDE_UNBROKEN = 4
+    EBBTIDE_NO_PREEMPT = 4,
+    EBBTIDE_UNBROKEN = EBBTIDE_NO_PREEMPT /* its first name */
 };
 
 /* Stacks hints about the I/O to come: `files` files, each in `rounds` rounds, of `bytes` from this

@@ -40,13 +40,13 @@ static size_t wrote_to_client(const struct write *write, struct file *file) {
     const bool is_stored = write->slept && !is_fast;
     extent_add_handed(file, write->channel, write->unnoted, is_stored);
     if (!is_stored) /* the client is sending already */
-        lane_stored(write->lane, 0, write->began);
+        thread_counter_stored(write->thread_counter, 0, write->began);
     return is_stored ? write->size : 0;
 }
 
-enum cache cache_wrote(const struct write *write) {
+uint32_t cache_wrote(const struct write *write) {
     struct file *file = file_entry(write->fd);
-    enum cache cache = file ? LOAD(file->cache) : CACHE_UNKNOWN;
+    uint32_t cache = file ? LOAD(file->cache) : CACHE_UNKNOWN;
     if (file && cache != CACHE_PAGES && write->is_looked_into) {
         const uint64_t end = end_of(write), size = smaller(end, write->size);
         cache = has_dirty_pages(write->fd, end - size, size, write->counted_blocks) ? CACHE_PAGES : CACHE_CLIENT;
@@ -56,7 +56,7 @@ enum cache cache_wrote(const struct write *write) {
                           : cache == CACHE_CLIENT ? wrote_to_client(write, file)
                                                   : write->slept * write->size;
     if (stored)
-        lane_stored(write->lane, stored, write->began);
+        thread_counter_stored(write->thread_counter, stored, write->began);
     if (cache && LOAD(job->caches[write->channel].latest) != cache)
         STORE(job->caches[write->channel].latest, cache);
     return cache;

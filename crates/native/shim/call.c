@@ -29,10 +29,10 @@ static void call_begin_timed(struct call *call, size_t size) {
     if (call->channel % 2 == WRITE && split_piece_size(call->channel) != SIZE_MAX &&
         size >= (LOAD(job->has_split) ? SMALL_CALL : SMALLEST_PIECE + 1))
         call->has_claim = range_claim(call->fd, call->offset, smaller(size, LONGEST_CALL), false);
-    STORE(call->lane->pending, smaller(size, LONGEST_CALL));
+    STORE(call->thread_counter->pending, smaller(size, LONGEST_CALL));
     if (way->credit_kib < 0) {
         way->credit_kib = UNTIMED_KIB;
-        ring_bell();
+        wake_agent();
     }
     call->began = now_ns();
     call->sleeps = -1;
@@ -56,7 +56,7 @@ bool call_begin_slowly(struct call *call, int fd, enum direction direction, size
     if (!is_in_job())
         return true;
     const unsigned channel = call->channel = channel_of(fd, direction);
-    call->lane = lane_of(channel);
+    call->thread_counter = thread_counter_of(channel);
     struct way *way = &ways[channel];
     if (!is_scheduled(channel)) {
         way->credit_kib = INT16_MAX;
@@ -82,14 +82,14 @@ static void read_ended(struct call *call, size_t size) {
         blocks_read = usage.ru_inblock;
     }
     if (way->cold)
-        lane_stored(call->lane, size, call->began);
+        thread_counter_stored(call->thread_counter, size, call->began);
 }
 
 static void write_ended(struct call *call, size_t size) {
     struct way *way = &ways[call->channel];
     const bool was_cold = way->cold;
-    const uint32_t moved = (uint32_t)LOAD(call->lane->moved);
-    struct write write = {call->lane, call->channel, call->fd, call->offset, size, .began = call->began};
+    const uint32_t moved = (uint32_t)LOAD(call->thread_counter->moved);
+    struct write write = {call->thread_counter, call->channel, call->fd, call->offset, size, .began = call->began};
     /* The untimed calls since the last timed one are taken to have gone to the same file. */
     write.unnoted = larger(size, smaller(moved - way->noted, size + UNTIMED_KIB * KIB));
     way->noted = moved;
@@ -114,6 +114,6 @@ void call_end_timed(struct call *call, ssize_t result) {
         file_forget((unsigned)call->fd, (unsigned)call->fd);
     else if (result > 0)
         (call->channel % 2 == WRITE ? write_ended : read_ended)(call, (size_t)result);
-    STORE(call->lane->pending, 0);
+    STORE(call->thread_counter->pending, 0);
     gate_refund(call->channel, call->taken, result);
 }

@@ -19,7 +19,7 @@ static uint64_t handled_signals(void) {
     for (int signal = 1; signal <= 64; signal++) {
         sighandler_t action[4]; /* the kernel's struct sigaction, which starts with the handler */
         if (syscall(SYS_rt_sigaction, signal, NULL, action, sizeof handled) == 0 &&
-            action[0] != SIG_DFL && action[0] != SIG_IGN && action[0] != on_knock)
+            action[0] != SIG_DFL && action[0] != SIG_IGN && action[0] != on_pause_signal)
             handled |= BIT(signal);
     }
     return handled;

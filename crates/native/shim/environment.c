@@ -48,7 +48,7 @@ void withhold_the_shim(void) {
     remove_variable("EBBTIDE_JOB=");
 }
 
-void report_missed(enum missed what) {
+void report_missed(uint32_t what) {
     atomic_fetch_or(&job->missed, what);
-    ring_bell_now();
+    wake_agent_now();
 }

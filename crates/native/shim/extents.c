@@ -24,7 +24,7 @@ struct extent *extent_of(struct file *file) {
     return extent && LOAD(extent->file) == LOAD(file->identity) ? extent : NULL;
 }
 
-static struct extent *extent_start(struct file *file, unsigned channel, enum cache cache) {
+static struct extent *extent_start(struct file *file, unsigned channel, uint32_t cache) {
     const uint32_t index = ADD(job->extents_started, 1) % EXTENTS;
     struct extent *extent = &job->extents[index];
     STORE(extent->from, 0);

@@ -5,18 +5,18 @@
 
 #define SMALL_BYTES_PER_SECOND (256 * KIB)
 #define LONGEST_LEASE (2000 * MILLISECOND)
-#define NAP (100 * MILLISECOND)
+#define LONGEST_SLEEP (100 * MILLISECOND)
 
 _Atomic uint64_t unhindered_until;
 
-void ring_bell_now(void) {
-    atomic_fetch_add(&job->bell, 1);
-    syscall(SYS_futex, &job->bell, FUTEX_WAKE, 1, NULL, NULL, 0);
+void wake_agent_now(void) {
+    atomic_fetch_add(&job->wakeup, 1);
+    syscall(SYS_futex, &job->wakeup, FUTEX_WAKE, 1, NULL, NULL, 0);
 }
 
-void ring_bell(void) {
+void wake_agent(void) {
     if (LOAD(job->asleep) && atomic_exchange(&job->asleep, 0))
-        ring_bell_now();
+        wake_agent_now();
 }
 
 /* Logs go past a closed gate: each descriptor has a small allowance for small calls. */
@@ -56,7 +56,7 @@ bool is_agent_there(void) {
 }
 
 static bool is_limited(struct gate *gate) {
-    if (!(atomic_load(&gate->flags) & GATE_LIMITED))
+    if (!(atomic_load(&gate->flags) & GATE_LIMITED) || LOAD(waiting_closes))
         return false;
     const uint64_t now = now_ns();
     return is_valid(atomic_load(&job->lease_until), now) &&
@@ -64,7 +64,7 @@ static bool is_limited(struct gate *gate) {
 }
 
 static void sleep_on(struct gate *gate, uint32_t turn, uint64_t time) {
-    const struct timespec timeout = {0, (long)smaller(time, NAP)};
+    const struct timespec timeout = {0, (long)smaller(time, LONGEST_SLEEP)};
     syscall(SYS_futex, &gate->turn, FUTEX_WAIT, turn, &timeout, NULL, 0);
 }
 
@@ -89,7 +89,7 @@ size_t gate_pass(unsigned channel, int fd, size_t size) {
 
     if (channel % 2 == WRITE && gate_is_paused(channel))
         write_back_settle(fd, channel);
-    struct lane *lane = lane_of(channel);
+    struct thread_counter *thread_counter = thread_counter_of(channel);
     size_t taken = 0;
     for (uint64_t since = now_ns();;) {
         uint32_t turn = atomic_load(&gate->turn);
@@ -99,15 +99,15 @@ size_t gate_pass(unsigned channel, int fd, size_t size) {
             ADD(gate->budget, -(int64_t)(taken = size));
             break;
         }
-        STORE(lane->state, LANE_WAITING);
+        STORE(thread_counter->state, THREAD_COUNTER_WAITING);
         /* A signal only wakes us: a call on a regular file would not have failed with EINTR. */
-        sleep_on(gate, turn, NAP);
+        sleep_on(gate, turn, LONGEST_SLEEP);
         range_renew();
         uint64_t now = now_ns();
-        ADD(lane->waited_ns, now - since);
+        ADD(thread_counter->waited_ns, now - since);
         since = now;
     }
-    STORE(lane->state, LANE_MOVING);
+    STORE(thread_counter->state, THREAD_COUNTER_MOVING);
     return taken;
 }
 
@@ -121,7 +121,7 @@ bool gate_is_paused(unsigned channel) {
     return (atomic_load(&job->gates[channel].flags) & GATE_PAUSED) && is_limited(&job->gates[channel]);
 }
 
-void gate_nap(unsigned channel, uint64_t longest) {
+void gate_sleep(unsigned channel, uint64_t longest) {
     const uint32_t turn = atomic_load(&job->gates[channel].turn);
     if (gate_is_paused(channel))
         sleep_on(&job->gates[channel], turn, longest);

@@ -8,7 +8,7 @@
 
 /* Closing any descriptor of a file drops the process's POSIX locks on it. So no duplicate is closed
  * once the process has asked for such a lock, and a request waits for a close that has begun. */
-static _Atomic bool takes_locks;
+_Atomic bool takes_locks;
 static _Atomic pid_t closing_thread;
 
 void probe_before_lock(void) {
@@ -48,14 +48,14 @@ void probe_mount(int fd, unsigned channel, struct extent *extent) {
     STORE(probe->bytes, LOAD(extent->to) - LOAD(extent->from));
     for (int round = 0; round < 2; round++) {
         const uint64_t began = now_ns();
-        STORE(lane_of(channel)->pending, LOAD(probe->bytes));
+        STORE(thread_counter_of(channel)->pending, LOAD(probe->bytes));
         STORE(probe->close_ns[round], close_duplicate(fd));
-        lane_stored(lane_of(channel), 0, began);
+        thread_counter_stored(thread_counter_of(channel), 0, began);
         const uint64_t closed = now_ns();
         write_back_drain(fd, channel);
         STORE(probe->sync_ns[round], now_ns() - closed);
     }
     atomic_fetch_add(&probe->count, 1);
     defer_end(deferral);
-    ring_bell_now();
+    wake_agent_now();
 }

@@ -5,6 +5,9 @@
  * holds nobody up for long. */
 #include "shim.h"
 
+#include <sys/stat.h>
+
+#define WHOLE_FILE (UINT64_MAX / 2)
 #define CLAIM_LASTS (2000 * MILLISECOND)
 
 static THREAD_LOCAL struct {
@@ -39,13 +42,8 @@ static bool meets_another(const struct range *mine, uint64_t now) {
     return false;
 }
 
-bool range_claim(int fd, off_t offset, size_t size, bool is_split) {
-    if (own.range)
-        return false;
-    KEEP_ERRNO;
-    const uint64_t file = file_identity(file_facts(fd));
-    if (is_split && !LOAD(job->has_split))
-        STORE(job->has_split, true);
+/* `fd` is needed only for its cursor. */
+static bool claim(uint64_t file, int fd, off_t offset, size_t size, bool is_split) {
     for (;;) {
         const uint64_t from = (uint64_t)(offset == AT_CURSOR ? syscall(SYS_lseek, fd, (off_t)0, SEEK_CUR) : offset);
         const uint64_t now = own.renewed_at = now_ns();
@@ -64,6 +62,34 @@ bool range_claim(int fd, off_t offset, size_t size, bool is_split) {
         /* The clock's last digits keep two that back off together from meeting again. */
         syscall(SYS_nanosleep, (&(struct timespec){0, (long)(MILLISECOND + now % 1000 * 1000)}), NULL);
     }
+}
+
+bool range_claim(int fd, off_t offset, size_t size, bool is_split) {
+    if (own.range)
+        return false;
+    KEEP_ERRNO;
+    if (is_split && !LOAD(job->has_split))
+        STORE(job->has_split, true);
+    /* Where an append lands depends on every write before it. */
+    const bool appends = !is_split && (syscall(SYS_fcntl, fd, F_GETFL) & O_APPEND);
+    return claim(file_identity(file_facts(fd)), fd, appends ? 0 : offset, appends ? WHOLE_FILE : size, is_split);
+}
+
+static bool is_any_split(void) {
+    for (uint32_t i = 0; i < smaller(LOAD(job->ranges_used), RANGES); i++)
+        if (LOAD(job->ranges[i].is_split) && is_live(LOAD(job->ranges[i].renewed_at), now_ns()))
+            return true;
+    return false;
+}
+
+bool range_claim_for_truncation(int dir, const char *path) {
+    KEEP_ERRNO;
+    struct stat facts;
+    if (!is_in_job() || own.range || !is_any_split() ||
+        syscall(SYS_newfstatat, dir, path ? path : "", &facts, path ? 0 : AT_EMPTY_PATH) != 0)
+        return false;
+    const struct file_facts file = {.device = facts.st_dev, .inode = facts.st_ino};
+    return claim(file_identity(file), NO_DESCRIPTOR, 0, WHOLE_FILE, false);
 }
 
 void range_renew(void) {

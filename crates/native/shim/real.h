@@ -27,7 +27,8 @@ void closefrom(int first);
     X(pwritev2) X(copy_file_range) X(sendfile) X(splice) X(fsync) X(fdatasync) X(sync_file_range)  \
     X(open) X(openat) X(creat) X(__open_2) X(__openat_2) X(close) X(close_range) X(closefrom)      \
     X(dup) X(dup2) X(dup3) X(fcntl) X(sigaction) X(signal) X(sysv_signal) X(pthread_testcancel)  \
-    X(sync) X(syncfs) X(lockf) X(syscall) X(prctl) X(execve) X(execvpe) X(posix_spawn) X(posix_spawnp)
+    X(sync) X(syncfs) X(lockf) X(syscall) X(prctl) X(execve) X(execvpe) X(posix_spawn) X(posix_spawnp)  \
+    X(truncate) X(ftruncate)
 /* Looked up on first use. None of these is safe in a signal handler anyway. */
 #define LAZY_FUNCTIONS(X)                                                                          \
     X(mkstemp) X(mkostemp) X(mkstemps) X(mkostemps) X(fopen) X(freopen) X(fdopen) X(tmpfile)       \

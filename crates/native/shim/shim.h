@@ -16,6 +16,9 @@
 
 _Static_assert(sizeof(off_t) == 8 && sizeof(void *) == 8, "the shim is for 64-bit Linux");
 
+/* The kinds of call that have yet to report a fault. */
+enum owed { OWED_TO_WRITE = 1, OWED_TO_CLOSE = 2, OWED_TO_SYNC = 4 };
+
 #define KIB ((size_t)1024)
 #define MIB (1024 * KIB)
 #define MILLISECOND ((uint64_t)1000000)
@@ -85,6 +88,7 @@ struct file {
     _Atomic uint8_t turns;        /* further extents of pages that it has begun, or syncs made for it */
     _Atomic uint32_t small_bytes; /* let past a closed gate during small_second */
     _Atomic uint32_t small_second;
+    _Atomic uint16_t splits, closes; /* that are under way on it */
     _Atomic uint64_t identity;
     struct flight flight;
 };
@@ -132,51 +136,51 @@ static inline bool is_scheduled(unsigned channel) {
     return channel < 2 * TARGETS;
 }
 
-/* lanes.c: each thread's counters */
+/* thread counters.c: each thread's counters */
 
 /* A thread's private state on one channel. */
 struct way {
-    uint16_t lane, async_lane; /* index plus one */
+    uint16_t thread_counter, async_thread_counter; /* index plus one */
     int16_t credit_kib;        /* small calls go untimed until this runs out */
     bool cold;                 /* the last call that was looked into slept or had blocks read */
     bool is_caching;           /* its writes are going no further than the page cache */
-    uint32_t noted;            /* its lane's `moved` after its last timed write; it may wrap */
+    uint32_t noted;            /* its thread counter's `moved` after its last timed write; it may wrap */
 };
 
 extern THREAD_LOCAL struct way ways[CHANNELS];
 
-uint16_t lane_take(unsigned channel, enum lane_state state);
-void lanes_after_fork(void);
+uint16_t thread_counter_take(unsigned channel, uint32_t state);
+void thread_counters_after_fork(void);
 
 /* `stored` changes last, and tells the agent that the rest is up to date. */
-static inline void lane_stored(struct lane *lane, size_t size, uint64_t began) {
+static inline void thread_counter_stored(struct thread_counter *thread_counter, size_t size, uint64_t began) {
     const uint64_t now = now_ns();
-    ADD(lane->stalled_ns, now - smaller(now, began));
+    ADD(thread_counter->stalled_ns, now - smaller(now, began));
     if (size) {
-        STORE(lane->stored_at, now);
-        atomic_fetch_add(&lane->stored, size);
+        STORE(thread_counter->stored_at, now);
+        atomic_fetch_add(&thread_counter->stored, size);
     }
 }
 
 /* The thread is about to wait for a cache to drain this much. */
-static inline void lane_syncing(struct lane *lane, size_t size) {
-    STORE(lane->pending, size);
-    STORE(lane->state, LANE_SYNCING);
+static inline void thread_counter_syncing(struct thread_counter *thread_counter, size_t size) {
+    STORE(thread_counter->pending, size);
+    STORE(thread_counter->state, THREAD_COUNTER_SYNCING);
 }
 
-static inline struct lane *lane_of(unsigned channel) {
-    if (__builtin_expect(!ways[channel].lane, 0))
-        ways[channel].lane = lane_take(channel, LANE_MOVING);
-    return &job->lanes[ways[channel].lane - 1];
+static inline struct thread_counter *thread_counter_of(unsigned channel) {
+    if (__builtin_expect(!ways[channel].thread_counter, 0))
+        ways[channel].thread_counter = thread_counter_take(channel, THREAD_COUNTER_MOVING);
+    return &job->thread_counters[ways[channel].thread_counter - 1];
 }
 
-static inline void lane_synced(unsigned channel, size_t size, uint64_t began) {
-    struct lane *lane = lane_of(channel);
+static inline void thread_counter_synced(unsigned channel, size_t size, uint64_t began) {
+    struct thread_counter *thread_counter = thread_counter_of(channel);
     if (size)
         STORE(job->caches[channel].synced_at, now_ns());
-    lane_stored(lane, size, began);
-    STORE(lane->pending, 0);
-    STORE(lane->state, LANE_MOVING);
+    thread_counter_stored(thread_counter, size, began);
+    STORE(thread_counter->pending, 0);
+    STORE(thread_counter->state, THREAD_COUNTER_MOVING);
 }
 
 /* Whether the thread's writes only fill the page cache, so that holding them would help nobody. */
@@ -194,28 +198,28 @@ void gate_refund(unsigned channel, size_t taken, ssize_t result);
 bool gate_is_paused(unsigned channel);
 bool is_agent_there(void);
 /* Sleeps, if the channel is paused, until the gate changes or for `longest`. */
-void gate_nap(unsigned channel, uint64_t longest);
+void gate_sleep(unsigned channel, uint64_t longest);
 /* Sleeps until the agent has brought a counter up to `value`, or has gone, or for `longest`. */
 void gate_await(unsigned channel, _Atomic uint32_t *counter, uint32_t value, uint64_t longest);
 /* The first wakes the agent only if it sleeps between bursts. */
-void ring_bell(void);
-void ring_bell_now(void);
+void wake_agent(void);
+void wake_agent_now(void);
 
 /* ranks.c: threads that call MPI or ebbtide.h */
 
 struct rank *rank_of_thread(void);
 void ranks_after_fork(void);
-void rank_enter(enum rank_doing doing);
+void rank_enter(uint32_t doing);
 void rank_enter_file(unsigned channel, uint64_t bytes, uint32_t parties);
 void rank_leave(void);
-void on_knock(int number);
+void on_pause_signal(int number);
 /* The program has set a disposition of its own for SIGURG. */
-void knock_signal_taken(void);
+void pause_signal_taken(void);
 
 /* call.c: the accounting around one real call */
 
 struct call {
-    struct lane *lane; /* null when nothing is counted */
+    struct thread_counter *thread_counter; /* null when nothing is counted */
     unsigned channel;
     int fd;
     off_t offset;
@@ -243,10 +247,10 @@ static inline bool call_begin(struct call *call, int fd, enum direction directio
         const unsigned channel = 2 * (kind & FILE_TARGET) + direction;
         struct way *way = &ways[channel];
         const int credit = way->credit_kib - 1 - (int)(size / KIB);
-        if (LIKELY((kind >> FILE_EPOCH_SHIFT == LOAD(shared->epoch)) & (way->lane != 0) & !way->cold &
+        if (LIKELY((kind >> FILE_EPOCH_SHIFT == LOAD(shared->epoch)) & (way->thread_counter != 0) & !way->cold &
                    (size < SMALL_CALL) & (credit >= 0) & !LOAD(shared->gates[channel].flags))) {
             way->credit_kib = (int16_t)credit;
-            call->lane = &shared->lanes[way->lane - 1];
+            call->thread_counter = &shared->thread_counters[way->thread_counter - 1];
             call->began = 0;
             return true;
         }
@@ -255,8 +259,8 @@ static inline bool call_begin(struct call *call, int fd, enum direction directio
 }
 
 static inline ssize_t call_end(struct call *call, ssize_t result) {
-    if (LIKELY(call->lane && result > 0))
-        ADD(call->lane->moved, (uint64_t)result);
+    if (LIKELY(call->thread_counter && result > 0))
+        ADD(call->thread_counter->moved, (uint64_t)result);
     if (!LIKELY(call->began == 0))
         call_end_timed(call, result);
     return result;
@@ -268,6 +272,17 @@ static inline ssize_t call_end(struct call *call, ssize_t result) {
         struct call counted_;                                                                      \
         call_begin(&counted_, fd, direction, size, offset) ? call_end(&counted_, real_call) : -1;  \
     })
+
+/* pins.c: a close waits for the split calls on its descriptor */
+
+extern _Atomic unsigned waiting_closes;
+
+/* Returns false if the descriptor is being closed. */
+bool descriptor_pin(int fd);
+void descriptor_unpin(int fd);
+void descriptor_close_begin(int fd);
+void descriptor_close_end(int fd);
+void pins_after_fork(void);
 
 /* defer.c: signal handlers and cancellation wait for the end of a split call */
 
@@ -285,6 +300,9 @@ bool is_handler_due(void);
 
 /* Waits until no write that could tear this one is under way. False if the thread gets no new claim. */
 bool range_claim(int fd, off_t offset, size_t size, bool is_split);
+/* Claims a whole file that is about to be truncated, if any write of the job is being split. It is the
+ * file at `path` under `dir` or, with no path, `dir` itself. */
+bool range_claim_for_truncation(int dir, const char *path);
 void range_renew(void);
 void range_release(void);
 
@@ -307,7 +325,7 @@ bool split_unseen(int fd, enum direction direction, void *data, size_t size, ssi
 /* cache.c: where a write's bytes have gone */
 
 struct write {
-    struct lane *lane;
+    struct thread_counter *thread_counter;
     unsigned channel;
     int fd;
     off_t offset;
@@ -318,7 +336,7 @@ struct write {
 };
 
 /* Counts what reached storage, and records the rest. It never waits. */
-enum cache cache_wrote(const struct write *write);
+uint32_t cache_wrote(const struct write *write);
 
 /* writeback.c: moving cached bytes in the job's own turn */
 
@@ -330,9 +348,9 @@ void write_back_settle(int fd, unsigned channel);
 /* waits.c: the accounting around a sync or a close */
 
 struct wait {
-    struct lane *lane; /* null when nothing is counted */
+    struct thread_counter *thread_counter; /* null when nothing is counted */
     unsigned channel;
-    enum cache cache;
+    uint32_t cache;
     bool is_close;
     bool is_sure;    /* the call is known to wait for the backlog */
     bool is_telling; /* its time says whether closes wait on this mount */
@@ -359,6 +377,7 @@ void faults_reopened(uint64_t identity);
 /* probe.c */
 
 void probe_before_lock(void);
+extern _Atomic bool takes_locks;
 
 /* chain.c: long AIO requests in pieces */
 
@@ -396,7 +415,7 @@ char **find_variable(char *const *environment, const char *prefix);
 void remove_variable(const char *prefix);
 /* From all that this process starts. */
 void withhold_the_shim(void);
-void report_missed(enum missed what);
+void report_missed(uint32_t what);
 
 /* wrap_exec.c */
 

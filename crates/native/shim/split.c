@@ -144,10 +144,14 @@ static bool move_in_pieces(struct buffers b, unsigned channel, ssize_t *result) 
         if (b.offset < 0)
             return false;
     }
+    const int before = errno;
     *result = split_run(channel, b.left, move_buffers, &b);
     if (uses_cursor && *result < span)
         move_cursor(b.fd, (*result > 0 ? *result : 0) - span);
-    return true;
+    /* A sandbox may refuse the calls that stand for the program's own. */
+    const bool is_refused = *result < 0 && (errno == EPERM || errno == ENOSYS);
+    errno = is_refused ? before : errno;
+    return !is_refused;
 }
 
 /* A call waits here, where nothing is half done and handlers can run. Otherwise a program with a
@@ -171,10 +175,13 @@ static bool split(struct buffers b, ssize_t *result) {
     if (real.pthread_testcancel) /* absent from a glibc before 2.34 that has no threads loaded */
         real.pthread_testcancel();
     const struct deferral deferral = defer_begin();
-    const bool may_move = b.direction == READ || range_claim(b.fd, b.offset, smaller(b.left, LONGEST_CALL), true);
+    const bool is_pinned = descriptor_pin(b.fd);
+    const bool may_move = is_pinned && (b.direction == READ || range_claim(b.fd, b.offset, smaller(b.left, LONGEST_CALL), true));
     const bool moved = may_move && move_in_pieces(b, channel, result);
     if (may_move && b.direction == WRITE)
         range_release();
+    if (is_pinned)
+        descriptor_unpin(b.fd);
     defer_end(deferral);
     return moved;
 }

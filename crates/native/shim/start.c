@@ -32,7 +32,7 @@ __attribute__((constructor)) static void start(int count, char **arguments) {
     struct job *shared = path && is_glibc() ? map_job(path) : NULL;
     if (!shared)
         return;
-    after_fork(files_disown, lanes_after_fork);
+    after_fork(files_disown, thread_counters_after_fork);
     job = shared;
     stdio_start();
     launchers_start(arguments);

@@ -18,7 +18,7 @@ void ebbtide_shim_step_1(int step) {
     struct rank *rank = rank_of_thread();
     STORE(rank->step_at, now_ns());
     atomic_store(&rank->step, (uint32_t)step);
-    ring_bell_now();
+    wake_agent_now();
 }
 
 /* Like `run --targets`, unless that was given, and only until the next hint. */
@@ -61,10 +61,10 @@ int ebbtide_shim_ask_1(int waits, int step) {
         atomic_store(&rank->step, STEP_ASKING);
         struct intent *intent = &job->intents[channel];
         const uint32_t ticket = atomic_fetch_add(&intent->asked, 1) + 1;
-        ring_bell_now();
+        wake_agent_now();
         gate_await(channel, &intent->answered, ticket, ANSWER_PATIENCE);
         while (!(may_go = !gate_is_paused(channel)) && waits)
-            gate_nap(channel, 100 * MILLISECOND);
+            gate_sleep(channel, 100 * MILLISECOND);
     }
     ebbtide_shim_step_1(may_go ? step : STEP_INFORMED);
     return may_go;

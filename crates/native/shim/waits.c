@@ -8,7 +8,7 @@
 #define BULK SMALL_CALL
 
 /* A short first burst can reach its close before the agent has run at all. */
-static bool close_waits(int fd, unsigned channel, enum cache cache) {
+static bool close_waits(int fd, unsigned channel, uint32_t cache) {
     const uint32_t flags = LOAD(job->caches[channel].flags);
     if (flags & CACHE_UNSEEN)
         return cache == CACHE_PAGES && file_system_type(channel, fd) == NFS_SUPER_MAGIC;
@@ -34,18 +34,18 @@ static void take_backlog(struct wait *wait, int fd, uint64_t identity, uint64_t 
 
 static struct wait start(struct wait wait) {
     if (wait.bytes >= BULK && wait.is_sure)
-        lane_syncing(wait.lane, wait.bytes);
+        thread_counter_syncing(wait.thread_counter, wait.bytes);
     else
-        STORE(wait.lane->pending, (wait.is_close ? wait.written : wait.bytes) + 1);
+        STORE(wait.thread_counter->pending, (wait.is_close ? wait.written : wait.bytes) + 1);
     if (wait.written >= BULK)
-        ring_bell();
+        wake_agent();
     wait.switches = wait.bytes ? thread_switches() : 0;
     wait.began = now_ns();
     return wait;
 }
 
 static struct wait wait_on(unsigned channel) {
-    return (struct wait){.lane = lane_of(channel), .channel = channel, .is_sure = true};
+    return (struct wait){.thread_counter = thread_counter_of(channel), .channel = channel, .is_sure = true};
 }
 
 struct wait wait_begin_sync(int fd, uint64_t most) {
@@ -116,7 +116,7 @@ struct wait wait_begin_close(int fd) {
 }
 
 void wait_end(struct wait wait) {
-    if (!wait.lane)
+    if (!wait.thread_counter)
         return;
     KEEP_ERRNO;
     if (wait.is_telling) {
@@ -125,10 +125,10 @@ void wait_end(struct wait wait) {
         ADD(control->closed_bytes, wait.bytes || wait.cache == CACHE_PAGES ? wait.bytes : wait.written);
     }
     if (wait.bytes >= BULK && wait.is_sure) {
-        lane_synced(wait.channel, thread_switches() != wait.switches ? wait.bytes : 0, wait.began);
+        thread_counter_synced(wait.channel, thread_switches() != wait.switches ? wait.bytes : 0, wait.began);
     } else {
-        lane_stored(wait.lane, 0, wait.began);
-        STORE(wait.lane->pending, 0);
+        thread_counter_stored(wait.thread_counter, 0, wait.began);
+        STORE(wait.thread_counter->pending, 0);
     }
 }
 

@@ -11,7 +11,7 @@
 
 static struct request {
     _Atomic(const struct aiocb *) control;
-    struct lane *lane;
+    struct thread_counter *thread_counter;
     unsigned channel;
     int fd;
     off_t offset;
@@ -44,12 +44,12 @@ static bool has_waited(const struct request *request) {
 static void count_stored(const struct request *request, size_t moved) {
     KEEP_ERRNO;
     /* Requests overlap, and each stretch of time is stalled only once. */
-    const uint64_t began = larger(LOAD(request->lane->stored_at), request->began);
+    const uint64_t began = larger(LOAD(request->thread_counter->stored_at), request->began);
     if (request->channel % 2 == WRITE)
-        cache_wrote(&(struct write){request->lane, request->channel, request->fd, request->offset, moved, moved, began,
+        cache_wrote(&(struct write){request->thread_counter, request->channel, request->fd, request->offset, moved, moved, began,
                                     true, has_waited(request), blocks_moved(request->channel) > request->blocks});
     else if (has_waited(request))
-        lane_stored(request->lane, moved, began);
+        thread_counter_stored(request->thread_counter, moved, began);
 }
 
 static struct request *slot(const struct aiocb *control, unsigned probe) {
@@ -61,15 +61,15 @@ static void settle(const struct aiocb *control, ssize_t result) {
         struct request *place = slot(control, probe);
         if (LOAD(place->control) != control)
             continue;
-        const struct request request = {NULL,        place->lane,  place->channel, place->fd,        place->offset,
+        const struct request request = {NULL,        place->thread_counter,  place->channel, place->fd,        place->offset,
                                         place->size, place->began, place->blocks,  place->is_counted};
         if (!atomic_compare_exchange_strong(&place->control, &control, NULL))
             return;
         const uint64_t moved = result > 0 ? smaller((size_t)result, request.size) : 0;
-        ADD(request.lane->moved, moved - (request.is_counted ? request.size : 0));
+        ADD(request.thread_counter->moved, moved - (request.is_counted ? request.size : 0));
         if (request.began && moved)
             count_stored(&request, moved);
-        ADD(request.lane->pending, request.is_counted ? 0 : -(uint64_t)request.size);
+        ADD(request.thread_counter->pending, request.is_counted ? 0 : -(uint64_t)request.size);
         return;
     }
 }
@@ -108,16 +108,16 @@ static void submit(const struct aiocb *control, enum direction direction, bool i
         }
         if (!is_spared(channel))
             gate_pass(channel, fd, size);
-        ring_bell();
+        wake_agent();
     }
-    if (!ways[channel].async_lane)
-        ways[channel].async_lane = lane_take(channel, LANE_ASYNC);
-    struct lane *lane = &job->lanes[ways[channel].async_lane - 1];
+    if (!ways[channel].async_thread_counter)
+        ways[channel].async_thread_counter = thread_counter_take(channel, THREAD_COUNTER_ASYNC);
+    struct thread_counter *thread_counter = &job->thread_counters[ways[channel].async_thread_counter - 1];
     for (unsigned probe = 0; probe < PROBES; probe++) {
         struct request *place = slot(control, probe);
         const struct aiocb *nothing = NULL;
         if (atomic_compare_exchange_strong(&place->control, &nothing, control)) {
-            place->lane = lane;
+            place->thread_counter = thread_counter;
             place->channel = channel;
             place->fd = fd;
             place->offset = control->aio_offset;
@@ -126,11 +126,11 @@ static void submit(const struct aiocb *control, enum direction direction, bool i
             place->began = timed ? now_ns() : 0;
             place->is_counted = is_notified;
             STORE(has_requests, true);
-            ADD(*(is_notified ? &lane->moved : &lane->pending), size);
+            ADD(*(is_notified ? &thread_counter->moved : &thread_counter->pending), size);
             return;
         }
     }
-    ADD(lane->moved, size); /* too many to follow */
+    ADD(thread_counter->moved, size); /* too many to follow */
 }
 
 int aio_submit(struct aiocb *control, enum direction direction) {

@@ -24,7 +24,7 @@ static ssize_t real_copy(const struct copy *c, size_t size) {
 
 static void count(unsigned channel, ssize_t result) {
     if (result > 0)
-        ADD(lane_of(channel)->moved, (uint64_t)result);
+        ADD(thread_counter_of(channel)->moved, (uint64_t)result);
 }
 
 static ssize_t copy_piece(void *context, size_t done, size_t *size) {

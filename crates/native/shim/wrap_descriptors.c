@@ -12,26 +12,44 @@
     long argument = va_arg(rest, long);                                                            \
     va_end(rest)
 
+/* A call that empties a file comes before or after a split write, as it would for a whole one. */
+#define TRUNCATING(does, dir, path, real_call)                                                     \
+    ({                                                                                             \
+        const bool has_claim = (does) && range_claim_for_truncation(dir, path);                    \
+        const __auto_type result = real_call;                                                      \
+        if (has_claim)                                                                             \
+            range_release();                                                                       \
+        result;                                                                                    \
+    })
+
+EXPORT int truncate(const char *path, off_t size) {
+    return TRUNCATING(true, AT_FDCWD, path, REAL(truncate)(path, size));
+}
+
+EXPORT int ftruncate(int fd, off_t size) {
+    return TRUNCATING(true, fd, NULL, REAL(ftruncate)(fd, size));
+}
+
 EXPORT int open(const char *path, int flags, ...) {
     VARIADIC(flags);
-    return file_opened(real.open(path, flags, argument));
+    return file_opened(TRUNCATING(flags & O_TRUNC, AT_FDCWD, path, real.open(path, flags, argument)));
 }
 
 EXPORT int openat(int dir, const char *path, int flags, ...) {
     VARIADIC(flags);
-    return file_opened(real.openat(dir, path, flags, argument));
+    return file_opened(TRUNCATING(flags & O_TRUNC, dir, path, real.openat(dir, path, flags, argument)));
 }
 
 EXPORT int __open_2(const char *path, int flags) {
-    return file_opened(real.__open_2(path, flags));
+    return file_opened(TRUNCATING(flags & O_TRUNC, AT_FDCWD, path, real.__open_2(path, flags)));
 }
 
 EXPORT int __openat_2(int dir, const char *path, int flags) {
-    return file_opened(REAL(__openat_2)(dir, path, flags));
+    return file_opened(TRUNCATING(flags & O_TRUNC, dir, path, REAL(__openat_2)(dir, path, flags)));
 }
 
 EXPORT int creat(const char *path, mode_t mode) {
-    return file_opened(REAL(creat)(path, mode));
+    return file_opened(TRUNCATING(true, AT_FDCWD, path, REAL(creat)(path, mode)));
 }
 
 EXPORT int mkstemp(char *pattern) {
@@ -57,7 +75,9 @@ EXPORT int dup(int from) {
 /* These two close `to`, and drop any error of that. */
 #define REPLACING(real_call)                                                                       \
     const struct wait wait = from != to ? wait_begin_close(to) : (struct wait){0};                 \
+    descriptor_close_begin(to);                                                                    \
     const int result = real_call;                                                                  \
+    descriptor_close_end(to);                                                                      \
     wait_end(wait);                                                                                \
     return file_duplicated(from, result)
 
@@ -85,10 +105,12 @@ EXPORT int lockf(int fd, int command, off_t size) {
 /* The entry goes after the call too, in case another thread used the descriptor meanwhile. */
 #define CLOSING(fd, real_call)                                                                     \
     const int closing = fd;                                                                        \
+    descriptor_close_begin(closing);                                                               \
     const struct wait wait = wait_begin_close(closing);                                            \
     file_forget((unsigned)closing, (unsigned)closing);                                             \
     const __auto_type result = real_call;                                                          \
-    file_forget((unsigned)closing, (unsigned)closing)
+    file_forget((unsigned)closing, (unsigned)closing);                                             \
+    descriptor_close_end(closing)
 
 EXPORT int close(int fd) {
     CLOSING(fd, real.close(fd));
@@ -128,7 +150,7 @@ static FILE *stream_opened(FILE *stream) {
 }
 
 EXPORT FILE *fopen(const char *path, const char *mode) {
-    return stream_opened(REAL(fopen)(path, mode));
+    return stream_opened(TRUNCATING(*mode == 'w', AT_FDCWD, path, REAL(fopen)(path, mode)));
 }
 
 EXPORT FILE *tmpfile(void) {
@@ -166,6 +188,8 @@ EXPORT int closedir(DIR *directory) {
     return result;
 }
 
+ALIAS(truncate64, truncate);
+ALIAS(ftruncate64, ftruncate);
 ALIAS(open64, open);
 ALIAS(openat64, openat);
 ALIAS(__open64_2, __open_2);

@@ -84,7 +84,8 @@ static bool can_take_the_shim(const struct launch *launch, char *preloads) {
         return true;
     if (!is_in_job() || is_shim_gone(preloads))
         return false;
-    if (!starts_32_bit(launch))
+    /* Looking into the file would drop a lock that this process has on it. */
+    if (LOAD(takes_locks) || !starts_32_bit(launch))
         return true;
     report_missed(MISSED_32_BIT);
     return false;

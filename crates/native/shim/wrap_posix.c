@@ -47,15 +47,13 @@ EXPORT ssize_t __pread_chk(int fd, void *data, size_t size, off_t at, size_t roo
 /* A bad array must get EFAULT from the kernel, not a crash from us. Asked for an unknown change of
  * signal mask, Linux first reads the mask, which tells whether that memory can be read. */
 bool is_readable(const void *start, size_t size) {
-    static THREAD_LOCAL uintptr_t good_page = 1;
     const uintptr_t page_size = 4096, end = (uintptr_t)start + size;
     for (uintptr_t page = (uintptr_t)start & -page_size; page < end; page += page_size) {
-        if (page == good_page)
+        if (page == ((uintptr_t)__builtin_frame_address(0) & -page_size))
             continue;
         KEEP_ERRNO;
         if (!page || (syscall(SYS_rt_sigprocmask, -1, page, NULL, 8) && errno == EFAULT))
             return false;
-        good_page = page;
     }
     return end > (uintptr_t)start;
 }

@@ -34,7 +34,7 @@ static void *programs_handler(int number) {
 
 static void *handler_to_install(int number, void *handler) {
     if (number == SIGURG)
-        knock_signal_taken();
+        pause_signal_taken();
     if (!job || !is_watched(number) || handler == SIG_DFL || handler == SIG_IGN || handler == SIG_ERR ||
         handler == (void *)on_watched)
         return handler;
@@ -43,7 +43,7 @@ static void *handler_to_install(int number, void *handler) {
 }
 
 static void *handler_to_show(void *handler, void *previous) {
-    return handler == (void *)on_watched ? previous : handler == (void *)on_knock ? SIG_DFL : handler;
+    return handler == (void *)on_watched ? previous : handler == (void *)on_pause_signal ? SIG_DFL : handler;
 }
 
 EXPORT int sigaction(int number, const struct sigaction *action, struct sigaction *old) {

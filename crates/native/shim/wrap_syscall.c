@@ -49,11 +49,17 @@ static __attribute__((noinline)) long watched_call(long number, long a, long b, 
     return result;
 }
 
+static __attribute__((noinline)) long watched_prctl(long mode, long filter, long d, long e) {
+    return confining((real.syscall)(SYS_prctl, PR_SET_SECCOMP, mode, filter, d, e), mode == SECCOMP_MODE_FILTER, filter);
+}
+
 /* libuv closes files this way, and libseccomp loads its filters. Other calls go on with no frame of
  * ours left on the stack, as clone needs. */
 EXPORT long wrapped_syscall(long number, long a, long b, long c, long d, long e, long f) __asm__("syscall");
 long wrapped_syscall(long number, long a, long b, long c, long d, long e, long f) {
     if (number == SYS_close || number == SYS_CLOSE_RANGE || number == SYS_seccomp)
         return watched_call(number, a, b, c);
+    if (number == SYS_prctl && (int)a == PR_SET_SECCOMP)
+        return watched_prctl(b, c, d, e);
     return (real.syscall)(number, a, b, c, d, e, f);
 }

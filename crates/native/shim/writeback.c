@@ -27,7 +27,7 @@ static void land(int fd, unsigned channel, struct flight flight, uint64_t since)
         errno != EBADF && errno != ENOMEM)
         fault_keep(LOAD(files[fd].identity), errno);
     const bool was_dirty = thread_switches() != flight.switches;
-    lane_synced(channel, was_dirty ? flight.bytes : 0, since);
+    thread_counter_synced(channel, was_dirty ? flight.bytes : 0, since);
     const uint64_t took = now_ns() - flight.began, quickest = LOAD(job->caches[channel].quickest_ns);
     if (was_dirty && (!quickest || took < quickest))
         STORE(job->caches[channel].quickest_ns, took);
@@ -56,9 +56,9 @@ static bool push(int fd, unsigned channel, struct extent *extent) {
     const struct piece piece = extent_take(extent, chunk);
     if (!piece.span)
         return false;
-    struct lane *lane = lane_of(channel);
+    struct thread_counter *thread_counter = thread_counter_of(channel);
     const struct flight next = {piece.from, piece.span, piece.bytes, now_ns(), thread_switches()};
-    lane_syncing(lane, piece.bytes + files[fd].flight.bytes);
+    thread_counter_syncing(thread_counter, piece.bytes + files[fd].flight.bytes);
     const bool has_started = syscall(SYS_sync_file_range, fd, piece.from, piece.span, SYNC_FILE_RANGE_WRITE) == 0;
     if (!has_started && !was_refused())
         fault_keep(LOAD(files[fd].identity), errno);
@@ -66,7 +66,7 @@ static bool push(int fd, unsigned channel, struct extent *extent) {
     if (last.span)
         land(fd, channel, last, next.began);
     else
-        lane_synced(channel, 0, next.began);
+        thread_counter_synced(channel, 0, next.began);
     return has_started;
 }
 
@@ -88,10 +88,10 @@ void write_back_drain(int fd, unsigned channel) {
     uint64_t bytes = 0;
     EACH_EXTENT(extent, channel, identity)
         bytes += extent_take(extent, UINT64_MAX).bytes;
-    lane_syncing(lane_of(channel), bytes);
+    thread_counter_syncing(thread_counter_of(channel), bytes);
     if (syscall(SYS_fdatasync, fd) != 0 && !was_refused())
         fault_keep(identity, errno);
-    lane_synced(channel, bytes, began);
+    thread_counter_synced(channel, bytes, began);
 }
 
 /* After the first, from a half to one and a half windows. Writers that synced in step would leave
@@ -136,7 +136,7 @@ void write_back_settle(int fd, unsigned channel) {
     const struct flight last = swap_flight(file, (struct flight){0});
     const struct extent *extent = extent_of(file);
     if (last.span) {
-        lane_syncing(lane_of(channel), last.bytes);
+        thread_counter_syncing(thread_counter_of(channel), last.bytes);
         land(fd, channel, last, now_ns());
     } else if (extent && LOAD(extent->cache) == CACHE_CLIENT && LOAD(extent->bytes) &&
                LOAD(job->caches[channel].client_window)) {

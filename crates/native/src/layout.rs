@@ -1,281 +1,296 @@
-//! A mirror of `shim/shared.h`, which explains the fields.
+//! The memory that a job's processes share with their agent. This is its one definition: `shim/shared.h`
+//! is generated from it, by `EBBTIDE_UPDATE=1 cargo test -p ebbtide-native`.
 //!
-//! Every field is atomic and any bit pattern is valid, since the job's processes write here too.
+//! Any process of the job can scribble on it, so every field is atomic, any bits are valid, and no reader
+//! trusts a value. Times are nanoseconds of `CLOCK_MONOTONIC`.
 
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicI64, AtomicU8, AtomicU32, AtomicU64};
-use std::time::Duration;
+use std::sync::atomic::{
+    AtomicI64 as I64, AtomicU8 as U8, AtomicU8 as Char, AtomicU32 as U32, AtomicU64 as U64,
+};
 
-use rustix::thread::futex;
+pub use crate::access::Channel;
+use crate::mailbox::ResizeMailbox;
 
-use crate::desk::Desk;
-
-pub const MAGIC: u64 = 0x4562_6274_6964_6503;
+/// Its last byte is the layout's version.
+pub const JOB_MAGIC: u64 = 0x4562_6274_6964_6503;
 pub const TARGETS: usize = 32;
+/// The target that stands for every descriptor that is not scheduled.
+pub const ELSEWHERE: usize = TARGETS;
+/// A channel is a target and a direction.
 pub const CHANNELS: usize = 2 * (TARGETS + 1);
-pub const LANES: usize = 8192;
+pub const THREAD_COUNTERS: usize = 8192;
 pub const PATH_BYTES: usize = 1016;
 pub const EXTENTS: usize = 1024;
 pub const FAULTS: usize = 256;
 pub const RANKS: usize = 1024;
 pub const RANGES: usize = 256;
+/// A job runs freely for this long after SIGUSR1 or SIGUSR2, with which batch systems warn of a time limit.
 pub const AFTER_WARNING_S: u32 = 600;
+
+/// The low bits of a target's key. Above this one is a device number.
 pub const KEY_DEVICE: u64 = 1;
 pub const KEY_DIRECTORY: u64 = 2;
+/// A directory that is no longer scheduled.
 pub const KEY_RETIRED: u64 = 3;
+
+#[repr(C)]
+pub struct Target {
+    /// Zero while free.
+    pub key: U64,
+    /// These two are of a directory, as the agent sees it.
+    pub device: U64,
+    pub inode: U64,
+    pub path: [Char; PATH_BYTES],
+}
+
+/// Calls need budget.
 pub const GATE_LIMITED: u32 = 1;
+/// And no budget is coming.
 pub const GATE_PAUSED: u32 = 4;
+
+/// The agent's control of one channel.
+#[repr(C, align(64))]
+pub struct Gate {
+    pub flags: U32,
+    /// A futex, which changes when waiters should look again.
+    pub turn: U32,
+    pub budget: I64,
+    /// Longer calls are split; zero for never.
+    pub piece: U64,
+}
+
+/// Where a file's writes go first: it is not known, the kernel's page cache, or the file system's client.
+pub const CACHE_UNKNOWN: u32 = 0;
 pub const CACHE_PAGES: u32 = 1;
 pub const CACHE_CLIENT: u32 = 2;
+
+/// The shim may write back, sync and probe for the program.
 pub const CACHE_WRITES_BACK: u32 = 1;
+/// Writes to the page cache pass no gate; their write-back does.
 pub const CACHE_SPARED: u32 = 2;
+/// `close` waits for the page cache.
 pub const CACHE_PAGES_AT_CLOSE: u32 = 4;
+/// `close` waits for the client's cache.
 pub const CACHE_CLIENT_AT_CLOSE: u32 = 8;
+/// The agent has yet to look at the mount.
 pub const CACHE_UNSEEN: u32 = 16;
-pub const LANE_MOVING: u32 = 0;
-pub const LANE_WAITING: u32 = 1;
-pub const LANE_SYNCING: u32 = 2;
-pub const LANE_ASYNC: u32 = 3;
+
+/// The times of a close and a sync, first with `bytes` to send and then with none.
+#[repr(C)]
+pub struct Probe {
+    /// It changes last.
+    pub count: U64,
+    pub bytes: U64,
+    /// Zero if it could not be tried.
+    pub close_ns: [U64; 2],
+    pub sync_ns: [U64; 2],
+}
+
+/// The agent's control of the caches on one channel, and what the shim has seen of them.
+#[repr(C, align(64))]
+pub struct CacheControl {
+    pub flags: U32,
+    /// The cache that the last write went to.
+    pub latest: U32,
+    /// The page cache is written back in pieces of this size.
+    pub chunk: U64,
+    /// What a file may have in each cache before its writer waits for storage; zero for any amount.
+    pub page_window: U64,
+    pub client_window: U64,
+    /// The bytes a second from which a client has only cached a call.
+    pub cached_from: U64,
+    /// The backlog at which to probe. The prober zeroes it.
+    pub probe_at: U64,
+    /// Of all the pieces written back.
+    pub quickest_ns: U64,
+    /// Running sums over closes, of their backlog and their time.
+    pub closed_bytes: U64,
+    pub closed_ns: U64,
+    /// A running sum of what the program has waited for in syncs and closes.
+    pub awaited: U64,
+    /// When a thread last saw a cache drain.
+    pub synced_at: U64,
+    pub probe: Probe,
+}
+
+/// A range of a file that has been written, and may not have reached storage. In a client's cache the
+/// range counts bytes since the first write, wherever in the file they went.
+#[repr(C, align(64))]
+pub struct Extent {
+    /// Zero when free.
+    pub file: U64,
+    pub from: U64,
+    pub to: U64,
+    /// Those in the range that are not known to be stored.
+    pub bytes: U64,
+    /// Since the program itself last waited for the file.
+    pub written: U64,
+    pub touched_at: U64,
+    pub channel: U32,
+    pub cache: U32,
+}
+
+pub const THREAD_COUNTER_MOVING: u32 = 0;
+pub const THREAD_COUNTER_WAITING: u32 = 1;
+pub const THREAD_COUNTER_SYNCING: u32 = 2;
+pub const THREAD_COUNTER_ASYNC: u32 = 3;
+
+/// One thread's counts on one channel. It keeps its channel and its counts when it changes hands, so sums
+/// are exact whatever happens to owners. The first `CHANNELS` of them are spares, which threads share once
+/// the rest are taken.
+#[repr(C)]
+pub struct ThreadCounter {
+    /// Zero when free.
+    pub tid: U32,
+    pub pid: U32,
+    /// Plus one, and zero until it is first taken.
+    pub channel: U32,
+    pub state: U32,
+    /// The bytes of the calls under way.
+    pub pending: U64,
+    /// The bytes done, and those of them that have reached storage.
+    pub moved: U64,
+    pub stored: U64,
+    /// When that last grew.
+    pub stored_at: U64,
+    /// Spent on storage, and at the gate.
+    pub stalled_ns: U64,
+    pub waited_ns: U64,
+}
+
+/// What the job has said of one channel, as running sums that may wrap.
+#[repr(C)]
+pub struct Intent {
+    /// The bytes of MPI-IO calls, as they begin.
+    pub announced: U64,
+    /// Those of them that may move after their call has returned.
+    pub deferred: U64,
+    /// The bytes of whole phases, through ebbtide.h.
+    pub stated: U64,
+    /// Questions through ebbtide.h, and those that the gate has caught up with.
+    pub asked: U32,
+    pub answered: U32,
+}
+
+/// The low bits of a rank's state say what it is doing, and `RANK_DOING` is their mask.
+pub const RANK_COMPUTING: u32 = 0;
 pub const RANK_TALKING: u32 = 1;
 pub const RANK_AT_BARRIER: u32 = 2;
 pub const RANK_IN_FILE: u32 = 3;
 pub const RANK_DOING: u32 = 3;
 pub const RANK_USES_MPI: u32 = 4;
-pub const RANK_CAN_NAP: u32 = 8;
-pub const RANK_KNOCKED: u32 = 16;
+pub const RANK_CAN_SLEEP: u32 = 8;
+/// The agent has sent SIGURG, and the sleep is not over.
+pub const RANK_SIGNALLED: u32 = 16;
+
+/// Where a thread is among the calls of ebbtide.h. Released libraries pass these numbers.
+pub const STEP_NONE: u32 = 0;
 pub const STEP_BETWEEN: u32 = 1;
 pub const STEP_INFORMED: u32 = 2;
 pub const STEP_ASKING: u32 = 3;
 pub const STEP_WORKING: u32 = 4;
 pub const STEP_UNBROKEN: u32 = 5;
+
+/// A thread that calls MPI or ebbtide.h. Its totals outlast its owners.
+#[repr(C, align(64))]
+pub struct Rank {
+    /// Zero when free.
+    pub tid: U32,
+    pub pid: U32,
+    pub state: U32,
+    /// Of its call on a file, or of the pause that it is signalled for.
+    pub channel: U32,
+    /// The ranks in that call, if it is collective.
+    pub parties: U32,
+    pub step: U32,
+    pub step_channel: U32,
+    pub step_at: U64,
+    /// Its part of the call.
+    pub bytes: U64,
+    pub entered_at: U64,
+    /// In calls that have returned.
+    pub talking_ns: U64,
+    pub file_ns: U64,
+}
+
+/// Who has declared the job's targets.
+pub const STRIPED_BY_RUN: u32 = 1;
+pub const STRIPED_BY_HINT: u32 = 2;
+
+/// A write-back error that one of the shim's own calls took from the kernel.
+#[repr(C)]
+pub struct Fault {
+    pub file: U64,
+    pub pid: U32,
+    pub error: U32,
+    /// The kinds of call that have yet to report it.
+    pub owed: U32,
+}
+
+/// The bytes of a file that a write has claimed.
+#[repr(C)]
+pub struct Range {
+    /// Zero when free.
+    pub renewed_at: U64,
+    pub file: U64,
+    pub from: U64,
+    pub to: U64,
+    pub is_split: U64,
+}
+
+/// Why some program of the job was started without the shim.
 pub const MISSED_SLURM: u32 = 1;
 pub const MISSED_MPI: u32 = 2;
 pub const MISSED_CONTAINER: u32 = 4;
 pub const MISSED_32_BIT: u32 = 8;
 pub const MISSED_SHIM: u32 = 16;
-pub const STRIPED_BY_RUN: u32 = 1;
-pub const STRIPED_BY_HINT: u32 = 2;
-
-/// A target and a direction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Channel(usize);
-
-impl Channel {
-    pub fn new(target: usize, writes: bool) -> Self {
-        assert!(target <= TARGETS);
-        Self(2 * target + usize::from(writes))
-    }
-
-    pub fn from_index(index: usize) -> Option<Self> {
-        (index < CHANNELS).then_some(Self(index))
-    }
-
-    pub fn index(self) -> usize {
-        self.0
-    }
-
-    /// `None` for pipes, sockets and files that are not scheduled.
-    pub fn target(self) -> Option<usize> {
-        Some(self.0 / 2).filter(|target| *target < TARGETS)
-    }
-
-    pub fn writes(self) -> bool {
-        self.0 % 2 == 1
-    }
-}
-
-#[repr(C)]
-pub struct Target {
-    pub key: AtomicU64,
-    pub device: AtomicU64,
-    pub inode: AtomicU64,
-    pub path: [AtomicU8; PATH_BYTES],
-}
-
-#[repr(C, align(64))]
-pub struct Gate {
-    pub flags: AtomicU32,
-    pub turn: AtomicU32,
-    pub budget: AtomicI64,
-    pub piece: AtomicU64,
-}
-
-#[repr(C)]
-pub struct Lane {
-    pub tid: AtomicU32,
-    pub pid: AtomicU32,
-    pub channel: AtomicU32,
-    pub state: AtomicU32,
-    pub pending: AtomicU64,
-    pub moved: AtomicU64,
-    pub stored: AtomicU64,
-    pub stored_at: AtomicU64,
-    pub stalled_ns: AtomicU64,
-    pub waited_ns: AtomicU64,
-}
-
-#[repr(C)]
-pub struct Intent {
-    pub announced: AtomicU64,
-    pub deferred: AtomicU64,
-    pub stated: AtomicU64,
-    pub asked: AtomicU32,
-    pub answered: AtomicU32,
-}
-
-#[repr(C, align(64))]
-pub struct Rank {
-    pub tid: AtomicU32,
-    pub pid: AtomicU32,
-    pub state: AtomicU32,
-    pub channel: AtomicU32,
-    pub parties: AtomicU32,
-    pub step: AtomicU32,
-    pub step_channel: AtomicU32,
-    pub step_at: AtomicU64,
-    pub bytes: AtomicU64,
-    pub entered_at: AtomicU64,
-    pub talking_ns: AtomicU64,
-    pub file_ns: AtomicU64,
-}
-
-#[repr(C)]
-pub struct Probe {
-    pub count: AtomicU64,
-    pub bytes: AtomicU64,
-    pub close_ns: [AtomicU64; 2],
-    pub sync_ns: [AtomicU64; 2],
-}
-
-#[repr(C, align(64))]
-pub struct CacheControl {
-    pub flags: AtomicU32,
-    pub latest: AtomicU32,
-    pub chunk: AtomicU64,
-    pub page_window: AtomicU64,
-    pub client_window: AtomicU64,
-    pub cached_from: AtomicU64,
-    pub probe_at: AtomicU64,
-    pub quickest_ns: AtomicU64,
-    pub closed_bytes: AtomicU64,
-    pub closed_ns: AtomicU64,
-    pub awaited: AtomicU64,
-    pub synced_at: AtomicU64,
-    pub probe: Probe,
-}
-
-/// Only the shim reads these three.
-#[repr(C, align(64))]
-pub struct Extent([AtomicU64; 8]);
-#[repr(C)]
-pub struct Fault([AtomicU64; 3]);
-#[repr(C)]
-pub struct Range([AtomicU64; 5]);
 
 #[repr(C)]
 pub struct Job {
-    pub magic: AtomicU64,
-    pub epoch: AtomicU32,
-    pub by_directory: AtomicU32,
-    pub command_pid: AtomicU32,
-    pub striped: AtomicU32,
-    pub faults_kept: AtomicU32,
-    pub has_split: AtomicU32,
+    pub magic: U64,
+    /// From 1 to 65535. It changes with the set of targets.
+    pub epoch: U32,
+    /// Otherwise every real file system is a target.
+    pub by_directory: U32,
+    pub command_pid: U32,
+    /// All scheduled files count as the first target's.
+    pub striped: U32,
+    pub faults_kept: U32,
+    /// Some write has been split.
+    pub has_split: U32,
     /// Keeps what changes often off the cache line that every call reads.
-    padding: [AtomicU32; 8],
-    pub lease_until: AtomicU64,
-    pub unhindered_until: AtomicU64,
-    pub agent_until: AtomicU64,
-    pub held_ns: AtomicU64,
-    pub asleep: AtomicU32,
-    pub bell: AtomicU32,
-    pub lanes_used: AtomicU32,
-    pub ranks_used: AtomicU32,
-    pub unknown_mpi: AtomicU32,
-    pub members: AtomicU32,
-    pub lost_agent: AtomicU32,
-    pub missed: AtomicU32,
-    pub extents_started: AtomicU32,
-    pub ranges_used: AtomicU32,
+    padding: [U32; 8],
+    /// Gates hold nobody past this.
+    pub lease_until: U64,
+    /// Nor before this.
+    pub unhindered_until: U64,
+    /// Nobody waits for an answer past this.
+    pub agent_until: U64,
+    /// The agent's count of the job's waiting.
+    pub held_ns: U64,
+    /// The agent wants to be woken for a burst, through the futex that follows.
+    pub asleep: U32,
+    pub wakeup: U32,
+    pub thread_counters_used: U32,
+    pub ranks_used: U32,
+    /// Some process has used such an MPI for I/O.
+    pub unknown_mpi: U32,
+    /// The job's `run`s that have not ended.
+    pub members: U32,
+    /// One of them has warned of it.
+    pub lost_agent: U32,
+    pub missed: U32,
+    pub extents_started: U32,
+    pub ranges_used: U32,
     pub gates: [Gate; CHANNELS],
     pub caches: [CacheControl; CHANNELS],
     pub extents: [Extent; EXTENTS],
     pub faults: [Fault; FAULTS],
     pub ranges: [Range; RANGES],
-    pub lanes: [Lane; LANES],
+    pub thread_counters: [ThreadCounter; THREAD_COUNTERS],
     pub ranks: [Rank; RANKS],
     pub intents: [Intent; CHANNELS],
     pub targets: [Target; TARGETS],
-    pub hinted_targets: [AtomicU8; PATH_BYTES],
-    pub desk: Desk,
-}
-
-fn wake_all(word: &AtomicU32) {
-    word.fetch_add(1, SeqCst);
-    // This can fail only for an address that is not mapped.
-    let _ = futex::wake(word, futex::Flags::empty(), i32::MAX as u32);
-}
-
-impl Gate {
-    /// Has the threads that wait here look again.
-    pub fn wake(&self) {
-        wake_all(&self.turn);
-    }
-}
-
-impl Rank {
-    /// Has the thread nap while `channel` is paused, unless it has left `state` meanwhile.
-    pub fn knock(&self, state: u32, channel: Channel) {
-        if self.state.compare_exchange(state, state | RANK_KNOCKED, SeqCst, SeqCst).is_ok() {
-            self.channel.store(channel.index() as u32, SeqCst);
-            let (pid, tid) = (self.pid.load(Relaxed), self.tid.load(Relaxed));
-            // SAFETY: the call takes no memory. SIGURG is ignored by default, so even ids that the
-            // job has scribbled on harm nobody.
-            unsafe { libc::syscall(libc::SYS_tgkill, pid, tid, libc::SIGURG) };
-        }
-    }
-}
-
-impl Lane {
-    pub fn channel(&self) -> Option<Channel> {
-        Channel::from_index((self.channel.load(SeqCst) as usize).checked_sub(1)?)
-    }
-}
-
-impl Job {
-    pub fn used_lanes(&self) -> &[Lane] {
-        &self.lanes[..(self.lanes_used.load(SeqCst) as usize).clamp(CHANNELS, LANES)]
-    }
-
-    pub fn used_ranks(&self) -> &[Rank] {
-        &self.ranks[..(self.ranks_used.load(SeqCst) as usize).min(RANKS)]
-    }
-
-    /// The bytes moved so far on the channels that `wanted` picks.
-    pub fn moved(&self, wanted: impl Fn(Channel) -> bool) -> u64 {
-        let lanes = self.used_lanes().iter().filter(|lane| lane.channel().is_some_and(&wanted));
-        lanes.fold(0, |sum, lane| sum.saturating_add(lane.moved.load(Relaxed)))
-    }
-
-    /// Lets every call through whole, and ends the shim's own write-back.
-    pub fn open_gates(&self) {
-        self.agent_until.store(0, SeqCst);
-        for gate in &self.gates {
-            gate.piece.store(0, Relaxed);
-            if gate.flags.swap(0, SeqCst) != 0 {
-                gate.wake();
-            }
-        }
-    }
-
-    pub fn ring(&self) {
-        wake_all(&self.bell);
-    }
-
-    /// Sleeps until the bell differs from `seen`, or for `timeout`.
-    pub fn wait_for_bell(&self, seen: u32, timeout: Duration) {
-        let timeout = futex::Timespec::try_from(timeout).unwrap_or_default();
-        // Every error here means "look again".
-        let _ = futex::wait(&self.bell, futex::Flags::empty(), seen, Some(&timeout));
-    }
+    pub hinted_targets: [U8; PATH_BYTES],
+    pub mailbox: ResizeMailbox,
 }

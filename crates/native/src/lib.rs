@@ -2,8 +2,9 @@
 //!
 //! This crate holds no policy and no protocol: it lays out counters and gates, and maps them.
 
-pub mod desk;
+mod access;
 pub mod layout;
+pub mod mailbox;
 mod memory;
 pub mod sdk;
 

@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::layout::{CHANNELS, Job, MAGIC};
+use crate::layout::{CHANNELS, JOB_MAGIC, Job};
 
 const SIZE: usize = size_of::<Job>();
 const ACCESS: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
@@ -48,18 +48,18 @@ impl JobMemory {
     }
 
     fn prepare(self) -> Self {
-        for (spare, channel) in self.lanes[..CHANNELS].iter().zip(1..) {
+        for (spare, channel) in self.thread_counters[..CHANNELS].iter().zip(1..) {
             spare.channel.store(channel, SeqCst);
         }
-        self.lanes_used.store(CHANNELS as u32, SeqCst);
+        self.thread_counters_used.store(CHANNELS as u32, SeqCst);
         self.epoch.store(1, SeqCst);
-        self.magic.store(MAGIC, SeqCst);
+        self.magic.store(JOB_MAGIC, SeqCst);
         self
     }
 
     pub fn open(path: &Path) -> io::Result<Self> {
         let job = Self::map(&OpenOptions::new().read(true).write(true).open(path)?)?;
-        if job.magic.load(SeqCst) == MAGIC { Ok(job) } else { Err(not_a_job()) }
+        if job.magic.load(SeqCst) == JOB_MAGIC { Ok(job) } else { Err(not_a_job()) }
     }
 
     fn map(file: &File) -> io::Result<Self> {

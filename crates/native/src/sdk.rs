@@ -18,7 +18,7 @@ macro_rules! sources {
 
 /// The malleability library, which each site's MPI compiles. Its public header comes first.
 pub const MALLEABLE: &[(&str, &str)] = sources!("../malleable/": "ebbtide_malleable.h" "malleable.c"
-    "job.h" "desk.h" "balance.c" "control.c" "data.c" "members.c" "orders.c" "setup.c");
+    "job.h" "mailbox.h" "balance.c" "control.c" "data.c" "members.c" "orders.c" "setup.c");
 
 pub const SOLVERS: &[(&str, &str)] =
     sources!("../malleable/examples/": "jacobi.c" "gradient.c" "solver.h");

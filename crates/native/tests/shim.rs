@@ -1,64 +1,86 @@
 //! The built shim and its header, as the compiler and the loader see them.
 
-use std::fmt::Write;
-use std::fs;
-use std::mem::offset_of;
 use std::process::Command;
+use std::{env, fs};
 
-use ebbtide_native::desk::*;
-use ebbtide_native::layout::*;
+use ebbtide_native::layout::Job;
+use ebbtide_native::mailbox::ResizeMailbox;
 
-macro_rules! offsets {
-    ($rust:ident, $c:literal: $($field:ident)*) => {
-        vec![
-            (concat!("sizeof(struct ", $c, ")"), size_of::<$rust>() as u64),
-            $((concat!("offsetof(struct ", $c, ", ", stringify!($field), ")"), offset_of!($rust, $field) as u64),)*
-        ]
-    };
-}
+const CONFIG: &str = r#"
+language = "C"
+style = "tag"
+no_includes = true
+sys_includes = ["stdatomic.h", "stdint.h"]
+documentation_style = "c99"
+line_length = 120
+tab_width = 4
+sort_by = "None"
+layout.aligned_n = "ALIGNED"
+export.include = ["Job", "ResizeMailbox"]
+export.item_types = ["constants", "structs"]
 
-macro_rules! constants {
-    ($($name:ident)*) => { vec![$((stringify!($name), $name as u64),)*] };
+[export.rename]
+U8 = "_Atomic uint8_t"
+U32 = "_Atomic uint32_t"
+U64 = "_Atomic uint64_t"
+I64 = "_Atomic int64_t"
+Char = "char"
+Target = "target"
+Gate = "gate"
+Probe = "probe"
+CacheControl = "cache_control"
+Extent = "extent"
+ThreadCounter = "thread_counter"
+Intent = "intent"
+Rank = "rank"
+Fault = "fault"
+Range = "range"
+Job = "job"
+"#;
+
+const PROLOGUE: &str = "
+#define ALIGNED(n) __attribute__((aligned(n)))
+
+// A channel is 2 * target + direction.
+enum direction { READ, WRITE };";
+
+/// `size` is Rust's, and the C compiler checks its own against it.
+#[track_caller]
+fn check_header(source: &str, header: &str, name: &str, size: usize) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, CONFIG).unwrap();
+    let mut config = cbindgen::Config::from_file(&file).unwrap();
+    let is_job = name == "job";
+    let mailbox = if is_job { "struct mailbox" } else { "mailbox" };
+    config.export.rename.insert("ResizeMailbox".into(), mailbox.into());
+    config.header = Some(format!(
+        "// Generated from {source} by `EBBTIDE_UPDATE=1 cargo test -p ebbtide-native`. Make changes there."
+    ));
+    config.include_guard = Some(format!("EBBTIDE_{}_LAYOUT_H", name.to_uppercase()));
+    config.includes.extend(is_job.then(|| "../malleable/mailbox.h".into()));
+    config.after_includes = is_job.then(|| PROLOGUE.into());
+    config.trailer =
+        Some(format!("_Static_assert(sizeof(struct {name}) == {size}, \"as in Rust\");\n"));
+    let mut text = Vec::new();
+    cbindgen::Builder::new()
+        .with_config(config)
+        .with_src(source)
+        .generate()
+        .unwrap()
+        .write(&mut text);
+    if env::var_os("EBBTIDE_UPDATE").is_some() {
+        fs::write(header, &text).unwrap();
+    }
+    assert!(
+        fs::read(header).unwrap() == text,
+        "{header} is out of date; its first line says what to run"
+    );
 }
 
 #[test]
-fn rust_and_c_agree_on_the_layout() {
-    let facts = [
-        offsets!(Job, "job": magic epoch by_directory command_pid lease_until unhindered_until
-            striped agent_until held_ns asleep bell lanes_used ranks_used unknown_mpi members lost_agent missed gates faults
-            faults_kept extents_started caches extents has_split ranges_used ranges
-            lanes ranks intents targets hinted_targets desk),
-        offsets!(Desk, "desk": owner size own_size max_size resizes verdict answered order order_kind order_size
-            order_at order_span order_back_by iteration iteration_ns compute_ns resize_ns seats places),
-        constants!(ORDER_LOAN ORDER_OWN ORDER_STOP BAD_SIZE NO_MEMORY NO_SPAWN OTHER_DATA OVERRULED),
-        offsets!(Intent, "intent": announced deferred stated asked answered),
-        offsets!(Rank, "rank": tid pid state channel parties step step_channel step_at bytes entered_at
-            talking_ns file_ns),
-        constants!(RANKS GATE_PAUSED RANK_TALKING RANK_AT_BARRIER RANK_IN_FILE RANK_DOING RANK_USES_MPI
-            RANK_CAN_NAP RANK_KNOCKED STEP_BETWEEN STEP_INFORMED STEP_ASKING STEP_WORKING STEP_UNBROKEN
-            STRIPED_BY_RUN STRIPED_BY_HINT MISSED_SLURM MISSED_MPI MISSED_CONTAINER MISSED_32_BIT MISSED_SHIM AFTER_WARNING_S),
-        offsets!(CacheControl, "cache_control": flags latest chunk page_window client_window cached_from
-            probe_at quickest_ns closed_bytes closed_ns awaited synced_at probe),
-        offsets!(Probe, "probe": count bytes close_ns sync_ns),
-        constants!(CACHE_PAGES CACHE_CLIENT CACHE_WRITES_BACK CACHE_SPARED CACHE_PAGES_AT_CLOSE CACHE_CLIENT_AT_CLOSE CACHE_UNSEEN),
-        offsets!(Gate, "gate": flags turn budget piece),
-        offsets!(Lane, "lane": tid pid channel state pending moved stored stored_at stalled_ns waited_ns),
-        offsets!(Target, "target": key device inode path),
-        constants!(TARGETS CHANNELS LANES PATH_BYTES GATE_LIMITED LANE_MOVING LANE_WAITING LANE_SYNCING LANE_ASYNC),
-        vec![("JOB_MAGIC", MAGIC), ("KEY_DEVICE", KEY_DEVICE), ("KEY_DIRECTORY", KEY_DIRECTORY)],
-    ];
-    let mut source = String::from("#include <stddef.h>\n#include \"shared.h\"\n");
-    for (expression, value) in facts.concat() {
-        writeln!(source, "_Static_assert({expression} == {value}ull, \"{expression}\");").unwrap();
-    }
-    let dir = tempfile::tempdir().unwrap();
-    fs::write(dir.path().join("check.c"), source).unwrap();
-    let output = Command::new("cc")
-        .args(["-fsyntax-only", "-Ishim"])
-        .arg(dir.path().join("check.c"))
-        .output()
-        .unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+fn the_c_headers_are_those_of_the_layout() {
+    check_header("src/mailbox.rs", "malleable/mailbox.h", "mailbox", size_of::<ResizeMailbox>());
+    check_header("src/layout.rs", "shim/shared.h", "job", size_of::<Job>());
 }
 
 #[test]

@@ -11,7 +11,7 @@ use ebbtide_core::units::Ordered;
 use ebbtide_core::{Bytes, Rate, Seconds};
 use serde::Serialize;
 
-use crate::course::Profile;
+use crate::job_steps::Profile;
 use crate::outcome::tidy;
 use crate::scenario::Scenario;
 

@@ -9,9 +9,9 @@
 pub mod advice;
 pub mod bounds;
 mod clients;
-mod course;
 pub mod delta;
 pub mod engine;
+mod job_steps;
 pub mod outcome;
 pub mod planning;
 pub mod presets;

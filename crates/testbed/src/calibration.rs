@@ -16,7 +16,7 @@ use rustix::fs::{OFlags, fcntl_setfl};
 use serde::Serialize;
 
 use crate::block::Block;
-use crate::stage::free_space;
+use crate::harness::free_space;
 use crate::workload::clock;
 
 pub(crate) const BLOCK: usize = 1 << 20;

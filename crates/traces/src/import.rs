@@ -30,7 +30,7 @@ impl Kind {
         if darshan::version(&head).is_some() {
             return Ok(Some(Self::Darshan));
         }
-        let text = input::decode("", head).unwrap_or_default();
+        let text = ebbtide_core::toml_file::decode_lossily(&head).0;
         let kinds = [(sacct::has_header(&text), Self::Sacct), (swf::has_rows(&text), Self::Swf)];
         Ok(kinds.into_iter().find_map(|(fits, kind)| fits.then_some(kind)))
     }

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::path::Path;
 
 use ebbtide_core::text::printable;
-use ebbtide_core::toml_file::decode_text;
+use ebbtide_core::toml_file::decode_lossily;
 
 use crate::ReadError;
 
@@ -136,18 +136,6 @@ pub(crate) fn explain(error: &io::Error) -> String {
     }
 }
 
-/// A job's name in another encoding is no reason to refuse a log.
-pub(crate) fn decode(name: &str, bytes: Vec<u8>) -> Result<String, ReadError> {
-    let is_wide = matches!(bytes[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
-    let bytes = match String::from_utf8(bytes) {
-        Ok(text) if !text.contains(['\r', '\u{feff}']) => return Ok(text),
-        Ok(text) => text.into_bytes(),
-        Err(error) if is_wide => error.into_bytes(),
-        Err(error) => String::from_utf8_lossy(error.as_bytes()).into_owned().into_bytes(),
-    };
-    decode_text(name, &bytes).map_err(|error| ReadError(error.to_string()))
-}
-
 /// A file's name for messages, and its text. `-` is standard input.
 pub fn text(path: &Path) -> Result<(String, String), ReadError> {
     let name = name(path);
@@ -155,5 +143,6 @@ pub fn text(path: &Path) -> Result<(String, String), ReadError> {
     if crate::darshan::version(&bytes).is_some() {
         return Err(ReadError::new(name, "this is a Darshan log; use `ebbtide import darshan`"));
     }
-    decode(&name, bytes).map(|text| (name, text))
+    // A job's name in another encoding is no reason to refuse a log.
+    Ok((name, decode_lossily(&bytes).0))
 }

@@ -1,36 +1,6 @@
-//! What agents and the daemon tell each other of a mount's write caches.
+//! How facts about a mount's write caches are checked and joined.
 
-use prost::{Enumeration, Message};
-
-/// A cache that a file system's client keeps outside the kernel's page cache.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
-#[repr(i32)]
-pub enum ClientCache {
-    Unknown = 0,
-    /// A write that returns has reached storage.
-    None = 1,
-    DrainedAtClose = 2,
-    DrainedAtSync = 3,
-}
-
-/// What has been measured of a mount. The daemon passes it from one job to the next.
-#[derive(Clone, Copy, PartialEq, Message)]
-pub struct MountFacts {
-    /// Whether `close` waits for the page cache to be written back.
-    #[prost(bool, optional, tag = "1")]
-    pub close_waits: Option<bool>,
-    #[prost(enumeration = "ClientCache", tag = "2")]
-    pub client_cache: i32,
-    /// Of a close and a sync that have nothing to send.
-    #[prost(float, tag = "3")]
-    pub sync_latency_s: f32,
-    /// At which the client's cache was seen to drain; zero if it was not.
-    #[prost(float, tag = "4")]
-    pub drain_bytes_per_s: f32,
-    /// The least time that a piece has taken to be written back from the page cache.
-    #[prost(float, optional, tag = "5")]
-    pub piece_latency_s: Option<f32>,
-}
+use crate::{ClientCache, MountFacts, Permits};
 
 impl MountFacts {
     pub(crate) fn is_sound(&self) -> bool {
@@ -55,35 +25,6 @@ impl MountFacts {
     pub fn has_client_cache(&self) -> bool {
         matches!(self.client_cache(), ClientCache::DrainedAtClose | ClientCache::DrainedAtSync)
     }
-}
-
-/// How an agent is to treat its job's cached writes.
-#[derive(Clone, Copy, PartialEq, Message)]
-pub struct Caching {
-    /// It may write them back, and measure the mount.
-    #[prost(bool, tag = "1")]
-    pub writes_back: bool,
-    /// A grant governs their write-back, and a write that only fills the page cache is never held.
-    #[prost(bool, tag = "2")]
-    pub spares_cached: bool,
-    #[prost(message, optional, tag = "3")]
-    pub mount: Option<MountFacts>,
-    /// What the job can expect while others are held for it; zero while nobody is.
-    #[prost(float, tag = "4")]
-    pub expected_bytes_per_s: f32,
-}
-
-/// What may be done to a job's calls from its first byte on, before any phase has terms.
-#[derive(Clone, Copy, PartialEq, Message)]
-pub struct Permits {
-    /// Long calls may be made in pieces.
-    #[prost(bool, tag = "1")]
-    pub splits: bool,
-    /// These two are as in [`Caching`].
-    #[prost(bool, tag = "2")]
-    pub writes_back: bool,
-    #[prost(bool, tag = "3")]
-    pub spares_cached: bool,
 }
 
 impl Permits {

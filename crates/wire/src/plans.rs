@@ -1,4 +1,4 @@
-//! The messages about a job's past and future: its log of phases, and its timetable.
+//! Turns a job's log of phases and its timetable into messages, and back.
 
 use std::collections::VecDeque;
 
@@ -8,8 +8,8 @@ use ebbtide_core::periodic::{Notice, Timetable};
 use ebbtide_core::plan::Transfer;
 use ebbtide_core::text::stable_hash;
 use ebbtide_core::{Bytes, Rate};
-use prost::Message;
-use serde::{Deserialize, Serialize};
+
+use crate::{Log, LoggedPhase, Slot, SlotRelease, Slots};
 
 /// Of a job's latest phases, in history.
 pub const KEPT_PHASES: usize = 1000;
@@ -18,60 +18,6 @@ pub const REMEMBERED_PHASES: usize = 128;
 const PHASES_IN_A_MESSAGE: usize = 200;
 /// Longer than any job runs, in seconds.
 const LONGEST_LIFE: f64 = 1e10;
-
-/// Phases that have ended. A log that does not carry on from the last one replaces it.
-#[derive(Clone, PartialEq, Message)]
-pub struct Log {
-    /// Since the job started.
-    #[prost(double, tag = "1")]
-    pub age_s: f64,
-    /// How many phases came before these.
-    #[prost(uint64, tag = "2")]
-    pub earlier: u64,
-    #[prost(message, repeated, tag = "3")]
-    pub phases: Vec<LoggedPhase>,
-    /// The job has ended, and its phases are being sent again for the history.
-    #[prost(bool, tag = "4")]
-    pub is_farewell: bool,
-    /// In the very last message, if it is known.
-    #[prost(sint32, optional, tag = "5")]
-    pub exit_code: Option<i32>,
-    #[prost(bool, tag = "6")]
-    pub is_last: bool,
-    /// Even if it carries on from the last one.
-    #[prost(bool, tag = "7")]
-    pub replaces: bool,
-}
-
-/// Times count from the start of the job.
-#[derive(Clone, Copy, PartialEq, Message, Serialize)]
-pub struct LoggedPhase {
-    #[prost(double, tag = "1")]
-    pub start_s: f64,
-    #[prost(double, tag = "2")]
-    pub end_s: f64,
-    #[prost(uint64, tag = "3")]
-    pub bytes: u64,
-    #[prost(double, tag = "4")]
-    pub wait_s: f64,
-    #[prost(bool, tag = "5")]
-    #[serde(rename = "direction", serialize_with = "as_direction")]
-    pub writes: bool,
-    /// The most that moved data at once.
-    #[prost(uint32, tag = "6")]
-    pub processes: u32,
-    /// The rate that it would have reached if storage took no time, unless that has no limit.
-    #[prost(float, optional, tag = "7")]
-    #[serde(skip)]
-    pub potential: Option<f32>,
-    /// The page cache served it, and it never waited for storage.
-    #[prost(bool, tag = "8")]
-    pub cached: bool,
-    /// The [`target_mark`] of its file system.
-    #[prost(fixed32, tag = "9")]
-    #[serde(skip)]
-    pub target: u32,
-}
 
 /// Stands for a list of targets, in any order.
 pub fn target_mark(names: &[impl AsRef<str>]) -> u32 {
@@ -93,7 +39,7 @@ pub fn direction(writes: bool) -> &'static str {
     if writes { "write" } else { "read" }
 }
 
-fn as_direction<S: serde::Serializer>(writes: &bool, out: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn as_direction<S: serde::Serializer>(writes: &bool, out: S) -> Result<S::Ok, S::Error> {
     out.serialize_str(direction(*writes))
 }
 
@@ -138,41 +84,6 @@ impl LoggedPhase {
         let [start, end, wait] = [self.start_s, self.end_s, self.wait_s].map(Seconds);
         Seen { start, end, wait, bytes: self.bytes.into() }
     }
-}
-
-/// A timetable for a job's writes, which replaces any before it. With no slots, there is none.
-#[derive(Clone, PartialEq, Message, Serialize, Deserialize)]
-pub struct Slots {
-    #[prost(uint64, tag = "1")]
-    pub serial: u64,
-    #[prost(string, repeated, tag = "2")]
-    pub targets: Vec<String>,
-    /// From when this was sent, so that no clocks need agree.
-    #[prost(double, tag = "3")]
-    pub origin_s: f64,
-    #[prost(double, tag = "4")]
-    pub period_s: f64,
-    #[prost(message, repeated, tag = "5")]
-    pub slots: Vec<Slot>,
-    #[prost(sint64, tag = "6")]
-    pub first: i64,
-    #[prost(double, tag = "7")]
-    pub compute_s: f64,
-    #[prost(double, tag = "8")]
-    pub bytes: f64,
-    #[prost(double, tag = "9")]
-    pub full_bytes_per_s: f64,
-    #[prost(double, optional, tag = "10")]
-    pub max_wait_s: Option<f64>,
-    #[prost(bool, tag = "11")]
-    pub flush: bool,
-}
-
-#[derive(Clone, PartialEq, Message, Serialize, Deserialize)]
-pub struct Slot {
-    /// The start, the end and the rate of each transfer in turn.
-    #[prost(double, repeated, tag = "1")]
-    pub transfers: Vec<f64>,
 }
 
 impl Slots {
@@ -225,17 +136,7 @@ impl Slots {
     }
 }
 
-/// An exception to a timetable.
-#[derive(Clone, Copy, PartialEq, Message)]
-pub struct Excuse {
-    #[prost(uint64, tag = "1")]
-    pub serial: u64,
-    /// A slot that the job will use no more of. With none, it has given the timetable up.
-    #[prost(sint64, optional, tag = "2")]
-    pub vacated: Option<i64>,
-}
-
-impl Excuse {
+impl SlotRelease {
     pub fn new(serial: u64, notice: Notice) -> Self {
         Self { serial, vacated: if let Notice::Vacated(slot) = notice { Some(slot) } else { None } }
     }

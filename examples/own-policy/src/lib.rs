@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 
-use ebbtide_core::policy::{Place, Policy, PolicyMaker};
+use ebbtide_core::policy::{Policy, PolicyMaker, Priority};
 use ebbtide_core::{Bytes, JobId, Phase, Seconds};
 
 pub struct FairShare {
@@ -31,8 +31,8 @@ impl FairShare {
 }
 
 impl Policy for FairShare {
-    fn place(&mut self, now: Seconds, phase: &Phase) -> Place {
-        Place::by(self.usage(phase.job, now).0)
+    fn place(&mut self, now: Seconds, phase: &Phase) -> Priority {
+        Priority::by(self.usage(phase.job, now).0)
     }
 
     fn interrupts(&self) -> bool {

@@ -16,7 +16,7 @@
 
 mod estimator;
 mod hold;
-mod member;
+mod tracked;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -24,8 +24,8 @@ use ebbtide_core::{Bytes, Grant, JobId, Rate, Seconds};
 use ebbtide_wire::{Reason, Report};
 use estimator::{Estimate, Estimator, Load, PRECISION};
 use hold::{Basis, Hold, Shortfall};
-use member::Member;
-pub use member::NEARLY_ALL;
+pub use tracked::NEARLY_ALL;
+use tracked::TrackedPhase;
 
 use crate::node::SHORTEST_CYCLE;
 
@@ -87,7 +87,7 @@ enum Evidence {
 }
 
 pub struct Controller {
-    members: BTreeMap<JobId, Member>,
+    members: BTreeMap<JobId, TrackedPhase>,
     mode: Mode,
     configured: Option<Rate>,
     /// The capacity as measured, and the last such figure that no cache can have inflated.
@@ -169,15 +169,17 @@ impl Controller {
     pub fn demands(&self) -> impl Iterator<Item = (JobId, Rate)> {
         let ceiling =
             if let Mode::Holding(hold) = &self.mode { hold.ceiling } else { Rate::UNLIMITED };
-        self.members.iter().map(move |(id, member)| (*id, member.demand(self.capacity(), ceiling)))
+        self.members
+            .iter()
+            .map(move |(id, tracked)| (*id, tracked.demand(self.capacity(), ceiling)))
     }
 
     /// `wants` is false while a cache serves the phase.
     pub fn observe(&mut self, now: Seconds, id: JobId, report: &Report, wants: bool) {
-        let member = Member::new(now, report, wants, self.members.get(&id));
-        let stored = member.stored;
+        let tracked = TrackedPhase::new(now, report, wants, self.members.get(&id));
+        let stored = tracked.stored;
         self.stored +=
-            stored - self.members.insert(id, member).map_or(stored, |it| it.stored.min(stored));
+            stored - self.members.insert(id, tracked).map_or(stored, |it| it.stored.min(stored));
     }
 
     pub fn ended(&mut self, id: JobId) {
@@ -186,7 +188,7 @@ impl Controller {
 
     /// The phase goes on as outside load, so what was measured with it no longer holds.
     pub fn withdrew(&mut self, id: JobId) {
-        if self.members.remove(&id).is_some_and(|member| member.free_rate.is_some()) {
+        if self.members.remove(&id).is_some_and(|tracked| tracked.free_rate.is_some()) {
             self.look_again(self.stepped_at, Mode::Measuring);
         }
     }
@@ -214,6 +216,27 @@ impl Controller {
     }
 
     pub fn step(&mut self, now: Seconds, may_hold: bool) {
+        let was_holding = self.is_holding();
+        self.advance(now, may_hold);
+        debug_assert!(
+            was_holding || may_hold || !self.is_holding(),
+            "a hold has begun without leave"
+        );
+        debug_assert!(!self.is_holding() || self.members.len() > 1, "a lone phase is held");
+        debug_assert!(
+            (Seconds::ZERO..=MOST_CREDIT).contains(&self.credit),
+            "credit: {}",
+            self.credit
+        );
+        debug_assert!(self.capacity() > Rate::ZERO && self.capacity().0.is_finite());
+        debug_assert!(self.learned.is_none_or(|learned| learned <= self.best));
+        debug_assert!(
+            self.presumed <= MOST_PRESUMED + MOST_CREDIT,
+            "a presumption has lasted too long"
+        );
+    }
+
+    fn advance(&mut self, now: Seconds, may_hold: bool) {
         let load = self.load();
         let elapsed = (now - std::mem::replace(&mut self.stepped_at, now)).min(MOST_CREDIT);
         self.earn(elapsed * CONTENTION_EARNS * f64::from(load.phases > 1));
@@ -254,18 +277,18 @@ impl Controller {
     /// Takes note of the Scheduler's grants.
     pub fn granted(&mut self, now: Seconds, grant_of: impl Fn(JobId) -> Option<Grant>) {
         let mut has_changed = false;
-        for (id, member) in &mut self.members {
+        for (id, tracked) in &mut self.members {
             let grant = grant_of(*id).unwrap_or(Grant::Open);
-            has_changed |= std::mem::discriminant(&grant) != std::mem::discriminant(&member.grant);
-            member.grant = grant;
+            has_changed |= std::mem::discriminant(&grant) != std::mem::discriminant(&tracked.grant);
+            tracked.grant = grant;
         }
         if has_changed {
             self.settle(now);
         }
     }
 
-    fn active(&self) -> impl Iterator<Item = &Member> {
-        self.members.values().filter(|member| member.is_active())
+    fn active(&self) -> impl Iterator<Item = &TrackedPhase> {
+        self.members.values().filter(|tracked| tracked.is_active())
     }
 
     fn load(&self) -> Load {
@@ -274,16 +297,16 @@ impl Controller {
 
     fn load_of(&self, is_counted: impl Fn(Grant) -> bool) -> Load {
         let mut load = Load { stored: self.stored, ..Load::default() };
-        for member in self.active().filter(|member| is_counted(member.grant)) {
+        for tracked in self.active().filter(|tracked| is_counted(tracked.grant)) {
             load.phases += 1;
-            if !member.is_only_asking {
-                load.processes += member.processes;
-                load.rate += member.rate;
-                load.potential += member.potential;
-                load.in_flight += member.in_flight;
-                load.cycle = load.cycle.max(member.cycle);
-                load.is_unmeasured |= !member.is_measured();
-                load.is_unverified |= member.is_unverified;
+            if !tracked.is_only_asking {
+                load.processes += tracked.processes;
+                load.rate += tracked.rate;
+                load.potential += tracked.potential;
+                load.in_flight += tracked.in_flight;
+                load.cycle = load.cycle.max(tracked.cycle);
+                load.is_unmeasured |= !tracked.is_measured();
+                load.is_unverified |= tracked.is_unverified;
             }
         }
         load
@@ -310,7 +333,7 @@ impl Controller {
     }
 
     fn active_jobs(&self) -> BTreeSet<JobId> {
-        self.members.iter().filter(|(_, member)| member.is_active()).map(|(id, _)| *id).collect()
+        self.members.iter().filter(|(_, tracked)| tracked.is_active()).map(|(id, _)| *id).collect()
     }
 
     fn recall(&mut self, load: &Load) {
@@ -325,7 +348,7 @@ impl Controller {
 
     fn learn(&mut self, estimate: Estimate, load: &Load) {
         let before = self.estimate.replace(estimate);
-        self.members.values_mut().for_each(|member| member.free_rate = Some(member.mean_rate));
+        self.members.values_mut().for_each(|tracked| tracked.free_rate = Some(tracked.mean_rate));
         if let Some(alone) =
             before.filter(|it| it.phases == 1 && it.error < 1.0 && estimate.phases > 1)
         {
@@ -365,7 +388,7 @@ impl Controller {
 
     /// A hold that fails is found out after two cycles of the phase in front, at its best speed.
     fn trial_cost(&self) -> Seconds {
-        let cycle = |&Member { in_flight, rate, cycle, .. }: &Member| {
+        let cycle = |&TrackedPhase { in_flight, rate, cycle, .. }: &TrackedPhase| {
             let in_flight = in_flight.max(rate * cycle);
             Load { in_flight, rate, cycle, ..Load::default() }.cycle_at(self.capacity())
         };
@@ -377,14 +400,14 @@ impl Controller {
             return Some(Basis::Proven);
         }
         let (estimate, cost) = (self.estimate.filter(|it| it.is_storage_bound)?, self.trial_cost());
-        if estimate.holds_for(load) && !self.active().any(|member| member.is_only_asking) {
+        if estimate.holds_for(load) && !self.active().any(|tracked| tracked.is_only_asking) {
             return (cost <= self.credit).then_some(Basis::Measured);
         }
-        let newcomers = self.active().filter(|member| member.free_rate.is_none());
-        let newcomers: f64 = newcomers.map(|member| member.processes).sum();
+        let newcomers = self.active().filter(|tracked| tracked.free_rate.is_none());
+        let newcomers: f64 = newcomers.map(|tracked| tracked.processes).sum();
         let newcomers_are_narrow = newcomers > 0.0 && newcomers <= load.processes * NARROW;
         // A job that asks for its turn cannot be measured before it has it.
-        let is_as_configured = self.active().any(|member| member.has_spoken)
+        let is_as_configured = self.active().any(|tracked| tracked.has_spoken)
             && self
                 .configured
                 .is_some_and(|it| (NEARLY_ALL..CLEARLY).contains(&(estimate.total / it)));
@@ -405,13 +428,13 @@ impl Controller {
     fn audit(&mut self, now: Seconds, elapsed: Seconds, load: &Load) {
         let (capacity, running) = (self.capacity(), self.load_of(|grant| grant != Grant::Hold));
         let rate_of = |is_counted: fn(Grant) -> bool| {
-            let members = self.active().filter(|member| is_counted(member.grant));
-            members.map(|member| member.rate_at_most(now).min(capacity)).sum::<Rate>()
+            let members = self.active().filter(|tracked| is_counted(tracked.grant));
+            members.map(|tracked| tracked.rate_at_most(now).min(capacity)).sum::<Rate>()
         };
         let rates = [rate_of(|grant| grant != Grant::Hold), rate_of(|grant| grant == Grant::Open)];
-        let is_restraining = self.active().any(|member| member.is_restrained(now));
+        let is_restraining = self.active().any(|tracked| tracked.is_restrained(now));
         // A burst's first few MiB pass any gate, and a long call runs to its end.
-        let is_running_on = |it: &Member| {
+        let is_running_on = |it: &TrackedPhase| {
             let is_moving = it.rate > Rate::ZERO && !it.is_restrained(now);
             it.grant == Grant::Hold && (is_moving || it.in_flight > Bytes::ZERO)
         };
@@ -460,7 +483,7 @@ impl Controller {
 
     fn fall_short(&mut self, now: Seconds, load: &Load, shortfall: Shortfall) {
         let (capacity, front) = (self.capacity(), self.load_of(|grant| grant == Grant::Open));
-        let free_rate = |it: &Member| {
+        let free_rate = |it: &TrackedPhase| {
             it.free_rate
                 .filter(|rate| *rate > Rate::ZERO)
                 .unwrap_or(capacity * it.processes / load.processes.max(1.0))

@@ -18,7 +18,7 @@ use losses::Account;
 use plans::Plans;
 pub use plans::{PlanOrder, Planned};
 
-use super::claims::Claims;
+use super::size_hints::SizeHints;
 use super::streams::{OpenPhase, Role, Streams};
 use crate::ClientId;
 use crate::SMALL_BURST;
@@ -165,7 +165,10 @@ impl Coordinator {
             number: began.phase,
             began_at: now,
             waited_before: Seconds::from_nanos(began.wait_ns),
-            claims: Claims::new(began.bytes.map(Bytes::from), self.streams[id].was_piecemeal),
+            size_hints: SizeHints::new(
+                began.bytes.map(Bytes::from),
+                self.streams[id].was_piecemeal,
+            ),
             role: Role::Cached,
             report: Report::default(),
             reported_at: now,
@@ -193,7 +196,7 @@ impl Coordinator {
         let Some(id) = self.streams.in_phase(client, ended.phase) else { return };
         if ended.bytes >= SMALL_BURST {
             self.streams[id].last_size = Some(ended.bytes.into());
-            self.streams[id].was_piecemeal = self.streams.phase(id).claims.is_piecemeal;
+            self.streams[id].was_piecemeal = self.streams.phase(id).size_hints.is_piecemeal;
             self.events.push(Event::Ended { job: id, bytes: ended.bytes.into() });
         }
         self.close(id);
@@ -205,7 +208,7 @@ impl Coordinator {
         for id in ids {
             self.close(id);
             self.events.push(Event::Left { job: id });
-            self.plans.iter_mut().for_each(|plans| plans.conductor.forget(now, id));
+            self.plans.iter_mut().for_each(|plans| plans.plan_coordinator.forget(now, id));
             self.on_targets(id, |target| target.controller.job_left(id));
             self.decide(now, &self.streams[id].targets.clone());
         }
@@ -291,22 +294,22 @@ impl Coordinator {
         let is_news = std::mem::replace(&mut phase.report, report) != report
             || phase.terms.limit != Some(0.0)
             || phase.role != Role::InLine;
-        let standing = self.streams[id].standing;
+        let privileges = self.streams[id].privileges;
         if self.streams.phase(id).role != Role::Background && self.is_background(now, id) {
             self.withdraw(id);
             self.undecided.extend(targets.iter());
         }
         let phase = self.streams.phase_mut(id);
-        phase.claims.update(now, &report);
+        phase.size_hints.update(now, &report);
         let wants = phase.is_active() && (report.on_storage || report.asking || !self.governed);
         if phase.role == Role::Cached && wants {
             phase.role = Role::InLine;
-            phase.told = (standing.weigh(report.processes), Rate::UNLIMITED);
+            phase.told = (privileges.weigh(report.processes), Rate::UNLIMITED);
             let request = Request {
                 targets: targets.clone(),
-                bytes: phase.claims.first_size(),
+                bytes: phase.size_hints.first_size(),
                 round: None,
-                nodes: standing.weigh(standing.nodes),
+                nodes: privileges.weigh(privileges.nodes),
                 processes: phase.told.0,
                 demand: Rate::UNLIMITED,
             };
@@ -318,7 +321,7 @@ impl Coordinator {
             let moved = if self.governed { report.stored } else { report.moved };
             self.events
                 .extend(is_news.then_some(Event::Progressed { job: id, moved: moved.into() }));
-            self.events.extend(phase.claims.events(now, id));
+            self.events.extend(phase.size_hints.events(now, id));
             let part = part_of(report, targets.len());
             self.on_targets(id, |target| target.controller.observe(now, id, &part, wants));
         }
@@ -339,7 +342,7 @@ impl Coordinator {
         let capacity = self.targets[stream.targets[0].index()].controller.capacity()
             * stream.targets.len() as f64;
         let paced = phase.is_active() && Rate(phase.report.potential) < capacity * 0.5;
-        if phase.report.unhindered || stream.standing.is_exempt {
+        if phase.report.unhindered || stream.privileges.is_exempt {
             true
         } else if stream.writes {
             // It could never make up for a pause.

@@ -1,13 +1,13 @@
 //! The `periodic` policy: which streams are planned, and the timetables that their agents hold.
 
-use ebbtide_core::periodic::{Conductor, Draft, Timetable, timetables_from};
+use ebbtide_core::periodic::{Draft, PlanCoordinator, Timetable, timetables_from};
 use ebbtide_core::plan::{Figures, Periodic, Problem};
 use ebbtide_core::{JobId, Rate, Seconds, TargetId};
 
 use super::{ClientId, Coordinator};
 use crate::controller::NEARLY_ALL;
 use crate::record::Record;
-use ebbtide_wire::{Excuse, LEASE, Reply, Slots};
+use ebbtide_wire::{LEASE, Reply, SlotRelease, Slots};
 
 /// Plans are at most this far apart while there is reason to plan again.
 const LONGEST_PAUSE: Seconds = Seconds(2.0);
@@ -37,7 +37,7 @@ impl PlanOrder {
 }
 
 pub struct Plans {
-    pub conductor: Conductor,
+    pub plan_coordinator: PlanCoordinator,
     /// Of the plan in force.
     pub figures: Option<Figures>,
     serial: u64,
@@ -48,36 +48,37 @@ pub struct Plans {
 
 impl Plans {
     pub fn new(max_wait: Seconds) -> Self {
-        let (conductor, renew_at) = (Conductor::new(LONGEST_PAUSE), Seconds::UNLIMITED);
-        Self { conductor, figures: None, serial: 0, max_wait, renew_at, order: None }
+        let (plan_coordinator, renew_at) =
+            (PlanCoordinator::new(LONGEST_PAUSE), Seconds::UNLIMITED);
+        Self { plan_coordinator, figures: None, serial: 0, max_wait, renew_at, order: None }
     }
 
     pub fn deadline(&self) -> Seconds {
-        self.conductor.deadline().min(self.renew_at)
+        self.plan_coordinator.deadline().min(self.renew_at)
     }
 }
 
 impl Coordinator {
     /// Takes in what a job's record now says of it.
-    pub fn review_habit(&mut self, now: Seconds, client: ClientId, record: &Record) {
+    pub fn review_io_pattern(&mut self, now: Seconds, client: ClientId, record: &Record) {
         let Some(id) = self.writer(client).filter(|_| self.plans.is_some()) else { return };
         self.streams[id].ended_at = record.last_write();
         let profile = self.profile(id, record);
-        let conductor = &mut self.plans.as_mut().expect("there are plans").conductor;
+        let plan_coordinator = &mut self.plans.as_mut().expect("there are plans").plan_coordinator;
         match profile {
-            Some(profile) => conductor.describe(now, id, profile),
+            Some(profile) => plan_coordinator.describe(now, id, profile),
             // One that keeps to its timetable is as periodic as it need be.
-            None if conductor.seat(id).is_some() => {}
-            None => conductor.forget(now, id),
+            None if plan_coordinator.enrolment(id).is_some() => {}
+            None => plan_coordinator.forget(now, id),
         }
     }
 
-    pub fn excuse(&mut self, now: Seconds, client: ClientId, excuse: Excuse) {
-        let Some(plans) = self.plans.as_mut().filter(|it| it.serial == excuse.serial) else {
+    pub fn slot_release(&mut self, now: Seconds, client: ClientId, slot_release: SlotRelease) {
+        let Some(plans) = self.plans.as_mut().filter(|it| it.serial == slot_release.serial) else {
             return;
         };
         for (id, _) in self.streams.of(client) {
-            plans.conductor.hear(now, id, excuse.notice());
+            plans.plan_coordinator.hear(now, id, slot_release.notice());
         }
         self.conduct(now);
     }
@@ -92,9 +93,9 @@ impl Coordinator {
         (plans.figures, plans.serial) = (figures, plans.serial + 1);
         let count = timetables.as_ref().map_or(0, Vec::len);
         figures.inspect(|figures| tracing::debug!("planned {count} jobs: {figures:?}"));
-        for id in plans.conductor.adopt(now, timetables.unwrap_or_default()) {
+        for id in plans.plan_coordinator.adopt(now, timetables.unwrap_or_default()) {
             let stream = &self.streams[id];
-            let slots = plans.conductor.seat(id).map(|(timetable, _)| Slots {
+            let slots = plans.plan_coordinator.enrolment(id).map(|(timetable, _)| Slots {
                 serial: plans.serial,
                 targets: stream
                     .targets
@@ -113,16 +114,16 @@ impl Coordinator {
 
     pub(super) fn leave_plan(&mut self, now: Seconds, id: JobId) {
         let Some(plans) = &mut self.plans else { return };
-        if plans.conductor.seat(id).is_some() {
+        if plans.plan_coordinator.enrolment(id).is_some() {
             self.replies.push_back((self.streams[id].client, Reply::Slots(Slots::default())));
         }
-        plans.conductor.forget(now, id);
+        plans.plan_coordinator.forget(now, id);
     }
 
     /// Withdraws every timetable, and carries on with these plans, if any.
     pub(super) fn drop_plans(&mut self, mut new: Option<Plans>) {
         if let Some(old) = &self.plans {
-            let clients = old.conductor.seated().map(|id| self.streams[id].client);
+            let clients = old.plan_coordinator.seated().map(|id| self.streams[id].client);
             self.replies.extend(clients.map(|client| (client, Reply::Slots(Slots::default()))));
             new.iter_mut().for_each(|new| new.serial = old.serial + 1);
         }
@@ -139,12 +140,16 @@ impl Coordinator {
                 let rate = self.scheduler.grant(id).map(|grant| phase.rate_under(grant));
                 if rate.is_some_and(|rate| rate < phase.rate_alone() * CRUMBS) {
                     let age = now - self.streams.phase(id).began_at;
-                    plans.conductor.complain(now, id, age - phase.moved / phase.rate_alone());
+                    plans.plan_coordinator.complain(
+                        now,
+                        id,
+                        age - phase.moved / phase.rate_alone(),
+                    );
                 }
             }
             let mut is_planned = vec![false; self.targets.len()];
             plans.renew_at = Seconds::UNLIMITED;
-            for stream in plans.conductor.seated().map(|id| &self.streams[id]) {
+            for stream in plans.plan_coordinator.seated().map(|id| &self.streams[id]) {
                 stream.targets.iter().for_each(|target| is_planned[target.index()] = true);
                 self.replies.push_back((stream.client, Reply::Renew(())));
                 plans.renew_at = now + LEASE / 3.0;
@@ -154,8 +159,8 @@ impl Coordinator {
                 changed.extend((was_planned != is_planned).then_some(TargetId(id)));
             }
         }
-        plans.conductor.advance(now, &mut self.events);
-        if let Some(draft) = plans.conductor.draft(now) {
+        plans.plan_coordinator.advance(now, &mut self.events);
+        if let Some(draft) = plans.plan_coordinator.draft(now) {
             let order = self.plan_order(now, draft);
             self.plans.as_mut().expect("there are plans").order = Some(order);
         }
@@ -171,19 +176,19 @@ impl Coordinator {
     /// None for a job that is not periodic, that the page cache serves, or whose storage is unknown.
     fn profile(&self, id: JobId, record: &Record) -> Option<Periodic> {
         let stream = &self.streams[id];
-        let habit = record.habit().filter(|habit| {
-            habit.writes && stream.has_felt_storage && !stream.standing.is_exempt
+        let io_pattern = record.io_pattern().filter(|io_pattern| {
+            io_pattern.writes && stream.has_felt_storage && !stream.privileges.is_exempt
         })?;
-        let pulse = habit.rhythm.main;
+        let pulse = io_pattern.rhythm.main;
         let mut controllers = stream.targets.iter().map(|on| &self.targets[on.index()].controller);
         let is_known = controllers.all(|it| it.learned().or(it.configured()).is_some());
         let job = Periodic {
             name: String::new(),
-            nodes: stream.standing.weigh(stream.standing.nodes),
+            nodes: stream.privileges.weigh(stream.privileges.nodes),
             compute: pulse.pause,
             slack: Seconds::ZERO,
             volume: pulse.volume,
-            rate: habit.rate.min(Rate(1e15)),
+            rate: io_pattern.rate.min(Rate(1e15)),
             targets: stream.targets.clone(),
         };
         job.with_jitter((pulse.jitter - NOISE / pulse.period).max(LEAST_JITTER))
@@ -221,8 +226,8 @@ impl Coordinator {
     /// How far the stream is through an instance, in the time that this takes alone.
     fn done(&self, now: Seconds, id: JobId, job: &Periodic) -> Seconds {
         let stream = &self.streams[id];
-        let seat = self.plans.as_ref().and_then(|plans| plans.conductor.seat(id));
-        let ended_at = match (&stream.phase, seat) {
+        let enrolment = self.plans.as_ref().and_then(|plans| plans.plan_coordinator.enrolment(id));
+        let ended_at = match (&stream.phase, enrolment) {
             (Some(phase), _) if phase.is_active() => {
                 return job.pause() + ebbtide_core::Bytes::from(phase.report.moved) / job.rate;
             }

@@ -30,7 +30,7 @@ impl Coordinator {
             status.processes = status.processes.max(phase.report.processes);
             status.bytes_per_s += phase.rate();
         }
-        if let Some((table, slot)) = self.seat(client) {
+        if let Some((table, slot)) = self.enrolment(client) {
             let rate = table.rate(slot, now).0.0;
             let has_asked = slot > table.first && now >= table.end(slot - 1) + table.compute;
             rank = rank.max(if rate > 0.0 { 2 } else { 3 * usize::from(has_asked) });
@@ -39,14 +39,14 @@ impl Coordinator {
         JobStatus { state: ["computing", "reading", "writing", "waiting"][rank].into(), ..status }
     }
 
-    fn seat(&self, client: ClientId) -> Option<(&Timetable, i64)> {
-        let conductor = &self.plans.as_ref()?.conductor;
-        self.streams.of(client).find_map(|(id, _)| conductor.seat(id))
+    fn enrolment(&self, client: ClientId) -> Option<(&Timetable, i64)> {
+        let plan_coordinator = &self.plans.as_ref()?.plan_coordinator;
+        self.streams.of(client).find_map(|(id, _)| plan_coordinator.enrolment(id))
     }
 
     /// The job's next slots, if it has a timetable.
     pub fn slots(&self, client: ClientId, count: usize) -> Option<Vec<Expected>> {
-        let (table, first) = self.seat(client)?;
+        let (table, first) = self.enrolment(client)?;
         let slot =
             |slot| Expected { time: table.start(slot)..table.end(slot), bytes: table.volume };
         Some((first..).take(count).map(slot).collect())
@@ -76,7 +76,7 @@ impl Coordinator {
     pub fn plan_status(&self) -> Option<PlanStatus> {
         let plans = self.plans.as_ref()?;
         let Figures { period_s, system_efficiency, max_dilation } = plans.figures?;
-        let jobs = plans.conductor.seated().count() as u32;
+        let jobs = plans.plan_coordinator.seated().count() as u32;
         (jobs > 0).then_some(PlanStatus { period_s, system_efficiency, max_dilation, jobs })
     }
 

@@ -4,14 +4,14 @@ use ebbtide_core::{Event, Seconds, TargetId};
 
 use super::losses::Account;
 use super::{ClientId, Coordinator, Settings};
-use crate::streams::{Role, Standing};
+use crate::streams::{Privileges, Role};
 
 impl Coordinator {
-    pub fn stand(&mut self, now: Seconds, client: ClientId, standing: Standing) {
-        self.streams.standings.insert(client, standing);
+    pub fn stand(&mut self, now: Seconds, client: ClientId, privileges: Privileges) {
+        self.streams.standings.insert(client, privileges);
         for id in Vec::from_iter(self.streams.of(client).map(|(id, _)| id)) {
-            self.streams[id].standing = standing;
-            if standing.is_exempt {
+            self.streams[id].privileges = privileges;
+            if privileges.is_exempt {
                 self.leave_plan(now, id);
             }
             if let Some(report) = self.streams[id].phase.as_ref().map(|phase| phase.report) {

@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use ebbtide_core::{Grant, JobId, TargetId};
 
 use super::Coordinator;
-use crate::streams::{Role, Standing, Stream};
+use crate::streams::{Privileges, Role, Stream};
 use ebbtide_wire::{Caching, Permits, Reply, Terms};
 
 impl Coordinator {
     /// Nothing is done to the calls of a job that cannot be held.
-    pub fn permits(&self, standing: Standing) -> Permits {
-        let splits = self.enforces && !standing.is_exempt;
+    pub fn permits(&self, privileges: Privileges) -> Permits {
+        let splits = self.enforces && !privileges.is_exempt;
         Permits { splits, writes_back: splits && self.flushes, spares_cached: self.governed }
     }
 
@@ -43,7 +43,7 @@ impl Coordinator {
     }
 
     pub(super) fn send_terms_to(&mut self, id: JobId) {
-        let Stream { client, writes, standing, ref targets, phase: Some(ref mut phase), .. } =
+        let Stream { client, writes, privileges, ref targets, phase: Some(ref mut phase), .. } =
             self.streams[id]
         else {
             return;
@@ -69,7 +69,7 @@ impl Coordinator {
             age_ms: 0,
             max_wait_s: limit.and(Some(self.max_wait.0)),
             caching: writes.then_some(Caching {
-                writes_back: self.flushes && !standing.is_exempt,
+                writes_back: self.flushes && !privileges.is_exempt,
                 spares_cached: self.governed,
                 mount: home.mount,
                 expected_bytes_per_s: match limit {

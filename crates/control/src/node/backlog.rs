@@ -7,10 +7,10 @@ use ebbtide_core::units::{KIB, MIB};
 use ebbtide_core::{Bytes, Rate, Seconds};
 use ebbtide_wire::{Caching, ClientCache, MountFacts, Permits, Terms};
 
+use super::detector::PhaseDetector;
 use super::interval::{IntervalSearch, sync_interval};
 use super::meter::Reading;
 use super::mount::{Cache, Mount, Pace, Probe};
-use super::watch::Watch;
 use super::{MountHints, TICK};
 use crate::SMALL_BURST;
 
@@ -28,7 +28,7 @@ const THRESHOLD_SHARE: f64 = 0.25;
 const OVERLAP: f64 = 0.1;
 /// A call has only been cached if it is this many times as fast as the cache drains.
 const FASTER_THAN_STORAGE: f64 = 1.5;
-/// The job's rate and habits are remembered for about this much of its time in I/O.
+/// The job's rate and patterns of I/O are remembered for about this much of its time in I/O.
 const MEMORY: Seconds = Seconds(2.0);
 
 /// What the shim has seen of a channel's caches. Sums run from the job's start.
@@ -131,14 +131,19 @@ impl Backlog {
         elapsed: Seconds,
         before: &Reading,
         reading: &Reading,
-        watch: &Watch,
+        detector: &PhaseDetector,
         counts: &CacheCounts,
     ) {
         let last = std::mem::replace(&mut self.counts, *counts);
         self.elapsed = elapsed;
         counts.quickest.into_iter().for_each(|time| self.mount.wrote_piece_in(time));
-        self.measure(elapsed, before, reading, watch);
-        self.follow_habit(elapsed, before, last.awaited, reading.threads > 0 || watch.is_in_call());
+        self.measure(elapsed, before, reading, detector);
+        self.follow_io_pattern(
+            elapsed,
+            before,
+            last.awaited,
+            reading.threads > 0 || detector.is_in_call(),
+        );
         let [in_calls, overall] =
             [self.in_calls, self.overall].map(|(bytes, time)| bytes / time.max(TICK));
         let pace = Pace { in_calls, overall };
@@ -151,12 +156,18 @@ impl Backlog {
         }
     }
 
-    fn measure(&mut self, elapsed: Seconds, before: &Reading, reading: &Reading, watch: &Watch) {
+    fn measure(
+        &mut self,
+        elapsed: Seconds,
+        before: &Reading,
+        reading: &Reading,
+        detector: &PhaseDetector,
+    ) {
         let add = |sums: &mut (Bytes, Seconds), bytes: u64, time: Seconds| {
             let fade = (-(time / MEMORY)).exp();
             *sums = (sums.0 * fade + Bytes::from(bytes), sums.1 * fade + time);
         };
-        let is_sending = self.counts.latest == Some(Cache::Client) || watch.is_on_storage();
+        let is_sending = self.counts.latest == Some(Cache::Client) || detector.is_on_storage();
         let sending = elapsed * f64::from(before.in_call > 0 && is_sending);
         add(&mut self.stored, reading.stored.saturating_sub(before.stored), sending);
         // A close that is not known to wait shows as a call with a large backlog, which is no writing.
@@ -169,7 +180,13 @@ impl Backlog {
     }
 
     /// Notes whether the job waits for its bytes before it goes back to computing.
-    fn follow_habit(&mut self, elapsed: Seconds, before: &Reading, awaited: u64, is_busy: bool) {
+    fn follow_io_pattern(
+        &mut self,
+        elapsed: Seconds,
+        before: &Reading,
+        awaited: u64,
+        is_busy: bool,
+    ) {
         match &mut self.stretch {
             Some(stretch) => {
                 let (fade, time) =

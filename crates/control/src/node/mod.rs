@@ -3,25 +3,25 @@
 //! Threads' counts become a [`Reading`]. A [`Track`] finds the phases in those, says what the daemon
 //! is to hear, and turns the daemon's terms into a [`Setting`] for the shim.
 
+mod announcements;
 mod backlog;
 mod bucket;
+mod detector;
 mod interval;
-mod ledger;
 mod meter;
 mod mount;
-mod watch;
 
+pub use announcements::RankActivity;
 use backlog::Backlog;
 pub use backlog::{CacheCounts, CacheSetting};
 pub use bucket::Refill;
 use bucket::TokenBucket;
+pub use detector::{BRISK, FinishedPhase, PhaseDetector};
 use ebbtide_core::{Bytes, Rate, Seconds};
 use ebbtide_wire::{Permits, Report, Terms};
 pub use interval::sync_interval;
-pub use ledger::Presence;
 pub use meter::{Counts, Doing, GateState, Reading, SHORTEST_CYCLE, ThreadMeter};
 pub use mount::{Cache, Probe};
-pub use watch::{BRISK, FinishedPhase, Watch};
 
 use crate::SMALL_BURST;
 
@@ -53,7 +53,7 @@ pub struct Setting {
 
 #[derive(Default)]
 pub struct Track {
-    pub watch: Watch,
+    pub detector: PhaseDetector,
     /// Of the phase in progress, once the daemon has been told of it.
     pub terms: Option<Terms>,
     bucket: TokenBucket,
@@ -84,7 +84,7 @@ impl Track {
         &mut self,
         now: Seconds,
         reading: Reading,
-        presence: Presence,
+        rank_activity: RankActivity,
         cache: &CacheCounts,
     ) -> Option<FinishedPhase> {
         self.elapsed = now - std::mem::replace(&mut self.read_at, now);
@@ -94,16 +94,20 @@ impl Track {
             let pace = moved / self.elapsed.max(Seconds(1e-3)) / f64::from(reading.threads.max(1));
             self.pace += (pace - self.pace) * (self.elapsed / (PIECE_TIME * 4.0)).min(1.0);
         }
-        self.watch.hear(presence, cache.synced_at);
-        let finished = self.watch.update(now, reading);
-        self.backlog.update(self.elapsed, &before, &reading, &self.watch, cache);
+        self.detector.hear(rank_activity, cache.synced_at);
+        let finished = self.detector.update(now, reading);
+        self.backlog.update(self.elapsed, &before, &reading, &self.detector, cache);
+        debug_assert!(
+            reading.waiting + reading.in_call <= reading.threads
+                && reading.syncing <= reading.in_call
+        );
         finished
     }
 
     /// The report to send now, if the daemon is due one.
     pub fn report(&mut self, now: Seconds, unhindered: bool) -> Option<Report> {
         let terms = self.terms?;
-        let report = self.watch.report(now, terms.contended, unhindered)?;
+        let report = self.detector.report(now, terms.contended, unhindered)?;
         let (mount, is_unverified) = self.backlog.findings();
         let rate = if is_unverified && self.backlog.is_probing() { 0.0 } else { report.rate };
         Some(Report { phase: terms.phase, rate, mount, is_unverified, ..report })
@@ -112,11 +116,20 @@ impl Track {
     /// Comes after each [`Track::update`], with the terms that are in force.
     pub fn set(&mut self, terms: Terms) -> Setting {
         let limit = terms.limit.filter(|rate| *rate >= 0.0).map(Rate);
-        let allowance = SMALL_BURST.saturating_sub(self.watch.bytes_asked());
-        let refill = self.bucket.set(self.elapsed, limit, allowance, self.watch.in_phase());
+        let allowance = SMALL_BURST.saturating_sub(self.detector.bytes_asked());
+        let refill = self.bucket.set(self.elapsed, limit, allowance, self.detector.in_phase());
         let cache = self.backlog.set(&terms, &self.last);
         let piece = ((self.pace * PIECE_TIME).0 as u64).min(cache.longest_call());
         let piece = 1 << piece.clamp(SMALLEST_PIECE, LARGEST_PIECE).ilog2();
+        debug_assert!(
+            limit.is_some() || self.gate() == GateState::Open,
+            "a gate is shut without a grant that says so"
+        );
+        debug_assert!(
+            cache.writes_back || (cache.client_window.is_none() && cache.probe_at.is_none()),
+            "the shim would sync without leave"
+        );
+        debug_assert!(cache.chunk.0.is_finite() && cache.chunk > Bytes::ZERO);
         Setting { gate: self.gate(), refill, piece, cache }
     }
 }

@@ -75,7 +75,7 @@ pub struct Account {
     pub avoided: Seconds,
 }
 
-pub(super) struct Member {
+pub(super) struct ElasticJob {
     pub shape: Shape,
     pub order: Option<Order>,
     /// What the global strategy gives it, its own cores included.
@@ -93,7 +93,7 @@ pub(super) struct Member {
     counted_at: Seconds,
 }
 
-impl Member {
+impl ElasticJob {
     pub fn most(&self) -> u32 {
         self.shape.most.min(self.failed_at - 1).max(self.shape.own)
     }
@@ -122,7 +122,7 @@ pub struct Controller {
     pub pool: Pool,
     pub(super) settings: Settings,
     /// The malleable jobs.
-    pub(super) members: BTreeMap<JobId, Member>,
+    pub(super) members: BTreeMap<JobId, ElasticJob>,
     pub(super) beats: BTreeMap<JobId, Beat>,
     orders: Vec<(JobId, Order)>,
     /// The shares are out of date.
@@ -158,7 +158,7 @@ impl Controller {
                 let (order, coupling, failed_at, counted_at) = (None, None, u32::MAX, now);
                 (
                     job,
-                    Member {
+                    ElasticJob {
                         shape,
                         order,
                         share,

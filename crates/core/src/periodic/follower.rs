@@ -4,7 +4,7 @@ use super::Timetable;
 use crate::model::Grant;
 use crate::units::{Bytes, Seconds};
 
-/// A phase may take its slot this late, as a share of its time alone: with a conductor, and without.
+/// A phase may take its slot this late, as a share of its time alone: with a plan coordinator, and without.
 const LATE: (f64, f64) = (0.1, 0.5);
 /// And this early, as shares of the job's cycle and of the phase's time alone.
 const EARLY: (f64, f64) = (0.02, 0.2);
@@ -12,7 +12,7 @@ const EARLY: (f64, f64) = (0.02, 0.2);
 const FADING: f64 = 0.85;
 /// The timetable is given up at three misses in a row, or at about two in five for long.
 const MOST_MISSES: f64 = 2.5;
-/// Without a conductor, what a phase may move outside any slot, and in one slot, as shares of the
+/// Without a plan coordinator, what a phase may move outside any slot, and in one slot, as shares of the
 /// planned volume. The first lets small outputs pass between checkpoints.
 const ALLOWANCE: (f64, f64) = (0.1, 1.25);
 
@@ -22,11 +22,11 @@ pub struct Manners {
     pub blur: Seconds,
     /// A phase that its slot would hold back for longer is served online.
     pub max_wait: Seconds,
-    /// With no conductor, nothing is served online, and a phase waits for the next slot instead.
-    pub has_conductor: bool,
+    /// With no plan coordinator, nothing is served online, and a phase waits for the next slot instead.
+    pub has_plan_coordinator: bool,
 }
 
-/// What the conductor is to hear.
+/// What the plan coordinator is to hear.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Notice {
     /// The job will use no more of this slot, or of any before it.
@@ -44,7 +44,7 @@ enum State {
 }
 
 #[derive(Clone, Debug)]
-pub struct Follower {
+pub struct PlanFollower {
     timetable: Timetable,
     manners: Manners,
     state: State,
@@ -56,7 +56,7 @@ pub struct Follower {
     notice: Option<Notice>,
 }
 
-impl Follower {
+impl PlanFollower {
     pub fn new(timetable: Timetable, manners: Manners) -> Self {
         let (slot, opens_at) = (timetable.first, Seconds(f64::NEG_INFINITY));
         Self {
@@ -99,7 +99,7 @@ impl Follower {
     /// To be called by the deadline. `moved` is of the phase in progress, and `is_busy` says that it
     /// has more to move.
     pub fn advance(&mut self, now: Seconds, moved: Bytes, is_busy: bool) {
-        let (table, is_alone) = (&self.timetable, !self.manners.has_conductor);
+        let (table, is_alone) = (&self.timetable, !self.manners.has_plan_coordinator);
         match self.state {
             State::Astray if is_alone && moved > table.volume * ALLOWANCE.0 => {
                 self.slot = self.slot.max(table.starting_from(now - self.late()));
@@ -155,7 +155,7 @@ impl Follower {
     }
 
     fn late(&self) -> Seconds {
-        let share = if self.manners.has_conductor { LATE.0 } else { LATE.1 };
+        let share = if self.manners.has_plan_coordinator { LATE.0 } else { LATE.1 };
         self.timetable.io_time() * share + self.manners.blur
     }
 

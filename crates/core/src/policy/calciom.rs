@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Place, Policy};
+use super::{Policy, Priority};
 use crate::model::{JobId, Phase};
 use crate::scheduler::{Rules, Sharing};
 use crate::units::Seconds;
@@ -75,7 +75,7 @@ impl Calciom {
 }
 
 impl Policy for Calciom {
-    fn place(&mut self, _now: Seconds, phase: &Phase) -> Place {
+    fn place(&mut self, _now: Seconds, phase: &Phase) -> Priority {
         self.phases.entry(phase.job).and_modify(|seen| seen.clone_from(phase));
         let storage_time = if self.overlaps {
             phase.bytes_left() / phase.bandwidth
@@ -83,7 +83,7 @@ impl Policy for Calciom {
             phase.time_left_alone()
         };
         let class = u8::from(self.favourite != Some(phase.job));
-        Place { class, ..Place::by(storage_time.0 / self.objective.weight(phase)) }
+        Priority { class, ..Priority::by(storage_time.0 / self.objective.weight(phase)) }
     }
 
     fn interrupts(&self) -> bool {

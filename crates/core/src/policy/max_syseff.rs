@@ -3,15 +3,15 @@
 //! Gainaru et al. (2015) print the rule as "low nodes × efficiency first", which works against
 //! system efficiency. This is the order that fills the knapsack in their bound.
 
-use super::{Place, Policy};
+use super::{Policy, Priority};
 use crate::model::Phase;
 use crate::units::Seconds;
 
 pub struct MaxSyseff;
 
 impl Policy for MaxSyseff {
-    fn place(&mut self, _now: Seconds, phase: &Phase) -> Place {
-        Place::by(-phase.node_seconds_per_byte())
+    fn place(&mut self, _now: Seconds, phase: &Phase) -> Priority {
+        Priority::by(-phase.node_seconds_per_byte())
     }
 
     fn interrupts(&self) -> bool {

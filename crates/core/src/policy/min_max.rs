@@ -1,7 +1,7 @@
 //! `min-max`: as `max-syseff`, except that jobs whose dilation has passed a threshold go first, as
 //! under `min-dilation` (Gainaru et al. 2015).
 
-use super::{Place, Policy};
+use super::{Policy, Priority};
 use crate::model::Phase;
 use crate::units::Seconds;
 
@@ -11,10 +11,10 @@ pub struct MinMax {
 }
 
 impl Policy for MinMax {
-    fn place(&mut self, now: Seconds, phase: &Phase) -> Place {
+    fn place(&mut self, now: Seconds, phase: &Phase) -> Priority {
         match phase.dilation(now) {
-            dilation if dilation >= self.threshold => Place::by(-dilation),
-            _ => Place { class: 1, ..Place::by(-phase.node_seconds_per_byte()) },
+            dilation if dilation >= self.threshold => Priority::by(-dilation),
+            _ => Priority { class: 1, ..Priority::by(-phase.node_seconds_per_byte()) },
         }
     }
 

@@ -37,7 +37,7 @@ use crate::units::{Bytes, Rate, Seconds};
 
 /// A phase's place in line. Lower classes go first, then lower keys, then earlier requests.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Place {
+pub struct Priority {
     pub class: u8,
     pub key: f64,
     /// Ask again once the phase has moved this much.
@@ -49,7 +49,10 @@ pub struct Place {
     pub is_free: bool,
 }
 
-impl Place {
+/// The name that [`Priority`] had in the first release.
+pub type Place = Priority;
+
+impl Priority {
     pub fn by(key: f64) -> Self {
         Self {
             class: 0,
@@ -67,7 +70,7 @@ impl Place {
 pub trait Policy: Send {
     /// Asked of running phases at every decision, and of waiting ones only when they change or
     /// [`wake`](Policy::wake) names them.
-    fn place(&mut self, now: Seconds, phase: &Phase) -> Place;
+    fn place(&mut self, now: Seconds, phase: &Phase) -> Priority;
 
     /// Whether a phase that has started can lose its turn to a better-placed one.
     fn interrupts(&self) -> bool;

@@ -4,7 +4,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Place, Policy};
+use super::{Policy, Priority};
 use crate::model::Phase;
 use crate::units::Seconds;
 
@@ -22,10 +22,10 @@ impl Default for Set10 {
 }
 
 impl Policy for Set10 {
-    fn place(&mut self, _now: Seconds, phase: &Phase) -> Place {
+    fn place(&mut self, _now: Seconds, phase: &Phase) -> Priority {
         let (least, most) = MAGNITUDES.into_inner();
         let magnitude = (phase.period().0.log10().round() as i32).clamp(least, most);
-        Place { class: (magnitude - least) as u8, ..Place::by(phase.asked_at.0) }
+        Priority { class: (magnitude - least) as u8, ..Priority::by(phase.asked_at.0) }
     }
 
     fn interrupts(&self) -> bool {

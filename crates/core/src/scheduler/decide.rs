@@ -1,14 +1,14 @@
 //! One decision: who gets which grant, and when each phase must be looked at again.
 
-use super::line::{Spot, Tier};
-use super::{Scheduler, Sharing, abreast};
+use super::queue::{QueueEntry, Tier};
+use super::{Scheduler, Sharing, weighted_share};
 use crate::model::{Grant, JobId, Phase};
 use crate::units::{Ordered, Rate};
 
 const MANY: usize = 8;
 
 impl Scheduler {
-    /// Puts the phases that have been updated where they now belong in the line.
+    /// Puts the phases that have been updated where they now belong in the queue.
     pub(super) fn place_stale(&mut self) {
         let (coordinates, ages) = (self.policy.coordinates(), self.policy.ages());
         // Sorting everyone afresh is several times quicker than moving them one by one.
@@ -19,36 +19,45 @@ impl Scheduler {
                 continue;
             };
             turn.is_stale = false;
-            let spot = (coordinates && turn.idle_since.is_none() && !turn.overdue).then(|| {
-                let kept = turn.place.filter(|_| ages);
-                let place = kept.unwrap_or_else(|| self.policy.place(self.now, &turn.phase));
-                turn.place = Some(place);
-                let tier = match turn.started {
-                    _ if place.is_free && self.rules.sharing == Sharing::Fill => Tier::Free,
-                    started => started.map_or(Tier::Ranked, Tier::Started),
-                };
-                let (key, asked_at) = (Ordered::coarse(place.key), Ordered(turn.phase.asked_at.0));
-                Spot { tier, class: place.class, key, asked_at, job, home: turn.phase.targets[0] }
-            });
+            let queue_entry =
+                (coordinates && turn.idle_since.is_none() && !turn.overdue).then(|| {
+                    let kept = turn.place.filter(|_| ages);
+                    let place = kept.unwrap_or_else(|| self.policy.place(self.now, &turn.phase));
+                    turn.place = Some(place);
+                    let tier = match turn.started {
+                        _ if place.is_free && self.rules.sharing == Sharing::Fill => Tier::Free,
+                        started => started.map_or(Tier::Ranked, Tier::Started),
+                    };
+                    let (key, asked_at) =
+                        (Ordered::coarse(place.key), Ordered(turn.phase.asked_at.0));
+                    QueueEntry {
+                        tier,
+                        class: place.class,
+                        key,
+                        asked_at,
+                        job,
+                        home: turn.phase.targets[0],
+                    }
+                });
             if starts_over {
-                turn.spot = spot;
-            } else if spot != turn.spot {
-                if let Some(old) = std::mem::replace(&mut turn.spot, spot) {
-                    self.line.remove(&old);
+                turn.queue_entry = queue_entry;
+            } else if queue_entry != turn.queue_entry {
+                if let Some(old) = std::mem::replace(&mut turn.queue_entry, queue_entry) {
+                    self.queue.remove(&old);
                 }
-                if let Some(new) = spot {
-                    self.line.insert(new);
+                if let Some(new) = queue_entry {
+                    self.queue.insert(new);
                 }
             }
             self.touched.push(job);
         }
         if starts_over {
             let turns = self.active.iter().filter_map(|job| self.jobs[job.index()].turn.as_ref());
-            self.line.replace_all(turns.filter_map(|turn| turn.spot));
+            self.queue.replace_all(turns.filter_map(|turn| turn.queue_entry));
         }
     }
 
-    /// Hands bandwidth down the line, and holds whoever it does not reach.
+    /// Hands bandwidth down the queue, and holds whoever it does not reach.
     pub(super) fn decide(&mut self) {
         self.place_stale();
         self.decisions += 1;
@@ -57,17 +66,21 @@ impl Scheduler {
         if self.rules.sharing == Sharing::Fill && !self.policy.weights().is_empty() {
             self.serve_leaders();
         }
-        self.line.rewind();
-        while let Some(spot) = self.line.next(|target| self.storage.is_full(target)) {
-            let turn = self.jobs[spot.job.index()].turn.as_ref().expect("the line holds phases");
+        self.queue.rewind();
+        while let Some(queue_entry) = self.queue.next(|target| self.storage.is_full(target)) {
+            let turn =
+                self.jobs[queue_entry.job.index()].turn.as_ref().expect("the line holds phases");
             if turn.served_in == self.decisions {
                 continue;
             }
-            let grant =
-                if spot.tier == Tier::Free { Grant::Open } else { self.storage.offer(&turn.phase) };
+            let grant = if queue_entry.tier == Tier::Free {
+                Grant::Open
+            } else {
+                self.storage.offer(&turn.phase)
+            };
             if grant != Grant::Hold {
                 self.storage.take(&turn.phase, turn.phase.rate_under(grant));
-                self.serve(spot.job, grant);
+                self.serve(queue_entry.job, grant);
             }
         }
         while let Some(job) = self.touched.pop() {
@@ -79,20 +92,22 @@ impl Scheduler {
     fn serve_leaders(&mut self) {
         let mut classes = Vec::new();
         let mut leaders: Vec<(&Phase, f64)> = Vec::new();
-        for spot in self.line.leaders() {
-            let Some(&weight) = self.policy.weights().get(usize::from(spot.class)) else {
+        for queue_entry in self.queue.leaders() {
+            let Some(&weight) = self.policy.weights().get(usize::from(queue_entry.class)) else {
                 continue;
             };
-            let phase = &self.jobs[spot.job.index()].turn.as_ref().expect("it is in line").phase;
+            let phase =
+                &self.jobs[queue_entry.job.index()].turn.as_ref().expect("it is in line").phase;
             let is_led = leaders.iter().zip(&classes).any(|((leader, _), class)| {
-                *class == spot.class && leader.targets.iter().any(|on| phase.targets.contains(on))
+                *class == queue_entry.class
+                    && leader.targets.iter().any(|on| phase.targets.contains(on))
             });
             if !is_led {
-                classes.push(spot.class);
+                classes.push(queue_entry.class);
                 leaders.push((phase, weight));
             }
         }
-        let grants = abreast::share(&mut self.storage, &leaders);
+        let grants = weighted_share::share(&mut self.storage, &leaders);
         let jobs: Vec<JobId> = leaders.iter().map(|(phase, _)| phase.job).collect();
         jobs.into_iter().zip(grants).for_each(|(job, grant)| self.serve(job, grant));
     }
@@ -103,7 +118,9 @@ impl Scheduler {
         let rate = turn.phase.rate_under(grant);
         (turn.grant, turn.rate, turn.served_in) = (grant, rate, self.decisions);
         let is_enforced = self.storage.enforces(&turn.phase.targets);
-        if !is_enforced || turn.spot.is_some_and(|spot| spot.tier == Tier::Free) {
+        if !is_enforced
+            || turn.queue_entry.is_some_and(|queue_entry| queue_entry.tier == Tier::Free)
+        {
             // It runs among others, at a speed that only reports can tell.
             turn.rate = Rate::ZERO;
         }
@@ -119,7 +136,7 @@ impl Scheduler {
     fn settle(&mut self, job: JobId) {
         let Some(turn) = &mut self.jobs[job.index()].turn else { return };
         if turn.served_in != self.decisions {
-            turn.grant = if turn.spot.is_some() { Grant::Hold } else { Grant::Open };
+            turn.grant = if turn.queue_entry.is_some() { Grant::Hold } else { Grant::Open };
             turn.rate = Rate::ZERO;
         }
         if turn.announced != Some(turn.grant) {

@@ -4,15 +4,16 @@
 //! that deadline, however late it is asked. So its decisions don't depend on how often that is.
 //! A decision costs O(log phases) for each phase that holds bandwidth; waiting ones are not touched.
 
-mod abreast;
 mod decide;
-mod line;
+mod invariants;
+mod queue;
 mod sharing;
 mod turn;
+mod weighted_share;
 
 use std::collections::BTreeSet;
 
-use line::Line;
+use queue::Queue;
 pub use sharing::Sharing;
 use sharing::Storage;
 use turn::{Turn, size_of};
@@ -59,7 +60,7 @@ pub enum Event {
     Hinted { job: JobId, bytes: Bytes },
     /// While pinned, a phase that has bandwidth keeps its turn.
     Pinned { job: JobId, pinned: bool },
-    /// With no demand the phase is idle: it leaves the line, open, until it has a demand again.
+    /// With no demand the phase is idle: it leaves the queue, open, until it has a demand again.
     Changed { job: JobId, processes: u32, demand: Rate },
     /// The size counts toward the job's forecast, even if the phase had withdrawn or never begun.
     Ended { job: JobId, bytes: Bytes },
@@ -81,7 +82,7 @@ pub struct Scheduler {
     rules: Rules,
     storage: Storage,
     jobs: Vec<Job>,
-    line: Line,
+    queue: Queue,
     timers: BTreeSet<(Ordered, JobId)>,
     now: Seconds,
     decisions: u64,
@@ -89,7 +90,7 @@ pub struct Scheduler {
     /// The phases in progress.
     active: Vec<JobId>,
     /// A phase has begun or ended since the last decision.
-    line_changed: bool,
+    queue_changed: bool,
     /// The phases that hold bandwidth.
     running: Vec<JobId>,
     /// The phases that the policy or a timer has named.
@@ -111,13 +112,13 @@ impl Scheduler {
             policy,
             storage: Storage::new(rules.sharing),
             jobs: Vec::new(),
-            line: Line::default(),
+            queue: Queue::default(),
             timers: BTreeSet::new(),
             now: Seconds::ZERO,
             decisions: 0,
             starts: 0,
             active: Vec::new(),
-            line_changed: false,
+            queue_changed: false,
             running: Vec::new(),
             woken: Vec::new(),
             stale: Vec::new(),
@@ -148,7 +149,7 @@ impl Scheduler {
                 self.policy.wake(self.now, &mut self.woken);
                 self.refresh_woken();
             }
-            if std::mem::take(&mut self.line_changed) && self.policy.ages() {
+            if std::mem::take(&mut self.queue_changed) && self.policy.ages() {
                 for index in 0..self.active.len() {
                     self.update(self.active[index], |turn| {
                         turn.place = None;
@@ -165,6 +166,9 @@ impl Scheduler {
             {
                 self.changes.push((job, turn.grant));
             }
+        }
+        if cfg!(debug_assertions) {
+            self.check_invariants(now);
         }
         &self.changes
     }
@@ -317,7 +321,7 @@ impl Scheduler {
         };
         let turn = record.turn.insert(Turn::new(phase, self.active.len()));
         self.active.push(job);
-        self.line_changed = true;
+        self.queue_changed = true;
         turn.round = request.round;
         turn.idle_since = idle.then_some(self.now);
         self.policy.began(self.now, &turn.phase);
@@ -329,8 +333,8 @@ impl Scheduler {
         let Some(turn) = &mut record.turn else { return };
         turn.reckon(self.now);
         turn.phase.moved = bytes.unwrap_or(turn.phase.moved);
-        if let Some(spot) = &turn.spot {
-            self.line.remove(spot);
+        if let Some(queue_entry) = &turn.queue_entry {
+            self.queue.remove(queue_entry);
         }
         if let Some((at, _)) = turn.timer {
             self.timers.remove(&(Ordered(at.0), job));
@@ -343,7 +347,7 @@ impl Scheduler {
         if let Some(moved) = self.active.get(slot) {
             self.jobs[moved.index()].turn.as_mut().expect("it is in progress").slot = slot;
         }
-        self.line_changed = true;
+        self.queue_changed = true;
     }
 
     /// Brings a phase up to now, applies `change` (which says whether it revised the phase), and

@@ -1,4 +1,4 @@
-//! How bandwidth goes down the line.
+//! How bandwidth goes down the queue.
 
 use crate::model::{Grant, Phase, TargetId, grown};
 use crate::units::Rate;
@@ -90,7 +90,7 @@ impl Storage {
             }
     }
 
-    /// What the next phase in line gets. The first on its targets is never capped, so a bandwidth
+    /// What the next phase in the queue gets. The first on its targets is never capped, so a bandwidth
     /// that is believed too low costs it nothing.
     pub fn offer(&self, phase: &Phase) -> Grant {
         let mut spare = Rate::UNLIMITED;

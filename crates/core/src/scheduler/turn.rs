@@ -1,9 +1,9 @@
 //! The Scheduler's record of one phase.
 
 use super::Rules;
-use super::line::Spot;
+use super::queue::QueueEntry;
 use crate::model::{Grant, Phase, Size};
-use crate::policy::Place;
+use crate::policy::Priority;
 use crate::units::{Bytes, Rate, Seconds};
 
 /// Storage time that a phase of unknown size is first guessed to need.
@@ -20,7 +20,7 @@ pub(super) struct Turn {
     pub rate: Rate,
     /// The moment for which `phase.moved` and `phase.held` are true.
     pub reckoned_at: Seconds,
-    /// Set while the job wants no bandwidth. An idle phase is out of the line.
+    /// Set while the job wants no bandwidth. An idle phase is out of the queue.
     pub idle_since: Option<Seconds>,
     /// Set while it keeps its turn; numbered in order of starting.
     pub started: Option<u64>,
@@ -28,12 +28,12 @@ pub(super) struct Turn {
     pub round: Option<Bytes>,
     /// The progress at which it can next be interrupted.
     round_ends: Bytes,
-    /// Held for `max_wait` already. It runs freely, out of the line, so that a phase without end
+    /// Held for `max_wait` already. It runs freely, out of the queue, so that a phase without end
     /// does not hold up everyone after it.
     pub overdue: bool,
-    pub spot: Option<Spot>,
+    pub queue_entry: Option<QueueEntry>,
     /// The policy's latest answer.
-    pub place: Option<Place>,
+    pub place: Option<Priority>,
     pub timer: Option<(Seconds, Alarm)>,
     /// It is waiting to be placed again.
     pub is_stale: bool,
@@ -74,7 +74,7 @@ impl Turn {
             round: None,
             round_ends: Bytes::UNLIMITED,
             overdue: false,
-            spot: None,
+            queue_entry: None,
             place: None,
             timer: None,
             is_stale: false,

@@ -5,6 +5,7 @@ mod setting;
 use std::ops::Range;
 use std::sync::Arc;
 
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use serde::de::DeserializeOwned;
 pub use setting::Setting;
 use toml::Spanned;
@@ -26,25 +27,21 @@ pub struct TomlFile {
     settings: Vec<Setting>,
 }
 
-/// Accepts UTF-8 or UTF-16, with a byte order mark and any line endings. `name` is for errors.
+/// Accepts UTF-8, or UTF-16 with a byte order mark, and any line endings. Also returns whether any bytes
+/// were no text, which then stand as U+FFFD.
+pub fn decode_lossily(bytes: &[u8]) -> (String, bool) {
+    let (text, _, is_damaged) = encoding_rs::UTF_8.decode(bytes);
+    (text.replace("\r\n", "\n").replace('\r', "\n"), is_damaged)
+}
+
+/// As [`decode_lossily`], but bytes that are no text are an error. `name` is for that.
 pub fn decode_text(name: &str, bytes: &[u8]) -> Result<String, FileError> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = rest.chunks_exact(2).map(|pair| unit([pair[0], pair[1]])).collect();
-        String::from_utf16(&units)
-            .map_err(|_| FileError(format!("{name}: broken UTF-16; save the file as UTF-8")))
+    let (text, is_damaged) = decode_lossily(bytes);
+    let Some((good, _)) = is_damaged.then(|| text.split_once('\u{fffd}')).flatten() else {
+        return Ok(text);
     };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => {
-            String::from_utf8(rest.to_vec()).map_err(|error| {
-                let good = &rest[..error.utf8_error().valid_up_to()];
-                let line = 1 + good.iter().filter(|byte| **byte == b'\n').count();
-                FileError(format!("{name}:{line}: this is not UTF-8 text; save the file as UTF-8"))
-            })?
-        }
-    };
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+    let line = 1 + good.matches('\n').count();
+    Err(FileError(format!("{name}:{line}: this is not UTF-8 text; save the file as UTF-8")))
 }
 
 impl TomlFile {
@@ -123,19 +120,22 @@ impl TomlFile {
         let start = before.rfind('\n').map_or(0, |i| i + 1);
         let line = 1 + before.matches('\n').count();
         let column = 1 + before[start..].chars().count();
+        let place = format!("{}:{line}:{column}: {}", self.name, printable(cause));
         let source = self.text[start..].lines().next().unwrap_or("");
-        let excerpt: String = source.replace('\t', " ").chars().take(WIDTH).collect();
-        let mut message = format!("{}:{line}:{column}: {}", self.name, printable(cause));
-        if column <= WIDTH && !excerpt.trim().is_empty() {
-            let marks = span.len().min(excerpt.chars().count().saturating_sub(column - 1)).max(1);
-            message += &format!(
-                "\n    {}\n    {}{}",
-                printable(&excerpt),
-                " ".repeat(column - 1),
-                "^".repeat(marks)
-            );
+        if source.trim().is_empty() {
+            return FileError(place);
         }
-        FileError(message)
+        // Tabs are shown as spaces, and each part is escaped apart so that the marks stay in place.
+        let from = before.len() - start;
+        let to = (from + span.len()).min(source.len());
+        let [before, marked, after] = [source.get(..from), source.get(from..to), source.get(to..)]
+            .map(|part| printable(&part.unwrap_or("").replace('\t', " ")));
+        let mark = AnnotationKind::Primary.span(before.len()..before.len() + marked.len());
+        let snippet = Snippet::source(before + &marked + &after).line_start(line).annotation(mark);
+        let excerpt = Renderer::plain()
+            .term_width(WIDTH)
+            .render(&[Group::with_level(Level::ERROR).element(snippet)]);
+        FileError(format!("{place}\n{excerpt}"))
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ebbtide_testbed::stage::{Process, Stage};
+use ebbtide_testbed::harness::{Harness, Process};
 
 use crate::Figure;
 
@@ -25,8 +25,8 @@ fn fetch(address: &str) -> io::Result<String> {
 }
 
 impl Audience {
-    pub fn gather(stage: &Stage, count: usize) -> anyhow::Result<Self> {
-        let link = String::from_utf8(stage.command().arg("dashboard").output()?.stdout)?;
+    pub fn gather(harness: &Harness, count: usize) -> anyhow::Result<Self> {
+        let link = String::from_utf8(harness.command().arg("dashboard").output()?.stdout)?;
         let address = link.trim().trim_start_matches("http://").trim_end_matches('/');
         let (tell, pages) = mpsc::channel();
         for _ in 1..count {
@@ -46,11 +46,11 @@ impl Audience {
         Ok(Self { pages, _stalled: stalled })
     }
 
-    pub fn figures(self, stage: &Stage) -> anyhow::Result<Vec<Figure>> {
+    pub fn figures(self, harness: &Harness) -> anyhow::Result<Vec<Figure>> {
         let mut times = Vec::from_iter(self.pages.try_iter().map(|(.., took)| took));
         times.sort();
         let began = Instant::now();
-        let _job = Process::start(stage.command().args([
+        let _job = Process::start(harness.command().args([
             "run",
             "-q",
             "--name",

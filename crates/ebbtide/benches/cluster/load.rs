@@ -11,7 +11,7 @@ use ebbtide_live::client::{Connection, Route};
 use ebbtide_live::dirs::ServerDir;
 use ebbtide_live::net::Stream;
 use ebbtide_live::wire::*;
-use ebbtide_testbed::stage::{Process, Stage};
+use ebbtide_testbed::harness::{Harness, Process};
 use rustix::event::{Timespec, epoll};
 
 use crate::audience::Audience;
@@ -29,17 +29,17 @@ struct Crowd {
     poller: rustix::fd::OwnedFd,
     target: String,
     daemon: Process,
-    stage: Stage,
+    harness: Harness,
 }
 
 impl Crowd {
     fn new(program: &Path, count: usize, more: &str) -> anyhow::Result<Self> {
-        let stage = Stage::in_directory(program, &std::env::temp_dir())?;
-        let daemon = stage.serve(&format!(
+        let harness = Harness::in_directory(program, &std::env::temp_dir())?;
+        let daemon = harness.serve(&format!(
             "{CONFIG}{more}{LISTENING}{}bandwidth = '100 GB/s'",
-            stage.filesystem_table()
+            harness.filesystem_table()
         ))?;
-        let (dir, route) = (ServerDir::at(&stage.server_dir()), Route::Remote(contact(&stage)));
+        let (dir, route) = (ServerDir::at(&harness.server_dir()), Route::Remote(contact(&harness)));
         let (poller, mut agents) =
             (epoll::create(epoll::CreateFlags::CLOEXEC)?, Vec::<(Stream, _)>::new());
         for index in 0..count {
@@ -64,8 +64,8 @@ impl Crowd {
                 .step_by(2000)
                 .for_each(|(it, _)| it.send_now(&Request::Totals(Totals::default()).into_frame()));
         }
-        let target = stage.data().to_string_lossy().into_owned();
-        Ok(Self { agents, poller, target, daemon, stage })
+        let target = harness.data().to_string_lossy().into_owned();
+        Ok(Self { agents, poller, target, daemon, harness })
     }
 
     fn send(&self, agent: usize, requests: impl IntoIterator<Item = Request>) {
@@ -200,7 +200,8 @@ pub fn waiting(program: &Path, jobs: usize, browsers: usize) -> anyhow::Result<V
     let mut busy = 0.0;
     let http = if browsers > 0 { "http = '127.0.0.1:0'\n" } else { "" };
     let mut crowd = Crowd::new(program, jobs, http)?;
-    let audience = (browsers > 0).then(|| Audience::gather(&crowd.stage, browsers)).transpose()?;
+    let audience =
+        (browsers > 0).then(|| Audience::gather(&crowd.harness, browsers)).transpose()?;
     let (mut phases, mut times) = (vec![1; jobs], Vec::new());
     (0..jobs).for_each(|agent| crowd.begin(agent, 1, Activity::Waiting));
     for round in 0..5000 {
@@ -230,7 +231,8 @@ pub fn waiting(program: &Path, jobs: usize, browsers: usize) -> anyhow::Result<V
         ("round trip, median µs", None, quantile(&mut times, 0.5) * 1e6),
         ("round trip, p99 µs", None, quantile(&mut times, 0.99) * 1e6),
     ];
-    figures.extend(audience.map(|it| it.figures(&crowd.stage)).transpose()?.into_iter().flatten());
+    figures
+        .extend(audience.map(|it| it.figures(&crowd.harness)).transpose()?.into_iter().flatten());
     Ok(figures)
 }
 

@@ -15,7 +15,7 @@ use cases::{Cases, Figure};
 use clap::Parser;
 use ebbtide_live::dirs::ServerDir;
 use ebbtide_live::net::Contact;
-use ebbtide_testbed::stage::Stage;
+use ebbtide_testbed::harness::Harness;
 use rustix::process::{Resource, getrlimit, setrlimit};
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_ebbtide");
@@ -30,8 +30,8 @@ struct Options {
     minutes: f64,
 }
 
-fn contact(stage: &Stage) -> Contact {
-    Contact::all(&ServerDir::at(&stage.server_dir())).remove(0)
+fn contact(harness: &Harness) -> Contact {
+    Contact::all(&ServerDir::at(&harness.server_dir())).remove(0)
 }
 
 fn main() -> anyhow::Result<std::process::ExitCode> {

@@ -15,7 +15,7 @@ use ebbtide_core::units::MIB;
 use ebbtide_live::client::Connection;
 use ebbtide_live::dirs::ServerDir;
 use ebbtide_live::net::SERVER_VARIABLE;
-use ebbtide_testbed::stage::{Actor, Process, Stage, timings};
+use ebbtide_testbed::harness::{Harness, Process, WorkloadSpec, timings};
 use ebbtide_testbed::workload::clock;
 use rustix::process::Signal;
 
@@ -55,35 +55,38 @@ fn detour(address: String, delay: Duration) -> anyhow::Result<(String, Arc<Atomi
 
 /// One node's part of a job.
 fn part(
-    stage: &Stage,
+    harness: &Harness,
     server: &str,
     job: &str,
     node: u32,
     options: &str,
     origin: f64,
 ) -> anyhow::Result<Process> {
-    let mut command = stage.command();
+    let mut command = harness.command();
     command.env(SERVER_VARIABLE, server).env("SLURMD_NODENAME", format!("n{node}"));
     command
         .args(["run", "-q", "--job", job, crate::PROGRAM, "workload", "--json"])
-        .arg(stage.data());
+        .arg(harness.data());
     command.arg(format!("--origin={origin}")).args(options.split(' '));
     Process::start(command.stdout(Stdio::piped()).stderr(Stdio::piped()))
 }
 
 fn delayed(program: &Path) -> anyhow::Result<Vec<Figure>> {
-    let stage = Stage::on_testbed(program, Rate(100.0 * MIB))?;
-    let alone =
-        timings(&mut stage.launch(&Actor::new("alone", "--size 48MiB"), false, clock())?)?
-            .io_time_s;
-    let _daemon = stage.serve(&format!("{LISTENING}{}", stage.filesystem_table()))?;
+    let harness = Harness::on_testbed(program, Rate(100.0 * MIB))?;
+    let alone = timings(&mut harness.launch(
+        &WorkloadSpec::new("alone", "--size 48MiB"),
+        false,
+        clock(),
+    )?)?
+    .io_time_s;
+    let _daemon = harness.serve(&format!("{LISTENING}{}", harness.filesystem_table()))?;
     let (server, origin) =
-        (detour(contact(&stage).address, Duration::from_millis(5))?.0, clock().0 + 0.6);
+        (detour(contact(&harness).address, Duration::from_millis(5))?.0, clock().0 + 0.6);
     let big = (0..4)
-        .map(|node| part(&stage, &server, "big", node, "--processes 2 --size 120MiB", origin));
+        .map(|node| part(&harness, &server, "big", node, "--processes 2 --size 120MiB", origin));
     let mut big = big.collect::<anyhow::Result<Vec<_>>>()?;
     let small =
-        timings(&mut part(&stage, &server, "small", 4, "--size 48MiB --delay 0.5s", origin)?)?;
+        timings(&mut part(&harness, &server, "small", 4, "--size 48MiB --delay 0.5s", origin)?)?;
     let slowest = big
         .iter_mut()
         .try_fold(0.0, |most, part| anyhow::Ok(timings(part)?.io_time_s.max(most)))?;
@@ -104,16 +107,16 @@ fn seconds_until(mut holds: impl FnMut() -> anyhow::Result<bool>) -> anyhow::Res
 
 /// First the node that has the turn is cut off, and then one that waits.
 fn cut_off(program: &Path) -> anyhow::Result<Vec<Figure>> {
-    let stage = Stage::on_testbed(program, Rate(100.0 * MIB))?;
-    let _daemon = stage.serve(&format!(
+    let harness = Harness::on_testbed(program, Rate(100.0 * MIB))?;
+    let _daemon = harness.serve(&format!(
         "policy = 'fcfs'\nsharing = 'exclusive'\n{LISTENING}{}",
-        stage.filesystem_table()
+        harness.filesystem_table()
     ))?;
     let (mut cuts, mut jobs) = (Vec::new(), Vec::new());
     for name in ["first", "second", "third"] {
-        let (server, cut) = detour(contact(&stage).address, Duration::ZERO)?;
+        let (server, cut) = detour(contact(&harness).address, Duration::ZERO)?;
         jobs.push(part(
-            &stage,
+            &harness,
             &server,
             name,
             0,
@@ -124,7 +127,7 @@ fn cut_off(program: &Path) -> anyhow::Result<Vec<Figure>> {
         sleep(Duration::from_millis(700));
     }
     let until_moving = |cut: usize, name: &str| {
-        let size = || stage.data().join(format!("{name}.0")).metadata().map(|facts| facts.len());
+        let size = || harness.data().join(format!("{name}.0")).metadata().map(|facts| facts.len());
         let before = size()?;
         cuts[cut].store(true, Relaxed);
         seconds_until(|| Ok(size()? > before))
@@ -137,12 +140,12 @@ fn cut_off(program: &Path) -> anyhow::Result<Vec<Figure>> {
 
 /// The first daemon is ended by `signal`. Then it is started again, or else a standby is there.
 fn takeover(program: &Path, signal: Signal, has_standby: bool) -> anyhow::Result<Vec<Figure>> {
-    let [stage, other] = [(); 2].map(|()| Stage::in_directory(program, &std::env::temp_dir()));
-    let (stage, other) = (stage?, other?);
-    let mut daemon = stage.serve(LISTENING)?;
+    let [harness, other] = [(); 2].map(|()| Harness::in_directory(program, &std::env::temp_dir()));
+    let (harness, other) = (harness?, other?);
+    let mut daemon = harness.serve(LISTENING)?;
     std::fs::create_dir(other.server_dir())?;
-    std::fs::copy(stage.server_dir().join("key"), other.server_dir().join("key"))?;
-    let (_standby, address) = (other.serve(LISTENING)?, contact(&stage).address);
+    std::fs::copy(harness.server_dir().join("key"), other.server_dir().join("key"))?;
+    let (_standby, address) = (other.serve(LISTENING)?, contact(&harness).address);
     let servers = if has_standby {
         format!("{address},{}", contact(&other).address)
     } else {
@@ -150,7 +153,7 @@ fn takeover(program: &Path, signal: Signal, has_standby: bool) -> anyhow::Result
     };
     let start = |_| {
         Process::start(
-            stage
+            harness
                 .command()
                 .env(SERVER_VARIABLE, &servers)
                 .args(["run", "-q", "sleep", "100"])
@@ -158,17 +161,18 @@ fn takeover(program: &Path, signal: Signal, has_standby: bool) -> anyhow::Result
         )
     };
     let mut jobs = (0..200).map(start).collect::<anyhow::Result<Vec<_>>>()?;
-    let has_all = |stage: &Stage| {
-        Ok(Connection::open(&ServerDir::at(&stage.server_dir()), None)?.status()?.jobs.len() == 200)
+    let has_all = |harness: &Harness| {
+        Ok(Connection::open(&ServerDir::at(&harness.server_dir()), None)?.status()?.jobs.len()
+            == 200)
     };
-    seconds_until(|| has_all(&stage))?;
+    seconds_until(|| has_all(&harness))?;
     daemon.signal(signal);
     if !has_standby {
         daemon.0.wait()?;
         sleep(Duration::from_secs(2));
-        daemon = stage.serve(&LISTENING.replace("127.0.0.1:0", &address))?;
+        daemon = harness.serve(&LISTENING.replace("127.0.0.1:0", &address))?;
     }
-    let took = seconds_until(|| has_all(if has_standby { &other } else { &stage }))?;
+    let took = seconds_until(|| has_all(if has_standby { &other } else { &harness }))?;
     drop(daemon);
     let failed = jobs.iter_mut().map(Process::has_ended).filter(|has_ended| *has_ended).count();
     Ok(vec![

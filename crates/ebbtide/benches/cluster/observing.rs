@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ebbtide_core::Rate;
 use ebbtide_core::units::MIB;
-use ebbtide_testbed::stage::{Actor, Stage};
+use ebbtide_testbed::harness::{Harness, WorkloadSpec};
 use serde_json::Value;
 
 use crate::Cases;
@@ -28,12 +28,12 @@ const SCENES: [(&str, &[&str]); 3] = [
 ];
 
 /// The jobs' summed I/O time, and the saving that the daemon reckons with.
-fn play(program: &Path, mode: &str, actors: &[Actor]) -> anyhow::Result<(f64, f64)> {
-    let stage = Stage::on_testbed(program, Rate(100.0 * MIB))?;
-    let _daemon = stage.serve(&format!("mode = '{mode}'\n{}", stage.filesystem_table()))?;
-    let timings = stage.play(actors, true, Duration::from_millis(100), |_| Ok(()))?;
+fn play(program: &Path, mode: &str, workload_specs: &[WorkloadSpec]) -> anyhow::Result<(f64, f64)> {
+    let harness = Harness::on_testbed(program, Rate(100.0 * MIB))?;
+    let _daemon = harness.serve(&format!("mode = '{mode}'\n{}", harness.filesystem_table()))?;
+    let timings = harness.play(workload_specs, true, Duration::from_millis(100), |_| Ok(()))?;
     let report: Value =
-        serde_json::from_slice(&stage.command().args(["savings", "--json"]).output()?.stdout)?;
+        serde_json::from_slice(&harness.command().args(["savings", "--json"]).output()?.stdout)?;
     Ok((
         timings.iter().map(|job| job.io_time_s).sum(),
         report["saved_s"].as_f64().unwrap_or(f64::NAN),
@@ -42,12 +42,16 @@ fn play(program: &Path, mode: &str, actors: &[Actor]) -> anyhow::Result<(f64, f6
 
 pub fn measure(cases: &Cases, program: &Path) -> anyhow::Result<()> {
     SCENES.iter().try_for_each(|(name, jobs)| {
-        let actors = Vec::from_iter(
-            jobs.iter().zip(0..).map(|(it, number)| Actor::new(&format!("job{number}"), *it)),
+        let workload_specs = Vec::from_iter(
+            jobs.iter()
+                .zip(0..)
+                .map(|(it, number)| WorkloadSpec::new(&format!("job{number}"), *it)),
         );
         cases.case(&format!("observing/{name}"), || {
-            let ((before, foretold), (after, claimed)) =
-                (play(program, "observe", &actors)?, play(program, "enforce", &actors)?);
+            let ((before, foretold), (after, claimed)) = (
+                play(program, "observe", &workload_specs)?,
+                play(program, "enforce", &workload_specs)?,
+            );
             Ok(vec![
                 ("really saved, s", None, before - after),
                 ("foretold / really saved", None, foretold / (before - after)),

@@ -12,6 +12,11 @@ pub struct Cases {
     /// Passed by cargo
     #[arg(long, hide = true)]
     bench: bool,
+    /// Only the case at this place among those
+    #[arg(long, hide = true)]
+    nth: Option<u32>,
+    #[arg(skip)]
+    matches: AtomicU32,
     #[arg(skip)]
     misses: AtomicU32,
 }
@@ -19,10 +24,15 @@ pub struct Cases {
 /// A figure's name, the most that it should be, and its value in one run.
 pub type Figure = (&'static str, Option<f64>, f64);
 
+/// The exit status when `--nth` is beyond the last case.
+pub const NO_SUCH_CASE: u8 = 3;
+
 impl Cases {
     /// A failure if any figure has missed its limit.
     pub fn exit_code(&self) -> ExitCode {
-        if self.misses.load(Relaxed) == 0 {
+        if self.nth.is_some_and(|nth| nth >= self.matches.load(Relaxed)) {
+            return ExitCode::from(NO_SUCH_CASE);
+        } else if self.misses.load(Relaxed) == 0 {
             return ExitCode::SUCCESS;
         }
         eprintln!("Figures that missed their limits: {}", self.misses.load(Relaxed));
@@ -36,6 +46,10 @@ impl Cases {
         run: impl Fn() -> anyhow::Result<Vec<Figure>>,
     ) -> anyhow::Result<()> {
         if !self.words.is_empty() && !self.words.iter().any(|word| name.contains(word)) {
+            return Ok(());
+        }
+        let place = self.matches.fetch_add(1, Relaxed);
+        if self.nth.is_some_and(|nth| nth != place) {
             return Ok(());
         }
         let runs = (0..self.runs).map(|_| run()).collect::<Result<Vec<_>, _>>()?;

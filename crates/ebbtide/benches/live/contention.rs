@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ebbtide_core::units::MIB;
 use ebbtide_core::{Bytes, Rate};
-use ebbtide_testbed::stage::{Actor, Stage};
+use ebbtide_testbed::harness::{Harness, WorkloadSpec};
 use ebbtide_testbed::workload::{Timings, clock};
 
 use crate::{Figure, Options};
@@ -23,8 +23,12 @@ struct Bench<'a> {
     program: &'a Path,
 }
 
-fn play(stage: &Stage, actors: &[Actor], coordinated: bool) -> anyhow::Result<Vec<Timings>> {
-    stage.play(actors, coordinated, Duration::from_millis(100), |_| Ok(()))
+fn play(
+    harness: &Harness,
+    workload_specs: &[WorkloadSpec],
+    coordinated: bool,
+) -> anyhow::Result<Vec<Timings>> {
+    harness.play(workload_specs, coordinated, Duration::from_millis(100), |_| Ok(()))
 }
 
 fn worst(before: &[Timings], after: &[Timings]) -> f64 {
@@ -35,32 +39,32 @@ fn worst(before: &[Timings], after: &[Timings]) -> f64 {
         .fold(0.0, f64::max)
 }
 
-fn pair(options: &str) -> [Actor; 2] {
-    ["a", "b"].map(|name| Actor::new(name, options))
+fn pair(options: &str) -> [WorkloadSpec; 2] {
+    ["a", "b"].map(|name| WorkloadSpec::new(name, options))
 }
 
 impl Bench<'_> {
-    /// `figures` gets the stage, and a function that runs jobs on it without Ebbtide and then with.
+    /// `figures` gets the harness, and a function that runs jobs on it without Ebbtide and then with.
     fn case(
         &self,
         name: &str,
         settings: &[(&str, &str)],
         figures: impl Fn(
-            &Stage,
-            &dyn Fn(&[Actor]) -> anyhow::Result<[Vec<Timings>; 2]>,
+            &Harness,
+            &dyn Fn(&[WorkloadSpec]) -> anyhow::Result<[Vec<Timings>; 2]>,
         ) -> anyhow::Result<Vec<Figure>>,
     ) -> anyhow::Result<()> {
         settings.iter().try_for_each(|(suffix, setting)| {
             self.options.cases.case(&format!("{name}{suffix}"), || {
-                let stage = Stage::on_testbed(self.program, BANDWIDTH)?;
-                figures(&stage, &|actors| {
-                    let before = play(&stage, actors, false)?;
-                    let _daemon = stage.serve(&(stage.filesystem_table() + setting))?;
-                    let after = play(&stage, actors, true)?;
+                let harness = Harness::on_testbed(self.program, BANDWIDTH)?;
+                figures(&harness, &|workload_specs| {
+                    let before = play(&harness, workload_specs, false)?;
+                    let _daemon = harness.serve(&(harness.filesystem_table() + setting))?;
+                    let after = play(&harness, workload_specs, true)?;
                     if self.options.logs {
                         eprintln!(
                             "{}{after:.3?}",
-                            std::fs::read_to_string(stage.home().join("daemon.log"))?
+                            std::fs::read_to_string(harness.home().join("daemon.log"))?
                         );
                     }
                     Ok([before, after])
@@ -72,13 +76,13 @@ impl Bench<'_> {
 
 pub fn measure(options: &Options, program: &Path) -> anyhow::Result<()> {
     let bench = Bench { options, program };
-    bench.case("small-beside-big", &[TRUE, LEARNED, THIRD, TRIPLE], |stage, both| {
-        let actors = [
-            Actor::new("big", "--processes 8 --size 480MiB"),
-            Actor::new("small", "--size 48MiB --delay 0.5s"),
+    bench.case("small-beside-big", &[TRUE, LEARNED, THIRD, TRIPLE], |harness, both| {
+        let workload_specs = [
+            WorkloadSpec::new("big", "--processes 8 --size 480MiB"),
+            WorkloadSpec::new("small", "--size 48MiB --delay 0.5s"),
         ];
-        let alone = play(stage, &actors[1..], false)?[0].io_time_s;
-        let [before, after] = both(&actors)?;
+        let alone = play(harness, &workload_specs[1..], false)?[0].io_time_s;
+        let [before, after] = both(&workload_specs)?;
         Ok(vec![
             ("small, uncoordinated / alone", None, before[1].io_time_s / alone),
             ("small / alone", Some(1.5), after[1].io_time_s / alone),
@@ -86,10 +90,11 @@ pub fn measure(options: &Options, program: &Path) -> anyhow::Result<()> {
         ])
     })?;
     bench.case("four-equal", &[TRUE, LEARNED], |_, both| {
-        let actors = ["a", "b", "c", "d"]
-            .map(|name| Actor::new(name, "--processes 2 --size 64MiB --phases 3 --period 3.5s"));
+        let workload_specs = ["a", "b", "c", "d"].map(|name| {
+            WorkloadSpec::new(name, "--processes 2 --size 64MiB --phases 3 --period 3.5s")
+        });
         // Over the phases after the first: the summed I/O time, and the time until the last finishes.
-        let [before, after] = both(&actors)?.map(|jobs| {
+        let [before, after] = both(&workload_specs)?.map(|jobs| {
             let lengths = |phase: usize| {
                 jobs.iter().map(move |job| job.phases[phase].end_s - job.phases[phase].start_s)
             };
@@ -103,32 +108,48 @@ pub fn measure(options: &Options, program: &Path) -> anyhow::Result<()> {
             ("last finish / uncoordinated", Some(1.05), after.1 / before.1),
         ])
     })?;
-    let unharmed = |name: &str, settings: &[_], actors: &[Actor], outsiders: u32, limit: f64| {
-        bench.case(name, settings, |stage, both| {
-            let outside = Actor::new("outside", format!("--processes {outsiders} --size 100GiB"));
+    let unharmed = |name: &str,
+                    settings: &[_],
+                    workload_specs: &[WorkloadSpec],
+                    outsiders: u32,
+                    limit: f64| {
+        bench.case(name, settings, |harness, both| {
+            let outside =
+                WorkloadSpec::new("outside", format!("--processes {outsiders} --size 100GiB"));
             let _outside =
-                (outsiders > 0).then(|| stage.launch(&outside, false, clock())).transpose()?;
-            let [before, after] = both(actors)?;
+                (outsiders > 0).then(|| harness.launch(&outside, false, clock())).transpose()?;
+            let [before, after] = both(workload_specs)?;
             Ok(vec![("worst job / uncoordinated", Some(limit), worst(&before, &after))])
         })
     };
     unharmed("slow-pair", &[TRUE, LEARNED, THIRD], &pair("--size 120MiB --rate 40MiB/s"), 0, 1.03)?;
-    unharmed("lone", &[TRUE, THIRD], &[Actor::new("a", "--processes 4 --size 300MiB")], 0, 1.03)?;
+    unharmed(
+        "lone",
+        &[TRUE, THIRD],
+        &[WorkloadSpec::new("a", "--processes 4 --size 300MiB")],
+        0,
+        1.03,
+    )?;
     unharmed("outside-half", &[TRUE, LEARNED], &pair("--processes 2 --size 100MiB"), 4, 1.05)?;
     unharmed("outside-nine-tenths", &[TRUE, LEARNED], &pair("--size 25MiB"), 18, 1.05)?;
     bench.case("wrong-size", &[LEARNED], |_, both| {
-        let rival = |name| Actor::new(name, "--processes 2 --size 100MiB --phases 3 --compute 0s");
+        let rival =
+            |name| WorkloadSpec::new(name, "--processes 2 --size 100MiB --phases 3 --compute 0s");
         let told = Some(Bytes(20.0 * 1024.0 * MIB));
-        let job = Actor { told, ..Actor::new("job", "--processes 2 --size 50MiB --delay 1s") };
+        let job = WorkloadSpec {
+            told,
+            ..WorkloadSpec::new("job", "--processes 2 --size 50MiB --delay 1s")
+        };
         let [before, after] =
             both(&[job, rival("a"), rival("b")])?.map(|jobs| jobs[0].phases[0].end_s);
         Ok(vec![("its run / uncoordinated", Some(1.25), after / before)])
     })?;
-    bench.case("steady-reader", &[TRUE, LEARNED], |stage, both| {
-        play(stage, &[Actor::new("reader", "--size 100MiB --keep")], false)?;
-        let writer = Actor::new("writer", "--processes 8 --size 120MiB --phases 3 --delay 0.5s");
+    bench.case("steady-reader", &[TRUE, LEARNED], |harness, both| {
+        play(harness, &[WorkloadSpec::new("reader", "--size 100MiB --keep")], false)?;
+        let writer =
+            WorkloadSpec::new("writer", "--processes 8 --size 120MiB --phases 3 --delay 0.5s");
         let [before, after] =
-            both(&[Actor::new("reader", "--read --size 100MiB --rate 25MiB/s"), writer])?;
+            both(&[WorkloadSpec::new("reader", "--read --size 100MiB --rate 25MiB/s"), writer])?;
         Ok(vec![
             ("reader / uncoordinated", Some(1.03), worst(&before[..1], &after[..1])),
             ("writer / uncoordinated", None, worst(&before[1..], &after[1..])),

@@ -7,7 +7,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use ebbtide_testbed::stage::{Actor, Stage};
+use ebbtide_testbed::harness::{Harness, WorkloadSpec};
 use ebbtide_testbed::workload::clock;
 
 use crate::Options;
@@ -20,9 +20,9 @@ fn megabytes_at_peak(pid: u32) -> anyhow::Result<f64> {
 }
 
 pub fn measure(options: &Options, program: &Path) -> anyhow::Result<()> {
-    let stage = Stage::in_directory(program, Path::new("/dev/shm"))?;
-    let daemon = stage.serve(&stage.filesystem_table())?;
-    let timer = stage.home().join("costs");
+    let harness = Harness::in_directory(program, Path::new("/dev/shm"))?;
+    let daemon = harness.serve(&harness.filesystem_table())?;
+    let timer = harness.home().join("costs");
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/live/costs.c");
     ensure!(
         Command::new("cc")
@@ -34,13 +34,13 @@ pub fn measure(options: &Options, program: &Path) -> anyhow::Result<()> {
     );
     // Returns the nanoseconds without the shim and with it, and the bytes that the job was seen to write.
     let time = |what: &str| -> anyhow::Result<(f64, f64, u64)> {
-        let summary = stage.home().join("summary.json");
-        let mut command = stage.command();
+        let summary = harness.home().join("summary.json");
+        let mut command = harness.command();
         command
             .args(["run", "--quiet", "--summary"])
             .args([&summary, &timer])
             .arg(what)
-            .arg(stage.data().join("file"));
+            .arg(harness.data().join("file"));
         let output = String::from_utf8(command.stderr(Stdio::null()).output()?.stdout)?;
         let (bare, shimmed) = output.trim().split_once(' ').context("the timer failed")?;
         let summary: serde_json::Value = serde_json::from_slice(&fs::read(summary)?)?;
@@ -62,8 +62,11 @@ pub fn measure(options: &Options, program: &Path) -> anyhow::Result<()> {
         ])
     })?;
     options.cases.case("memory", || {
-        let job = stage.launch(
-            &Actor::new("job", "--processes 8 --size 200MiB --phases 100 --compute 0.5s --keep"),
+        let job = harness.launch(
+            &WorkloadSpec::new(
+                "job",
+                "--processes 8 --size 200MiB --phases 100 --compute 0.5s --keep",
+            ),
             true,
             clock(),
         )?;

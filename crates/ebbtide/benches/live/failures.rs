@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use ebbtide_core::Seconds;
-use ebbtide_testbed::stage::{Actor, Process, Stage};
+use ebbtide_testbed::harness::{Harness, Process, WorkloadSpec};
 use ebbtide_testbed::workload::clock;
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -35,16 +35,18 @@ pub fn measure(options: &Options, program: &Path) -> anyhow::Result<()> {
         ("agent-frozen", false, Signal::STOP),
     ] {
         options.cases.case(name, || {
-            let stage = Stage::on_testbed(program, BANDWIDTH)?;
-            let daemon = stage.serve(&format!("policy = 'fcfs'\n{}", stage.filesystem_table()))?;
-            let _first = stage.launch(&Actor::new("first", "--size 10GiB"), true, clock())?;
-            let mut second = stage.launch(
-                &Actor::new("second", "--size 50MiB"),
+            let harness = Harness::on_testbed(program, BANDWIDTH)?;
+            let daemon =
+                harness.serve(&format!("policy = 'fcfs'\n{}", harness.filesystem_table()))?;
+            let _first =
+                harness.launch(&WorkloadSpec::new("first", "--size 10GiB"), true, clock())?;
+            let mut second = harness.launch(
+                &WorkloadSpec::new("second", "--size 50MiB"),
                 true,
                 clock() + Seconds(0.5),
             )?;
             let size =
-                || stage.data().join("second.0").metadata().map_or(u64::MAX, |facts| facts.len());
+                || harness.data().join("second.0").metadata().map_or(u64::MAX, |facts| facts.len());
             sleep(Duration::from_millis(1500));
             let held_at = size();
             sleep(Duration::from_millis(500));
@@ -78,16 +80,16 @@ pub fn measure(options: &Options, program: &Path) -> anyhow::Result<()> {
 
 /// Times a script in which `$STOP` freezes a scheduled file system at `$HUNG`.
 fn beside_a_hang(program: &Path, script: &str) -> anyhow::Result<f64> {
-    let stage = Stage::in_directory(program, Path::new("/dev/shm"))?;
-    let mut command = stage.command();
-    command.args(["testbed", "--until-eof"]).arg(stage.data());
+    let harness = Harness::in_directory(program, Path::new("/dev/shm"))?;
+    let mut command = harness.command();
+    command.args(["testbed", "--until-eof"]).arg(harness.data());
     let mut testbed = Process::start(command.stdin(Stdio::piped()).stdout(Stdio::piped()))?;
     BufReader::new(testbed.0.stdout.as_mut().context("it is piped")?)
         .read_line(&mut String::new())?;
-    let _daemon = stage.serve(&stage.filesystem_table())?;
+    let _daemon = harness.serve(&harness.filesystem_table())?;
     let mut shell = Command::new("sh");
-    shell.args(["-c", script]).env("EBBTIDE", program).env("EBBTIDE_DIR", stage.server_dir());
-    shell.env("HUNG", stage.data()).env("STOP", format!("env kill -STOP {}", testbed.0.id()));
+    shell.args(["-c", script]).env("EBBTIDE", program).env("EBBTIDE_DIR", harness.server_dir());
+    shell.env("HUNG", harness.data()).env("STOP", format!("env kill -STOP {}", testbed.0.id()));
     let began = Instant::now();
     let (status, time) = (shell.stderr(Stdio::null()).status(), began.elapsed());
     testbed.signal(Signal::CONT);

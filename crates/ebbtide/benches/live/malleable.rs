@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::ensure;
-use ebbtide_testbed::stage::Stage;
+use ebbtide_testbed::harness::Harness;
 use serde_json::Value;
 
 use crate::Options;
@@ -20,15 +20,16 @@ fn output(command: &mut Command) -> anyhow::Result<String> {
 
 pub fn measure(options: &Options, program: &Path) -> anyhow::Result<()> {
     options.cases.case("malleable-costs", || {
-        let stage = Stage::in_directory(program, &std::env::temp_dir())?;
-        let (built, _daemon) = (stage.home().join("costs"), stage.serve("")?);
+        let harness = Harness::in_directory(program, &std::env::temp_dir())?;
+        let (built, _daemon) = (harness.home().join("costs"), harness.serve("")?);
         let [compiler, launcher] =
             ["mpicc", "mpiexec"].map(|tool| format!("{tool}.{}", options.mpi));
         output(
-            stage.command().args(["mpicc", "--with", &compiler, "-O2", SOURCE, "-o"]).arg(&built),
+            harness.command().args(["mpicc", "--with", &compiler, "-O2", SOURCE, "-o"]).arg(&built),
         )?;
-        let text =
-            output(stage.command().args(["run", "--", LAUNCH, &launcher, "-n", "2"]).arg(&built))?;
+        let text = output(
+            harness.command().args(["run", "--", LAUNCH, &launcher, "-n", "2"]).arg(&built),
+        )?;
         let times = text.lines().map(str::parse).collect::<Result<Vec<f64>, _>>()?;
         Ok(vec![
             ("control point, % of 10 ms", Some(0.5), times[0] / 100.0),

@@ -12,7 +12,7 @@ use ebbtide_core::policy::PolicyName;
 use ebbtide_core::toml_file::TomlFile;
 use ebbtide_sim::Draft;
 use ebbtide_sim::delta::Pair;
-use ebbtide_testbed::stage::{Process, Stage, timings};
+use ebbtide_testbed::harness::{Harness, Process, timings};
 use ebbtide_testbed::workload::{Timings, clock};
 
 use crate::contention::BANDWIDTH;
@@ -27,7 +27,7 @@ const DELAYS: [f64; 8] = [-0.5, 0.3, 0.7, 1.5, 2.3, 2.7, 3.4, 3.8];
 
 #[derive(Clone, Copy)]
 struct Job<'a> {
-    stage: &'a Stage,
+    harness: &'a Harness,
     ranks: u32,
     delay: f64,
     /// The last five arguments of `mpi_job.c`.
@@ -58,8 +58,8 @@ impl<'a> Bench<'a> {
         Ok(Self { program, mpi, job: prefix.join("job"), logs: options.logs })
     }
 
-    fn stage(&self) -> anyhow::Result<Stage> {
-        Stage::on_testbed(self.program, BANDWIDTH)
+    fn harness(&self) -> anyhow::Result<Harness> {
+        Harness::on_testbed(self.program, BANDWIDTH)
     }
 
     /// Under the daemon of the first job's stage, if `coordinated`.
@@ -68,11 +68,11 @@ impl<'a> Bench<'a> {
         let launch = |(job, number): (&Job, u32)| {
             let mut command = Command::new(LAUNCH);
             if coordinated {
-                command = jobs[0].stage.command();
+                command = jobs[0].harness.command();
                 command.args(["run", "--quiet", "--", LAUNCH]);
             }
             command.arg(format!("mpiexec.{}", self.mpi)).args(["-n", &job.ranks.to_string()]);
-            command.arg(&self.job).arg(job.stage.data().join(format!("job{number}")));
+            command.arg(&self.job).arg(job.harness.data().join(format!("job{number}")));
             command.arg((origin.0 + job.delay).to_string()).args(job.work.split(' '));
             Process::start(
                 command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()),
@@ -81,9 +81,9 @@ impl<'a> Bench<'a> {
         let mut running = jobs.iter().zip(0..).map(launch).collect::<Result<Vec<_>, _>>()?;
         let timings = running.iter_mut().map(timings).collect();
         if self.logs && coordinated {
-            eprintln!("{}", std::fs::read_to_string(jobs[0].stage.home().join("daemon.log"))?);
+            eprintln!("{}", std::fs::read_to_string(jobs[0].harness.home().join("daemon.log"))?);
         }
-        jobs.iter().try_for_each(|job| job.stage.clear())?;
+        jobs.iter().try_for_each(|job| job.harness.clear())?;
         timings
     }
 
@@ -94,11 +94,11 @@ impl<'a> Bench<'a> {
     }
 
     fn small_in_big(&self) -> anyhow::Result<Vec<Figure>> {
-        let stage = &self.stage()?;
-        let big = Job { stage, ranks: 2, delay: 0.0, work: "1 0 1 480 plain" };
+        let harness = &self.harness()?;
+        let big = Job { harness, ranks: 2, delay: 0.0, work: "1 0 1 480 plain" };
         let jobs = [big, Job { delay: 1.0, work: "1 0 1 48 plain", ..big }];
         let (alone, before) = (self.alone(&jobs[1..])?[0], io_times(self.play(&jobs, false)?));
-        let _daemon = serve(stage, "")?;
+        let _daemon = serve(harness, "")?;
         let after = io_times(self.play(&jobs, true)?);
         Ok(vec![
             ("small, uncoordinated / alone", None, before[1] / alone),
@@ -109,9 +109,9 @@ impl<'a> Bench<'a> {
 
     /// CALCioM's Figure 10: A writes four files and B one.
     fn four_files(&self, manner: &str) -> anyhow::Result<Vec<Figure>> {
-        let stage = &self.stage()?;
+        let harness = &self.harness()?;
         let works = [4, 1].map(|files| format!("1 0 {files} 100 {manner}"));
-        let jobs = [0, 1].map(|index| Job { stage, ranks: 2, delay: 0.0, work: &works[index] });
+        let jobs = [0, 1].map(|index| Job { harness, ranks: 2, delay: 0.0, work: &works[index] });
         let alone = self.alone(&jobs)?;
         let rounds = |files| {
             if manner == "unbroken" { format!(", rounds = {files}") } else { String::new() }
@@ -124,7 +124,7 @@ impl<'a> Bench<'a> {
         let draft = Draft::parse(TomlFile::decode("figure 10", scenario.as_bytes())?)?;
         let pair = Pair::of(&draft.scenario_without_end()?)?
             .as_measured([0, 1].map(|job| Seconds(alone[job])));
-        let _daemon = serve(stage, "policy = 'calciom'")?;
+        let _daemon = serve(harness, "policy = 'calciom'")?;
         let (mut error, mut excess) = (0.0f64, 0.0f64);
         for delay in DELAYS.map(Seconds) {
             let starts = Pair::starts(delay);
@@ -148,35 +148,37 @@ impl<'a> Bench<'a> {
 
     /// The burst buffer paper's sizes of 1 : 4 : 16.
     fn three_jobs(&self, policy: &str) -> anyhow::Result<Vec<Figure>> {
-        let stage = &self.stage()?;
+        let harness = &self.harness()?;
         let jobs = [(1, "1 0 1 32 plain"), (2, "1 0 1 128 plain"), (2, "1 0 1 512 plain")]
-            .map(|(ranks, work)| Job { stage, ranks, delay: 0.0, work });
+            .map(|(ranks, work)| Job { harness, ranks, delay: 0.0, work });
         let alone: f64 = self.alone(&jobs)?.iter().sum();
-        let _daemon = serve(stage, &format!("policy = '{policy}'"))?;
+        let _daemon = serve(harness, &format!("policy = '{policy}'"))?;
         let together: f64 = io_times(self.play(&jobs, true)?).iter().sum();
         Ok(vec![("summed I/O time / alone", Some(1.35), together / alone)])
     }
 
     fn two_mounts(&self) -> anyhow::Result<Vec<Figure>> {
-        let stages = [self.stage()?, self.stage()?];
+        let harnesses = [self.harness()?, self.harness()?];
         let jobs = [0, 1].map(|i| Job {
-            stage: &stages[i],
+            harness: &harnesses[i],
             ranks: 1,
             delay: 0.0,
             work: "1 0 1 200 plain",
         });
         let alone = self.alone(&jobs[..1])?[0];
-        let _daemon =
-            serve(&stages[0], &format!("sharing = 'disjoint'\n{}", stages[1].filesystem_table()))?;
+        let _daemon = serve(
+            &harnesses[0],
+            &format!("sharing = 'disjoint'\n{}", harnesses[1].filesystem_table()),
+        )?;
         let slower = io_times(self.play(&jobs, true)?).into_iter().fold(0.0, f64::max);
         Ok(vec![("slower job / alone", Some(1.02), slower / alone)])
     }
 
     /// Without, with, with and without, so that a drift in the machine's speed cancels.
     fn no_contention(&self) -> anyhow::Result<Vec<Figure>> {
-        let stage = &self.stage()?;
-        let job = Job { stage, ranks: 2, delay: 0.0, work: "3 1000 1 50 plain" };
-        let _daemon = serve(stage, "")?;
+        let harness = &self.harness()?;
+        let job = Job { harness, ranks: 2, delay: 0.0, work: "3 1000 1 50 plain" };
+        let _daemon = serve(harness, "")?;
         let mut sums = [0.0; 2];
         for coordinated in [false, true, true, false] {
             sums[usize::from(coordinated)] += self.play(&[job], coordinated)?[0].phases[2].end_s;
@@ -185,8 +187,8 @@ impl<'a> Bench<'a> {
     }
 }
 
-fn serve(stage: &Stage, settings: &str) -> anyhow::Result<Process> {
-    stage.serve(&format!("{settings}\n{}bandwidth = '100 MiB/s'", stage.filesystem_table()))
+fn serve(harness: &Harness, settings: &str) -> anyhow::Result<Process> {
+    harness.serve(&format!("{settings}\n{}bandwidth = '100 MiB/s'", harness.filesystem_table()))
 }
 
 pub fn measure(options: &Options, program: &Path) -> anyhow::Result<()> {

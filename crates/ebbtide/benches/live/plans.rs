@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::ensure;
-use ebbtide_testbed::stage::{Actor, Stage};
+use ebbtide_testbed::harness::{Harness, WorkloadSpec};
 use ebbtide_testbed::workload::Timings;
 use serde_json::Value;
 
@@ -23,14 +23,14 @@ const LENGTH: f64 = 50.0;
 /// Figures are taken from here on, when the daemon has learned the rhythms, until a job ends.
 const SETTLED: f64 = 22.0;
 
-fn plan(stage: &Stage, jobs: Jobs, file: &Path) -> anyhow::Result<Value> {
+fn plan(harness: &Harness, jobs: Jobs, file: &Path) -> anyhow::Result<Value> {
     let mut text = format!("storage.bandwidth = '{} B/s'\n", BANDWIDTH.0);
     for (compute, volume) in jobs {
         text += &format!("[[job]]\ncompute = '{compute} s'\nvolume = '{volume} MiB'\n");
     }
-    let scenario = stage.home().join("scenario.toml");
+    let scenario = harness.home().join("scenario.toml");
     std::fs::write(&scenario, text)?;
-    let mut command = stage.command();
+    let mut command = harness.command();
     command.arg("plan").arg(scenario).args(["--slack=0.01", "--span=4", "--json", "-o"]).arg(file);
     let output = command.output()?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
@@ -60,32 +60,32 @@ fn follow(
     jobs: Jobs,
     has_daemon: bool,
 ) -> anyhow::Result<Vec<Figure>> {
-    let stage = Stage::on_testbed(program, BANDWIDTH)?;
-    let file = stage.home().join("plan.json");
-    let planned = plan(&stage, jobs, &file)?;
-    let actor = |((compute, volume), index): (&(f64, f64), usize)| {
+    let harness = Harness::on_testbed(program, BANDWIDTH)?;
+    let file = harness.home().join("plan.json");
+    let planned = plan(&harness, jobs, &file)?;
+    let workload_spec = |((compute, volume), index): (&(f64, f64), usize)| {
         let instances = planned["jobs"][index]["instances"].as_array().map_or(1, Vec::len);
         let phases =
             (LENGTH / planned["period_s"].as_f64().unwrap_or(1.0) * instances as f64).ceil();
         let options =
             format!("--processes 2 --size {volume}MiB --compute {compute}s --phases {phases}");
-        Actor {
+        WorkloadSpec {
             plan: (!has_daemon).then(|| file.clone()),
-            ..Actor::new(&format!("job{}", index + 1), options)
+            ..WorkloadSpec::new(&format!("job{}", index + 1), options)
         }
     };
     let config = format!(
         "policy = 'periodic'\n{}bandwidth = '{} B/s'",
-        stage.filesystem_table(),
+        harness.filesystem_table(),
         BANDWIDTH.0
     );
-    let _daemon = has_daemon.then(|| stage.serve(&config)).transpose()?;
+    let _daemon = has_daemon.then(|| harness.serve(&config)).transpose()?;
     let (mut followers, mut looks, mut own) = (0.0, 0.0, Value::Null);
-    let actors = Vec::from_iter(jobs.iter().zip(0..).map(actor));
-    let timings = stage.play(&actors, true, Duration::from_millis(500), |now| {
+    let workload_specs = Vec::from_iter(jobs.iter().zip(0..).map(workload_spec));
+    let timings = harness.play(&workload_specs, true, Duration::from_millis(500), |now| {
         if has_daemon && (SETTLED..LENGTH * 0.9).contains(&now.0) {
             let status: Value = serde_json::from_slice(
-                &stage.command().args(["status", "--json"]).output()?.stdout,
+                &harness.command().args(["status", "--json"]).output()?.stdout,
             )?;
             followers += status["plan"]["jobs"].as_f64().unwrap_or(0.0);
             own = status["plan"].clone();
@@ -94,7 +94,7 @@ fn follow(
         Ok(())
     })?;
     if options.logs {
-        let log = std::fs::read_to_string(stage.home().join("daemon.log"));
+        let log = std::fs::read_to_string(harness.home().join("daemon.log"));
         eprintln!("{}{timings:.3?}", log.unwrap_or_default());
     }
     let [efficiency, dilation] = achieved(jobs, &timings);

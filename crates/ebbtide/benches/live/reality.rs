@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use ebbtide_core::Bytes;
 use ebbtide_core::units::MIB;
-use ebbtide_testbed::stage::{Actor, Stage};
+use ebbtide_testbed::harness::{Harness, WorkloadSpec};
 use serde_json::Value;
 
 use crate::contention::BANDWIDTH;
@@ -61,7 +61,7 @@ impl Job {
 }
 
 /// System efficiency and the worst dilation.
-fn simulated(stage: &Stage, jobs: &[Job], policy: &str) -> anyhow::Result<[f64; 2]> {
+fn simulated(harness: &Harness, jobs: &[Job], policy: &str) -> anyhow::Result<[f64; 2]> {
     let mut text = format!("policy = '{policy}'\nstorage.bandwidth = '{} B/s'\n", BANDWIDTH.0);
     for job @ Job { processes, compute, reach, iterations, .. } in jobs {
         text += &format!(
@@ -71,21 +71,21 @@ fn simulated(stage: &Stage, jobs: &[Job], policy: &str) -> anyhow::Result<[f64; 
             reach * BANDWIDTH.0
         );
     }
-    let file = stage.home().join("scenario.toml");
+    let file = harness.home().join("scenario.toml");
     std::fs::write(&file, text)?;
-    let output = stage.command().args(["simulate", "--json"]).arg(file).output()?;
+    let output = harness.command().args(["simulate", "--json"]).arg(file).output()?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let outcome: Value = serde_json::from_slice(&output.stdout)?;
     Ok(["system_efficiency", "max_dilation"].map(|key| outcome[key].as_f64().unwrap_or(f64::NAN)))
 }
 
-fn live(stage: &Stage, jobs: &[Job], policy: &str) -> anyhow::Result<[f64; 2]> {
-    let _daemon = stage.serve(&format!(
+fn live(harness: &Harness, jobs: &[Job], policy: &str) -> anyhow::Result<[f64; 2]> {
+    let _daemon = harness.serve(&format!(
         "policy = '{policy}'\n{}bandwidth = '{} B/s'",
-        stage.filesystem_table(),
+        harness.filesystem_table(),
         BANDWIDTH.0
     ))?;
-    let actor = |(job @ Job { processes, compute, reach, iterations, .. }, index): (
+    let workload_spec = |(job @ Job { processes, compute, reach, iterations, .. }, index): (
         &Job,
         usize,
     )| {
@@ -95,10 +95,13 @@ fn live(stage: &Stage, jobs: &[Job], policy: &str) -> anyhow::Result<[f64; 2]> {
             job.bytes(),
             reach * BANDWIDTH.0
         );
-        Actor { told: Some(Bytes(job.bytes())), ..Actor::new(&format!("job{index}"), options) }
+        WorkloadSpec {
+            told: Some(Bytes(job.bytes())),
+            ..WorkloadSpec::new(&format!("job{index}"), options)
+        }
     };
-    let actors = Vec::from_iter(jobs.iter().zip(0..).map(actor));
-    let timings = stage.play(&actors, true, Duration::from_millis(200), |_| Ok(()))?;
+    let workload_specs = Vec::from_iter(jobs.iter().zip(0..).map(workload_spec));
+    let timings = harness.play(&workload_specs, true, Duration::from_millis(200), |_| Ok(()))?;
     let (mut computing, mut worst) = (0.0, 0.0_f64);
     for (job, timings) in jobs.iter().zip(timings) {
         let cycle =
@@ -112,8 +115,8 @@ fn live(stage: &Stage, jobs: &[Job], policy: &str) -> anyhow::Result<[f64; 2]> {
 /// The policies run at once, each on a testbed of its own.
 fn compare(options: &Options, program: &Path, jobs: &[Job]) -> anyhow::Result<Vec<Figure>> {
     let under = |[policy, names @ ..]: [&'static str; 3]| {
-        let stage = Stage::on_testbed(program, BANDWIDTH)?;
-        let (model, real) = (simulated(&stage, jobs, policy)?, live(&stage, jobs, policy)?);
+        let harness = Harness::on_testbed(program, BANDWIDTH)?;
+        let (model, real) = (simulated(&harness, jobs, policy)?, live(&harness, jobs, policy)?);
         if options.logs {
             eprintln!("{policy}: simulated {model:.4?}, live {real:.4?}");
         }

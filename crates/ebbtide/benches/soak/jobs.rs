@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::ensure;
-use ebbtide_testbed::stage::Stage;
+use ebbtide_testbed::harness::Harness;
 
 /// Each with whether it writes its files from start to end, so that a killed one leaves a prefix.
 const SCRIPTS: [(&str, bool); 7] = [
@@ -37,21 +37,21 @@ fn files(dir: &Path) -> std::io::Result<Files> {
         .collect()
 }
 
-fn furnish<'a>(command: &'a mut Command, stage: &Stage, dir: &Path) -> &'a mut Command {
+fn furnish<'a>(command: &'a mut Command, harness: &Harness, dir: &Path) -> &'a mut Command {
     let fixtures = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
     command
         .current_dir(dir)
-        .env("AWAY", stage.home())
+        .env("AWAY", harness.home())
         .env("FIXTURES", fixtures)
         .stdout(Stdio::null())
 }
 
 /// Builds the programs, and runs each once without Ebbtide.
-pub fn prepare(stage: &Stage) -> anyhow::Result<Vec<Program>> {
+pub fn prepare(harness: &Harness) -> anyhow::Result<Vec<Program>> {
     let plainly = |script: &str| {
-        let dir = tempfile::tempdir_in(stage.home())?;
+        let dir = tempfile::tempdir_in(harness.home())?;
         let output =
-            furnish(Command::new("bash").args(["-euc", script]), stage, dir.path()).output()?;
+            furnish(Command::new("bash").args(["-euc", script]), harness, dir.path()).output()?;
         ensure!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
         Ok(files(dir.path())?)
     };
@@ -66,10 +66,10 @@ pub fn prepare(stage: &Stage) -> anyhow::Result<Vec<Program>> {
 }
 
 impl Program {
-    pub fn command(&self, stage: &Stage, name: &str) -> Command {
-        let mut command = stage.command();
+    pub fn command(&self, harness: &Harness, name: &str) -> Command {
+        let mut command = harness.command();
         command.args(["run", "--quiet", "--name", name, "--", "bash", "-euc", self.script]);
-        furnish(&mut command, stage, &stage.data().join(name)).stderr(Stdio::null());
+        furnish(&mut command, harness, &harness.data().join(name)).stderr(Stdio::null());
         command
     }
 

@@ -10,7 +10,7 @@ use anyhow::{Context, ensure};
 use ebbtide_core::Rate;
 use ebbtide_core::units::MIB;
 use ebbtide_sim::Random;
-use ebbtide_testbed::stage::{Actor, Process, Stage};
+use ebbtide_testbed::harness::{Harness, Process, WorkloadSpec};
 use ebbtide_testbed::workload::clock;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
@@ -32,7 +32,7 @@ struct Job<'a> {
 }
 
 struct Site<'a> {
-    stage: &'a Stage,
+    harness: &'a Harness,
     daemon: Process,
     restarts: bool,
     random: Random,
@@ -42,8 +42,8 @@ struct Site<'a> {
     counts: BTreeMap<&'static str, usize>,
 }
 
-fn serve(stage: &Stage) -> anyhow::Result<Process> {
-    stage.serve(&format!("max_wait = '20 s'\n{}", stage.filesystem_table()))
+fn serve(harness: &Harness) -> anyhow::Result<Process> {
+    harness.serve(&format!("max_wait = '20 s'\n{}", harness.filesystem_table()))
 }
 
 /// `run` starts it first.
@@ -70,8 +70,8 @@ impl<'a> Site<'a> {
     fn submit(&mut self, programs: &'a [Program]) -> anyhow::Result<()> {
         let program = &programs[self.random.whole(0, programs.len() as u64 - 1) as usize];
         let name = format!("job{}", self.pids.len());
-        fs::create_dir(self.stage.data().join(&name))?;
-        let process = Process::start(&mut program.command(self.stage, &name))?;
+        fs::create_dir(self.harness.data().join(&name))?;
+        let process = Process::start(&mut program.command(self.harness, &name))?;
         self.pids.push(process.0.id());
         self.jobs.push(Job {
             program,
@@ -88,11 +88,11 @@ impl<'a> Site<'a> {
             let status = job.process.0.wait()?;
             ensure!(status.success() || job.is_killed, "{} ended with {status}", job.name);
             let (files, bytes) =
-                job.program.check(&self.stage.backing().join(&job.name), status.success())?;
+                job.program.check(&self.harness.backing().join(&job.name), status.success())?;
             self.count("files compared", files);
             self.count("MiB compared", bytes >> 20);
             // A killed job's last calls may still be on their way.
-            let _ = fs::remove_dir_all(self.stage.data().join(&job.name));
+            let _ = fs::remove_dir_all(self.harness.data().join(&job.name));
         }
         let hung = self.jobs.iter().find(|job| job.started_at.elapsed() > HUNG_AFTER);
         hung.map_or(Ok(()), |job| anyhow::bail!("{} hangs", job.name))
@@ -139,7 +139,7 @@ impl<'a> Site<'a> {
                 self.daemon.signal(ending);
                 self.daemon.0.wait()?;
                 sleep(pause);
-                self.daemon = serve(self.stage)?;
+                self.daemon = serve(self.harness)?;
                 "daemons restarted"
             }
             _ => {
@@ -153,7 +153,7 @@ impl<'a> Site<'a> {
 
     fn ask(&self, arguments: &[&str]) -> anyhow::Result<Vec<serde_json::Value>> {
         let answer: serde_json::Value =
-            serde_json::from_slice(&self.stage.command().args(arguments).output()?.stdout)?;
+            serde_json::from_slice(&self.harness.command().args(arguments).output()?.stdout)?;
         answer["jobs"].as_array().cloned().context("it lists no jobs")
     }
 
@@ -201,14 +201,14 @@ fn check_growth(samples: &[[[f64; 2]; 2]]) -> anyhow::Result<()> {
 }
 
 pub fn soak(seed: u64, length: Duration, restarts: bool) -> anyhow::Result<()> {
-    let stage =
-        &Stage::on_backed_testbed(Path::new(env!("CARGO_BIN_EXE_ebbtide")), Rate(40.0 * MIB))?;
-    let (programs, daemon) = (prepare(stage)?, serve(stage)?);
+    let harness =
+        &Harness::on_backed_testbed(Path::new(env!("CARGO_BIN_EXE_ebbtide")), Rate(40.0 * MIB))?;
+    let (programs, daemon) = (prepare(harness)?, serve(harness)?);
     let (random, (jobs, pids, counts)) =
         (Random::new(seed, "soak", &restarts.to_string()), Default::default());
-    let mut site = Site { stage, daemon, restarts, random, jobs, pids, counts };
-    let lasting = stage.launch(
-        &Actor::new("lasting", "--size 8MiB --compute 2s --phases 1000000"),
+    let mut site = Site { harness, daemon, restarts, random, jobs, pids, counts };
+    let lasting = harness.launch(
+        &WorkloadSpec::new("lasting", "--size 8MiB --compute 2s --phases 1000000"),
         true,
         clock(),
     )?;

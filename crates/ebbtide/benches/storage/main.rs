@@ -17,6 +17,7 @@ use clap::Parser;
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_ebbtide");
 const WITH_STORAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/with-storage");
+const MOST_CASES: u32 = 30;
 /// Names, and the arguments of `with-storage`.
 const SETUPS: [(&str, &str); 5] = [
     ("nfs", "nfs"),
@@ -64,10 +65,18 @@ fn main() -> anyhow::Result<ExitCode> {
     let mut code = ExitCode::SUCCESS;
     let is_wanted = |name: &str| options.on.is_empty() || options.on.iter().any(|it| it == name);
     for (name, arguments) in SETUPS.into_iter().filter(|it| is_wanted(it.0)) {
-        let mut command = Command::new(WITH_STORAGE);
-        command.args(arguments.split(' ')).arg(std::env::current_exe()?);
-        if !command.args(std::env::args_os().skip(1)).args(["--label", name]).status()?.success() {
-            code = ExitCode::FAILURE;
+        // MooseFS frees the room of removed files too late, so each case gets a fresh one.
+        let is_one_by_one = name.starts_with("moosefs");
+        for nth in 0..if is_one_by_one { MOST_CASES } else { 1 } {
+            let mut command = Command::new(WITH_STORAGE);
+            command.args(arguments.split(' ')).arg(std::env::current_exe()?);
+            command.args(std::env::args_os().skip(1)).args(["--label", name]);
+            match command.args(is_one_by_one.then(|| format!("--nth={nth}"))).status()?.code() {
+                Some(0) => {}
+                Some(status) if status == i32::from(cases::NO_SUCH_CASE) => break,
+                Some(1) => code = ExitCode::FAILURE,
+                _ => anyhow::bail!("{name} could not be started"),
+            }
         }
     }
     Ok(code)

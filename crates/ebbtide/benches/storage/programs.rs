@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use ebbtide_core::units::MIB;
-use ebbtide_testbed::stage::{Process, Stage};
+use ebbtide_testbed::harness::{Harness, Process};
 
 use crate::Options;
 use crate::synthetic::Mount;
@@ -16,10 +16,10 @@ const HERE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/storage");
 const BURST: f64 = 6.3;
 const DELAY: Duration = Duration::from_secs(1);
 
-fn start(stage: &Stage, script: &str, coordinated: bool) -> anyhow::Result<Process> {
-    let mut command = if coordinated { stage.command() } else { Command::new("env") };
+fn start(harness: &Harness, script: &str, coordinated: bool) -> anyhow::Result<Process> {
+    let mut command = if coordinated { harness.command() } else { Command::new("env") };
     command.args(coordinated.then_some(["run", "--quiet", "--"]).into_iter().flatten());
-    command.args(["sh", "-c", script]).current_dir(stage.data()).stdout(Stdio::null());
+    command.args(["sh", "-c", script]).current_dir(harness.data()).stdout(Stdio::null());
     command.env("OMPI_ALLOW_RUN_AS_ROOT", "1").env("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1");
     Process::start(&mut command)
 }
@@ -32,23 +32,23 @@ fn time(
     rival: Option<&str>,
     coordinated: bool,
 ) -> anyhow::Result<[f64; 2]> {
-    let stage = mount.stage()?;
-    let daemon = coordinated.then(|| stage.serve("")).transpose()?;
+    let harness = mount.harness()?;
+    let daemon = coordinated.then(|| harness.serve("")).transpose()?;
     let began = Instant::now();
     let wait = |mut job: Process, since: Instant| {
         ensure!(job.0.wait()?.success(), "a program has failed");
         Ok(since.elapsed().as_secs_f64())
     };
     let times = std::thread::scope(|scope| {
-        let rival = rival.map(|it| start(&stage, it, coordinated)).transpose()?;
+        let rival = rival.map(|it| start(&harness, it, coordinated)).transpose()?;
         let rival = rival.map(|job| scope.spawn(move || wait(job, began)));
         std::thread::sleep(DELAY);
         let began = Instant::now();
-        let own = wait(start(&stage, script, coordinated)?, began)?;
+        let own = wait(start(&harness, script, coordinated)?, began)?;
         anyhow::Ok([own, rival.map_or(Ok(0.0), |it| it.join().expect("it only waits"))?])
     })?;
     if options.logs && daemon.is_some() {
-        eprintln!("{}{times:.3?}", std::fs::read_to_string(stage.home().join("daemon.log"))?);
+        eprintln!("{}{times:.3?}", std::fs::read_to_string(harness.home().join("daemon.log"))?);
     }
     Ok(times)
 }

@@ -4,14 +4,14 @@
 use std::cell::RefCell;
 use std::collections::hash_map::{Entry, HashMap};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use ebbtide_core::toml_file::TomlFile;
 use ebbtide_core::units::MIB;
 use ebbtide_core::{Bytes, Rate, Seconds};
 use ebbtide_sim::{Draft, PhaseRecord, simulate};
-use ebbtide_testbed::stage::{Actor, Stage};
+use ebbtide_testbed::harness::{Harness, WorkloadSpec};
 use ebbtide_testbed::workload::Timings;
 use serde_json::Value;
 
@@ -45,8 +45,6 @@ type Times = Vec<Vec<f64>>;
 
 /// Phases that repeat start together, this far apart.
 const PERIOD: f64 = 5.5;
-/// No run writes for as long as this.
-const ROOM: Seconds = Seconds(20.0);
 
 impl Job {
     fn new(start: f64, seconds: f64, processes: u32, io: &'static str) -> Self {
@@ -75,16 +73,16 @@ impl Job {
 
 impl Mount {
     pub fn measure(program: &Path, dir: &Path) -> anyhow::Result<Self> {
-        let stage = Stage::in_directory(program, dir)?;
-        let output = stage.command().args(["doctor", "--json"]).arg(stage.data()).output()?;
+        let harness = Harness::in_directory(program, dir)?;
+        let output = harness.command().args(["doctor", "--json"]).arg(harness.data()).output()?;
         let found: Value = serde_json::from_slice(&output.stdout).context("doctor has failed")?;
         let found = &found["mount"];
         let number = |key: &str| found[key].as_f64().context("doctor has measured nothing");
         let (cache, close_waits) =
             (found["cache"].as_str().unwrap_or("none"), found["close_waits"] == true);
         let lone = |options: String| {
-            let time = stage.play(
-                &[Actor::new("lone", options)],
+            let time = harness.play(
+                &[WorkloadSpec::new("lone", options)],
                 false,
                 Duration::from_millis(50),
                 |_| Ok(()),
@@ -106,14 +104,8 @@ impl Mount {
         Ok(Self { program, dir, bandwidth, client, close_waits, has_client_cache })
     }
 
-    /// With room for any run. Some file systems free that of removed files a minute late.
-    pub fn stage(&self) -> anyhow::Result<Stage> {
-        let (stage, began) = (Stage::in_directory(&self.program, &self.dir)?, Instant::now());
-        while stage.free_space()? < self.bandwidth * ROOM {
-            ensure!(began.elapsed().as_secs() < 300, "it needs {} free", self.bandwidth * ROOM);
-            std::thread::sleep(Duration::from_secs(1));
-        }
-        Ok(stage)
+    pub fn harness(&self) -> anyhow::Result<Harness> {
+        Harness::in_directory(&self.program, &self.dir)
     }
 
     fn play(&self, options: &Options, jobs: &[Job], coordinated: bool) -> anyhow::Result<Times> {
@@ -128,35 +120,36 @@ impl Mount {
         jobs: &[Job],
         coordinated: bool,
     ) -> anyhow::Result<Option<Times>> {
-        let stage = self.stage()?;
+        let harness = self.harness()?;
         let second = options
             .second_dir
             .as_ref()
-            .map(|dir| dir.join(stage.data().file_name().expect("it has a name")));
-        let play = |actors: &[Actor], coordinated| {
-            stage.play(actors, coordinated, Duration::from_millis(100), |_| Ok(()))
+            .map(|dir| dir.join(harness.data().file_name().expect("it has a name")));
+        let play = |workload_specs: &[WorkloadSpec], coordinated| {
+            harness.play(workload_specs, coordinated, Duration::from_millis(100), |_| Ok(()))
         };
-        let mut actors = Vec::new();
+        let mut workload_specs = Vec::new();
         for (job, number) in jobs.iter().zip(1..) {
             let name = format!("job{number}");
             if job.io == "read" {
                 let input = Job { start: 0.0, io: "write-fsync", ..*job };
-                play(&[Actor::new(&name, input.options(self))], false)?;
+                play(&[WorkloadSpec::new(&name, input.options(self))], false)?;
             }
             let dir = second.clone().filter(|_| job.is_on_second_mount);
-            actors.push(Actor { dir, ..Actor::new(&name, job.options(self)) });
+            workload_specs
+                .push(WorkloadSpec { dir, ..WorkloadSpec::new(&name, job.options(self)) });
         }
-        let daemon = coordinated.then(|| stage.serve("")).transpose()?;
+        let daemon = coordinated.then(|| harness.serve("")).transpose()?;
         // A virtual machine may have given its free memory back, and the first to touch it would pay.
         let all: Bytes = jobs.iter().map(|job| job.size(self)).sum();
         drop(std::hint::black_box(vec![1u8; 2 * all.0 as usize]));
-        let timings = play(&actors, coordinated)?;
+        let timings = play(&workload_specs, coordinated)?;
         if options.logs && daemon.is_some() {
-            let log = std::fs::read_to_string(stage.home().join("daemon.log"))?;
+            let log = std::fs::read_to_string(harness.home().join("daemon.log"))?;
             let ends = |job: &Timings| Vec::from_iter(job.phases.iter().map(|it| it.end_s));
             eprintln!("{log}{:.2?}", Vec::from_iter(timings.iter().map(ends)));
         }
-        stage.clear()?;
+        harness.clear()?;
         let is_on_time =
             jobs.iter().zip(&timings).all(|(job, it)| it.phases[0].start_s < job.start + 0.1);
         let lengths = |job: &Timings| job.phases.iter().map(|it| it.end_s - it.start_s).collect();

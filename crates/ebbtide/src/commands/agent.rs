@@ -6,11 +6,11 @@ use std::process::ExitCode;
 #[derive(clap::Args)]
 pub struct Options {
     /// As JSON
-    brief: String,
+    agent_args: String,
     memory: PathBuf,
 }
 
 pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
-    ebbtide_live::agent::attend(&options.memory, serde_json::from_str(&options.brief)?)?;
+    ebbtide_node::agent::attend(&options.memory, serde_json::from_str(&options.agent_args)?)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, ensure};
 use ebbtide_core::{Bytes, Seconds};
-use ebbtide_live::mounts;
-use ebbtide_live::run::say;
+use ebbtide_host::mounts;
+use ebbtide_host::say;
 use ebbtide_testbed::calibration::{Fit, Probe, Rung};
 use serde::Serialize;
 

@@ -2,8 +2,8 @@
 
 use std::process::ExitCode;
 
-use ebbtide_live::client::{Connection, Route};
-use ebbtide_live::dirs::ServerDir;
+use ebbtide_client::{Connection, Route};
+use ebbtide_host::dirs::ServerDir;
 
 use crate::dashboard::Tokens;
 use crate::output::{fail, print};
@@ -42,7 +42,7 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
     if address.ip().is_loopback() && !options.guest && !options.token {
         return print(format_args!("http://{place}/")).map(|()| ExitCode::SUCCESS);
     }
-    let Tokens { admin, guest } = Tokens::of(&ebbtide_live::net::Key::read(&dir.http_key())?);
+    let Tokens { admin, guest } = Tokens::of(&ebbtide_client::net::Key::read(&dir.http_key())?);
     let token = if options.guest { guest } else { admin };
     print(if options.token { token } else { format!("http://{place}/?token={token}") })?;
     Ok(ExitCode::SUCCESS)

@@ -6,13 +6,12 @@ use std::process::ExitCode;
 use ebbtide_core::forecast::{Rhythm, read_series};
 use ebbtide_core::text::printable;
 use ebbtide_core::{Bytes, Seconds};
-use ebbtide_live::run::say;
-use ebbtide_live::status::Forecast;
+use ebbtide_host::say;
 use ebbtide_traces::activity::{self, Activity};
+use ebbtide_wire::status::Forecast;
 use serde::Serialize;
 
 use crate::output::{print, print_json, table};
-use crate::source;
 
 #[derive(clap::Args)]
 #[command(after_help = "A CSV file has the columns start_s,end_s,bytes for phases, or \
@@ -43,7 +42,7 @@ struct Report {
 }
 
 pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
-    let (file, text) = source::read_text(&options.file)?;
+    let (file, text) = ebbtide_studies::files::read_text(&options.file)?;
     let job = |(name, activity): (String, Activity)| {
         let (phases, rhythm, end) = match activity {
             Activity::Phases(phases) => {

@@ -5,13 +5,13 @@ use std::process::ExitCode;
 
 use ebbtide_core::text::printable;
 use ebbtide_core::{Bytes, Rate, Seconds};
-use ebbtide_live::dirs::ServerDir;
-use ebbtide_live::history::{self, PastJob, Query};
-use ebbtide_live::wire::direction;
+use ebbtide_history::{self as history, PastJob, Query};
+use ebbtide_host::dirs::ServerDir;
 use ebbtide_sim::replay::{Assumptions, Replay};
+use ebbtide_studies::logs::of_history;
+use ebbtide_wire::direction;
 use serde::Serialize;
 
-use crate::logs::of_history;
 use crate::output::paths::claim;
 use crate::output::trace::Trace;
 use crate::output::{Format, csv, date, fail, print, print_json, table};
@@ -65,7 +65,7 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
     let usual = (!(json || csv || options.scenario)).then_some(USUAL_ROWS);
     let query = Query {
         name: options.name.clone(),
-        since_s: options.since.map(|age| (ebbtide_live::wall_clock() - age).0),
+        since_s: options.since.map(|age| (ebbtide_host::wall_clock() - age).0),
         most: options.last.or(usual).unwrap_or(u32::MAX),
         with_phases: options.phases || options.scenario || options.trace.is_some(),
         ..Query::default()

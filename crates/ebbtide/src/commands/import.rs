@@ -6,12 +6,13 @@ use std::process::ExitCode;
 use anyhow::{Context, ensure};
 use console::style;
 use ebbtide_core::{Bytes, Seconds};
-use ebbtide_live::run::say;
+use ebbtide_host::say;
 use ebbtide_sim::replay::{Measured, Replay};
+use ebbtide_studies::logs::of_log;
 use ebbtide_traces::{Import, Kind, LoggedJob, Skipped};
 use serde::Serialize;
 
-use crate::logs::{Assuming, Reading, of_log};
+use crate::logs::{Assuming, Reading};
 use crate::output::paths::claim;
 use crate::output::{date, print, print_json, shell_word, table};
 

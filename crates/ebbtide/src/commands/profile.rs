@@ -5,9 +5,9 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use ebbtide_core::Seconds;
-use ebbtide_live::hints::Survey;
-use ebbtide_live::run::{Summary, say, supervise};
-use ebbtide_live::wire::{MOST_SAMPLES, SizeSample};
+use ebbtide_node::hints::ProfileRun;
+use ebbtide_node::run::{Summary, say, supervise};
+use ebbtide_wire::{MOST_SAMPLES, SizeSample};
 use serde_json::json;
 
 use super::run::Naming;
@@ -40,7 +40,7 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     anyhow::ensure!(options.sizes.len() <= MOST_SAMPLES, "--sizes may list {MOST_SAMPLES} at most");
     let mut spec = options.naming.spec(&options.command)?;
     let sizes = Some(options.sizes.clone()).filter(|sizes| !sizes.is_empty());
-    spec.hints.survey = Some(Survey { sizes, each_s: options.each.0 });
+    spec.hints.survey = Some(ProfileRun { sizes, each_s: options.each.0 });
     let (program, arguments) = options.command.split_first().expect("clap requires a command");
     let (status, summary) =
         supervise(&spec, program, arguments).with_context(|| format!("cannot run {program:?}"))?;

@@ -2,11 +2,11 @@
 
 use std::process::ExitCode;
 
+use ebbtide_client::{ConnectError, Connection};
 use ebbtide_core::Seconds;
 use ebbtide_core::text::printable;
-use ebbtide_live::client::{ConnectError, Connection};
-use ebbtide_live::dirs::ServerDir;
-use ebbtide_live::wire::{Request, Resize};
+use ebbtide_host::dirs::ServerDir;
+use ebbtide_wire::{Request, Resize};
 
 use crate::output::{fail, print, spinner};
 

@@ -9,14 +9,14 @@ use anyhow::{Context, bail, ensure};
 use ebbtide_core::periodic::Timetable;
 use ebbtide_core::text::{printable, stable_hash};
 use ebbtide_core::{Bytes, Rate, Seconds};
-use ebbtide_live::hints::Hints;
-use ebbtide_live::run::{JobSpec, Summary, exit_like, is_open_mpi_rank, say, supervise};
-use ebbtide_live::slurm;
-use ebbtide_live::wire::LONGEST_NAME;
+use ebbtide_host::slurm;
+use ebbtide_node::hints::Hints;
+use ebbtide_node::run::{JobSpec, Summary, exit_like, is_open_mpi_rank, say, supervise};
+use ebbtide_studies::files::read_plan;
+use ebbtide_wire::LONGEST_NAME;
 
 use crate::output::fail;
 use crate::output::paths::claim;
-use crate::source::read_plan;
 
 /// After its command, even if the summary's file system hangs. A busy machine may make it later.
 const ENDS_WITHIN: Seconds = Seconds(1.9);
@@ -108,6 +108,7 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     let phase_bytes = options.phase_size.map(|size| size.0 as u64);
     spec.hints = Hints::new(&options.targets, phase_bytes).context("--targets")?;
     spec.hints.nodes = options.nodes;
+    spec.releases_descriptors = !options.summary.as_deref().is_some_and(may_name_a_descriptor);
     spec.timetable = options.plan.as_deref().map(|path| timetable(path, &spec.name)).transpose()?;
     let (status, summary) = match supervise(&spec, program, arguments) {
         Ok(ended) => ended,
@@ -148,19 +149,21 @@ fn timetable(path: &Path, name: &str) -> anyhow::Result<Timetable> {
     })
 }
 
+/// Of this very process.
+fn may_name_a_descriptor(path: &Path) -> bool {
+    path.starts_with("/proc") || (path.starts_with("/dev") && !path.starts_with("/dev/shm"))
+}
+
 fn write_summary(path: &Path, summary: &Summary) -> anyhow::Result<()> {
     let mut text = serde_json::to_vec_pretty(summary)?;
     text.push(b'\n');
     if path == Path::new("/dev/stdout") {
         // Opening this anew would empty a file that the job's own output went to.
         Ok(std::io::stdout().write_all(&text)?)
-    } else if path.starts_with("/proc")
-        || (path.starts_with("/dev") && !path.starts_with("/dev/shm"))
-    {
-        // Such a name may stand for a descriptor of this very process.
+    } else if may_name_a_descriptor(path) {
         Ok(std::fs::write(path, text)?)
     } else {
-        let left = summary.ended_at + ENDS_WITHIN - ebbtide_live::now();
+        let left = summary.ended_at + ENDS_WITHIN - ebbtide_host::now();
         super::store::write_within(left.max(LEAST_PATIENCE).duration(), path, text)
     }
 }

@@ -6,10 +6,11 @@ use console::style;
 use ebbtide_core::Seconds;
 use ebbtide_core::policy::PolicyName;
 use ebbtide_core::text::{counted, printable};
-use ebbtide_live::dirs::ServerDir;
+use ebbtide_host::dirs::ServerDir;
+use ebbtide_host::users;
+use ebbtide_studies::savings::{Report, SavingsRow};
 
 use crate::output::{fail, figure, print, print_json, signed_time, table};
-use crate::savings::{Line, Report, gather};
 
 const MOST_ROWS: usize = 20;
 
@@ -28,10 +29,11 @@ pub struct Options {
 }
 
 pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
-    let report = match gather(&ServerDir::from_environment(), options.since, u32::MAX) {
-        Ok((jobs, finished)) => Report::new(&jobs, finished, options.policy),
-        Err(error) => return Ok(fail(1, format_args!("{error:#}"))),
-    };
+    let report =
+        match ebbtide_history::recent(&ServerDir::from_environment(), options.since, u32::MAX) {
+            Ok((jobs, finished)) => Report::new(&jobs, finished, options.policy, users::name_of),
+            Err(error) => return Ok(fail(1, format_args!("{error:#}"))),
+        };
     if options.json { print_json(&report) } else { print(describe(&report)) }?;
     Ok(ExitCode::SUCCESS)
 }
@@ -40,7 +42,7 @@ fn describe(report: &Report) -> String {
     if report.jobs.is_empty() {
         return "No job on record has had a phase that reached the storage.".into();
     }
-    let Line { io_time, saved_s, node_hours_saved, .. } = report.total;
+    let SavingsRow { io_time, saved_s, node_hours_saved, .. } = report.total;
     let verb = match (report.observed_jobs, report.enforced_jobs) {
         (_, 0) => "would have saved",
         (0, _) => "has saved",
@@ -54,8 +56,8 @@ fn describe(report: &Report) -> String {
         figure(node_hours_saved),
         counted(report.jobs.len(), "job")
     );
-    let part = |names: &[&str], lines: &[Line]| {
-        let row = |line: &Line| {
+    let part = |names: &[&str], lines: &[SavingsRow]| {
+        let row = |line: &SavingsRow| {
             let mut row =
                 Vec::from_iter(line.name.iter().chain(&line.user).map(|name| printable(name)));
             row.extend(

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use ebbtide_live::config::Config;
-use ebbtide_live::dirs::ServerDir;
+use ebbtide_daemon::config::Config;
+use ebbtide_host::dirs::ServerDir;
 use tracing_subscriber::filter::LevelFilter;
 
 #[derive(clap::Args)]
@@ -53,6 +53,6 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
     if let Some(address) = &config.http {
         config.http_bound = Some(crate::dashboard::start(address, &dir)?);
     }
-    ebbtide_live::daemon::serve(&dir, config, options.private)?;
+    ebbtide_daemon::serve(&dir, config, options.private)?;
     Ok(ExitCode::SUCCESS)
 }

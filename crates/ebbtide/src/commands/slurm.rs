@@ -6,10 +6,10 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, ensure};
 use ebbtide_core::text::printable;
-use ebbtide_live::run::{JobSpec, attach};
-use ebbtide_live::slurm;
-use ebbtide_live::wire::LONGEST_NAME;
+use ebbtide_host::slurm;
 use ebbtide_native::sdk::SPANK;
+use ebbtide_node::run::{JobSpec, attach};
+use ebbtide_wire::LONGEST_NAME;
 use rustix::process::Pid;
 
 use crate::output::paths::check_writable;

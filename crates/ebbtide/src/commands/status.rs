@@ -2,11 +2,11 @@
 
 use std::process::ExitCode;
 
+use ebbtide_client::Connection;
 use ebbtide_core::text::printable;
 use ebbtide_core::{Bytes, Seconds};
-use ebbtide_live::client::Connection;
-use ebbtide_live::dirs::ServerDir;
-use ebbtide_live::status::{Collision, FilesystemStatus, JobStatus, Status, Times};
+use ebbtide_host::dirs::ServerDir;
+use ebbtide_wire::status::{Collision, FilesystemStatus, JobStatus, Status, Times};
 
 use crate::output::jobs::{next_in, rate, settings, time};
 use crate::output::{fail, figure, print, print_json, table};
@@ -113,8 +113,8 @@ fn job_row(job: &JobStatus) -> Vec<String> {
         Bytes::from(job.bytes_written).to_string(),
         Bytes::from(job.bytes_read).to_string(),
         Seconds(job.wait_s).to_string(),
-        shares(job.last_period.unwrap_or(job.times)),
-        time(job.forecast.period_s),
+        shares(job.last_period.unwrap_or(job.times())),
+        time(job.forecast().period_s),
         time(next_in(job)),
     ]
 }

@@ -2,14 +2,14 @@
 
 use std::process::ExitCode;
 
+use ebbtide_client::{Connection, Route};
 use ebbtide_core::Sharing;
 use ebbtide_core::elastic::Strategy;
 use ebbtide_core::policy::PolicyName;
 use ebbtide_core::text::printable;
-use ebbtide_live::client::{Connection, Route};
-use ebbtide_live::dirs::ServerDir;
-use ebbtide_live::run::say;
-use ebbtide_live::wire::{Request, Switch};
+use ebbtide_host::dirs::ServerDir;
+use ebbtide_host::say;
+use ebbtide_wire::{Request, Switch};
 
 use crate::output::{fail, print};
 

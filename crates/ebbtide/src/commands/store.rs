@@ -24,7 +24,7 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
 }
 
 pub fn write_within(patience: Duration, path: &Path, bytes: Vec<u8>) -> anyhow::Result<()> {
-    let mut command = ebbtide_live::own_command();
+    let mut command = ebbtide_host::own_command();
     command.args(["store", "--"]).arg(path).env_remove("LD_PRELOAD");
     let mut writer =
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;

@@ -25,7 +25,7 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let timings = options.workload.run(|| {
-        let mut command = ebbtide_live::own_command();
+        let mut command = ebbtide_host::own_command();
         command.args(std::env::args_os().skip(1));
         command
     })?;

@@ -2,10 +2,10 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use ebbtide_core::text::stable_hash;
-use ebbtide_live::net::Key;
+use ebbtide_client::net::Key;
 use hyper::HeaderMap;
 use hyper::header;
+use subtle::ConstantTimeEq;
 
 pub const COOKIE: &str = "ebbtide";
 
@@ -30,8 +30,7 @@ impl Tokens {
     }
 
     pub fn viewer(&self, token: &str) -> Option<Viewer> {
-        // Hashes first, so that the time taken tells nothing of how much was right.
-        let is = |own: &str| stable_hash(own.bytes()) == stable_hash(token.bytes()) && own == token;
+        let is = |own: &str| bool::from(own.as_bytes().ct_eq(token.as_bytes()));
         is(&self.admin).then_some(Viewer::Admin).or(is(&self.guest).then_some(Viewer::Guest))
     }
 }
@@ -75,28 +74,4 @@ impl Viewer {
     pub fn knows(self, uid: u32) -> bool {
         self == Self::Admin || self == Self::User(uid)
     }
-}
-
-/// The user whose socket is at the other end of a connection within this host.
-pub fn owner_of(peer: SocketAddr, own: SocketAddr) -> Option<u32> {
-    // The kernel prints an address as 32-bit words in its own byte order.
-    let spelled = |ip: &[u8], port: u16| {
-        let words = ip
-            .chunks(4)
-            .map(|word| format!("{:08X}", u32::from_ne_bytes(word.try_into().unwrap_or_default())));
-        format!("{}:{port:04X}", String::from_iter(words))
-    };
-    ["tcp", "tcp6"].into_iter().find_map(|table| {
-        let ends = [peer, own].map(|end| match end.ip() {
-            IpAddr::V4(ip) if table == "tcp" => spelled(&ip.octets(), end.port()),
-            IpAddr::V4(ip) => spelled(&ip.to_ipv6_mapped().octets(), end.port()),
-            IpAddr::V6(ip) => spelled(&ip.octets(), end.port()),
-        });
-        // Only an established one: a socket that has been closed is listed as root's.
-        let (wanted, text) = (
-            format!("{} {} 01 ", ends[0], ends[1]),
-            std::fs::read_to_string(format!("/proc/net/{table}")).ok()?,
-        );
-        text.lines().find(|line| line.contains(&wanted))?.split_whitespace().nth(7)?.parse().ok()
-    })
 }

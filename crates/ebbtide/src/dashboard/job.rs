@@ -1,7 +1,7 @@
 //! A job's page.
 
 use ebbtide_core::{Bytes, Seconds};
-use ebbtide_live::history::PastJob;
+use ebbtide_history::PastJob;
 use ebbtide_views::{Block, Page, Table};
 
 use super::view::View;
@@ -18,11 +18,11 @@ pub fn page(view: &View, id: u64) -> Page {
             vec![Block::Text("Where to look".into(), advice)],
         );
     };
-    let (job, reckoning) = (&track.job, view.reckoning.as_deref());
+    let (job, recent_savings) = (&track.job, view.recent_savings.as_deref());
     let saved =
-        reckoning.and_then(|it| it.report.jobs.iter().find(|line| line.running == Some(id)));
+        recent_savings.and_then(|it| it.report.jobs.iter().find(|line| line.running == Some(id)));
     let rhythm = job
-        .forecast
+        .forecast()
         .phase_bytes
         .zip(next_in(job))
         .map(|(bytes, at)| format!("{} next in {}", Bytes(bytes), Seconds(at)));
@@ -35,7 +35,7 @@ pub fn page(view: &View, id: u64) -> Page {
         ],
         [
             "Period".into(),
-            time(job.forecast.period_s),
+            time(job.forecast().period_s),
             rhythm.unwrap_or("no phase is foreseen".into()),
         ],
         ["Delay imposed".into(), time(Some(job.wait_s)), "over its whole run".into()],
@@ -58,7 +58,7 @@ pub fn page(view: &View, id: u64) -> Page {
             let (from, to) = (run[0].time.start, run[run.len() - 1].time.end);
             let why = run[0].reason.as_ref().map_or(String::new(), |it| view.reason(it));
             vec![
-                date(ebbtide_live::wall_clock().0 - (ebbtide_live::now().0 - from)),
+                date(ebbtide_host::wall_clock().0 - (ebbtide_host::now().0 - from)),
                 why,
                 time(Some(to - from)),
             ]
@@ -78,7 +78,7 @@ pub fn page(view: &View, id: u64) -> Page {
         Block::Table("Waits".into(), waits, note),
     ];
     if view.viewer.knows(job.uid) {
-        let runs = reckoning
+        let runs = recent_savings
             .iter()
             .flat_map(|it| it.finished.iter().rev())
             .filter(|it| (it.uid, &it.name) == (job.uid, &job.name));

@@ -1,7 +1,7 @@
 //! Prometheus metrics. No label holds a job's or a user's name, so there are few series.
 
 use ebbtide_core::text::printable;
-use ebbtide_live::status::FilesystemStatus;
+use ebbtide_wire::status::FilesystemStatus;
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 
 use super::view::View;
@@ -45,7 +45,7 @@ pub fn text(view: &View) -> String {
 
 fn gather(view: &View) -> prometheus::Result<Metrics> {
     let (metrics, status) = (Metrics(Registry::new()), &view.monitor.status);
-    let (totals, flag) = (status.totals, |is_so: bool| f64::from(u8::from(is_so)));
+    let (totals, flag) = (status.totals(), |is_so: bool| f64::from(u8::from(is_so)));
     metrics.add(
         "build_info",
         "The daemon's version.",
@@ -102,7 +102,7 @@ fn gather(view: &View) -> prometheus::Result<Metrics> {
         "Clients that were cut off for breaking a rule.",
         Some(totals.refusals as f64),
     )?;
-    let saved = view.reckoning.as_ref().map(|it| it.report.total.saved_s);
+    let saved = view.recent_savings.as_ref().map(|it| it.report.total.saved_s);
     metrics.one(
         "saved_seconds",
         "I/O time that coordination saved in the last day, or would have; an estimate.",

@@ -18,8 +18,8 @@ use std::time::Duration;
 pub use access::Tokens;
 use access::Viewer;
 use anyhow::Context;
-use ebbtide_live::dirs::ServerDir;
-use ebbtide_live::net::Key;
+use ebbtide_client::net::Key;
+use ebbtide_host::dirs::ServerDir;
 use hyper::body::Incoming;
 use hyper::{Method, Request, Response, header};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -27,7 +27,7 @@ use monitor::Monitor;
 use tokio::sync::Semaphore;
 use view::View;
 
-use crate::savings::ledger::Ledger;
+use crate::savings::SavingsCache;
 
 const MOST_CONNECTIONS: usize = 256;
 /// For a request to begin, and for a whole connection. A browser opens another by itself.
@@ -35,7 +35,7 @@ const PATIENCE: (Duration, Duration) = (Duration::from_secs(5), Duration::from_s
 
 struct Site {
     monitor: Arc<Mutex<Monitor>>,
-    ledger: Ledger,
+    savings_cache: SavingsCache,
     tokens: Tokens,
     address: SocketAddr,
 }
@@ -53,7 +53,7 @@ pub fn start(address: &str, dir: &ServerDir) -> anyhow::Result<SocketAddr> {
         let _ = rustix::process::nice(10);
         let site = Site {
             monitor: Monitor::start(dir.clone())?,
-            ledger: Ledger::start(dir)?,
+            savings_cache: SavingsCache::start(dir)?,
             tokens,
             address,
         };
@@ -77,8 +77,12 @@ async fn accept(listener: TcpListener, site: Arc<Site>) -> std::io::Result<()> {
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let uid =
-            site.address.ip().is_loopback().then(|| access::owner_of(peer, site.address)).flatten();
+        let uid = site
+            .address
+            .ip()
+            .is_loopback()
+            .then(|| ebbtide_host::procfs::owner_of_connection(peer, site.address))
+            .flatten();
         tokio::spawn(async move {
             let service = hyper::service::service_fn(|request| {
                 std::future::ready(site.answer(&request, uid))
@@ -144,7 +148,8 @@ impl Site {
                 .header(header::WWW_AUTHENTICATE, "Bearer")
                 .body(text.into());
         };
-        let view = View::new(&monitor, viewer, self.ledger.latest(&monitor.status.policy), &query);
+        let view =
+            View::new(&monitor, viewer, self.savings_cache.latest(&monitor.status.policy), &query);
         let page = match path {
             "/live.js" => {
                 return reply(200, "text/javascript").body(include_str!("live.js").into());

@@ -6,11 +6,11 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 use std::time::Duration;
 
+use ebbtide_client::{Connection, Route};
 use ebbtide_core::Seconds;
-use ebbtide_live::client::{Connection, Route};
-use ebbtide_live::dirs::ServerDir;
-use ebbtide_live::status::{JobStatus, Status};
-use ebbtide_live::{now, users};
+use ebbtide_host::dirs::ServerDir;
+use ebbtide_host::{now, users};
+use ebbtide_wire::status::{JobStatus, Status};
 
 use crate::output::jobs::Reason;
 

@@ -1,15 +1,16 @@
 //! The dashboard's first page.
 
 use ebbtide_core::{Bytes, Seconds};
-use ebbtide_live::status::{Collision, FilesystemStatus};
+use ebbtide_studies::savings::SavingsRow;
 use ebbtide_views::{Block, Page, Table};
+use ebbtide_wire::status::{Collision, FilesystemStatus};
 
 use super::access::Viewer;
 use super::monitor::Track;
 use super::view::View;
 use crate::output::jobs::{capacity, next_in, rate, time};
 use crate::output::{figure, signed_time};
-use crate::savings::{Line, ledger};
+use crate::savings as savings_cache;
 
 const MOST_ROWS: usize = 50;
 const MOST_LANES: usize = 16;
@@ -39,8 +40,9 @@ fn figures(view: &View) -> Block {
     let limit = limit
         .filter(|it| *it > 0.0)
         .map_or("the limit is not known yet".into(), |it| format!("of {}", rate(Some(it))));
-    let moved = Bytes::from(status.totals.bytes_read) + Bytes::from(status.totals.bytes_written);
-    let report = view.reckoning.as_ref().map(|it| &it.report);
+    let moved =
+        Bytes::from(status.totals().bytes_read) + Bytes::from(status.totals().bytes_written);
+    let report = view.recent_savings.as_ref().map(|it| &it.report);
     let name = if report.is_some_and(|it| it.is_hypothetical()) {
         "I/O time it would save"
     } else {
@@ -55,7 +57,7 @@ fn figures(view: &View) -> Block {
         ["Moved".into(), moved.to_string(), "since the daemon started".into()],
         [
             "Delay imposed".into(),
-            Seconds(status.totals.wait_s).to_string(),
+            Seconds(status.totals().wait_s).to_string(),
             "since the daemon started".into(),
         ],
         [
@@ -77,7 +79,7 @@ fn jobs(view: &View, tracks: &[&Track]) -> Block {
             rate(Some(job.bytes_per_s)),
         ];
         let sizes = [job.bytes_written, job.bytes_read].map(|it| Bytes::from(it).to_string());
-        [&texts[..], &sizes, &[Some(job.wait_s), job.forecast.period_s, next_in(job)].map(time)]
+        [&texts[..], &sizes, &[Some(job.wait_s), job.forecast().period_s, next_in(job)].map(time)]
             .concat()
     };
     let headings =
@@ -101,12 +103,12 @@ fn jobs(view: &View, tracks: &[&Track]) -> Block {
 
 fn savings(view: &View) -> Vec<Block> {
     let Some(report) =
-        view.reckoning.as_ref().map(|it| &it.report).filter(|it| !it.jobs.is_empty())
+        view.recent_savings.as_ref().map(|it| &it.report).filter(|it| !it.jobs.is_empty())
     else {
         return Vec::new();
     };
-    let table = |names: &[&str], lines: &[Line]| {
-        let row = |line: &Line| {
+    let table = |names: &[&str], lines: &[SavingsRow]| {
+        let row = |line: &SavingsRow| {
             let texts = line
                 .name
                 .iter()
@@ -130,7 +132,7 @@ fn savings(view: &View) -> Vec<Block> {
     let note = format!(
         "{} Of the last day's latest {} jobs at most; the ten that it matters most to.",
         report.method(),
-        ledger::MOST_JOBS
+        savings_cache::MOST_JOBS
     );
     vec![
         Block::Table("Delay and savings by user".into(), table(&["USER"], &report.users), note),

@@ -5,15 +5,15 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use ebbtide_core::Seconds;
-use ebbtide_live::status::{JobStatus, Status};
 use ebbtide_views::{Axis, Block, Chart, Colour, Mark, Page, Series, Shape, frame};
+use ebbtide_wire::status::{JobStatus, Status};
 use maud::html;
 
 use super::access::Viewer;
 use super::monitor::{Monitor, Track};
 use crate::output::charts::{bandwidth, spread, states};
 use crate::output::jobs::{Order, Reason, capacity, settings};
-use crate::savings::ledger::Reckoning;
+use crate::savings::RecentSavings;
 
 const WINDOWS: [(&str, f64); 3] =
     [("30 s", 30.0), ("2 min", 120.0), ("10 min", super::monitor::MEMORY)];
@@ -22,7 +22,7 @@ const STEPS: usize = 150;
 pub struct View<'a> {
     pub monitor: &'a Monitor,
     pub viewer: Viewer,
-    pub reckoning: Option<Arc<Reckoning>>,
+    pub recent_savings: Option<Arc<RecentSavings>>,
     pub filter: String,
     pub order: Order,
     /// The seconds that charts look back.
@@ -33,7 +33,7 @@ impl<'a> View<'a> {
     pub fn new(
         monitor: &'a Monitor,
         viewer: Viewer,
-        reckoning: Option<Arc<Reckoning>>,
+        recent_savings: Option<Arc<RecentSavings>>,
         query: &HashMap<Cow<str>, Cow<str>>,
     ) -> Self {
         let given = |name: &str| query.get(name).map_or("", |it| it.trim());
@@ -42,7 +42,7 @@ impl<'a> View<'a> {
         Self {
             monitor,
             viewer,
-            reckoning,
+            recent_savings,
             filter: given("filter").into(),
             order: given("sort").parse().unwrap_or_default(),
             window,
@@ -143,7 +143,7 @@ impl<'a> View<'a> {
             }
             let next = track
                 .job
-                .forecast
+                .forecast()
                 .next_phases
                 .iter()
                 .filter(|it| it.start_s > 0.0 && self.monitor.is_running(track));

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use ebbtide_core::{Rate, Seconds};
-use ebbtide_live::status::{FilesystemStatus, JobStatus, Status};
+use ebbtide_wire::status::{FilesystemStatus, JobStatus, Status};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Order {
@@ -36,7 +36,7 @@ impl Order {
             Self::Name => 0.0,
             Self::Rate => -job.bytes_per_s,
             Self::Wait => -job.wait_s,
-            Self::Period => job.forecast.period_s.unwrap_or(f64::INFINITY),
+            Self::Period => job.forecast().period_s.unwrap_or(f64::INFINITY),
             Self::Next => next_in(job).unwrap_or(f64::INFINITY),
         };
         key(a.1).total_cmp(&key(b.1)).then_with(|| a.0.cmp(b.0))
@@ -46,7 +46,7 @@ impl Order {
 ebbtide_core::named_choices!(Order, "order");
 
 pub fn next_in(job: &JobStatus) -> Option<f64> {
-    job.forecast.next_phases.iter().map(|phase| phase.start_s).find(|start| *start > 0.0)
+    job.forecast().next_phases.iter().map(|phase| phase.start_s).find(|start| *start > 0.0)
 }
 
 pub fn rate(bytes_per_s: Option<f64>) -> String {

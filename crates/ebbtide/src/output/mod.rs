@@ -40,7 +40,7 @@ pub fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
 }
 
 pub fn fail(code: u8, cause: impl Display) -> ExitCode {
-    ebbtide_live::run::say(&format!("error: {cause}"));
+    ebbtide_host::say(&format!("error: {cause}"));
     ExitCode::from(code)
 }
 

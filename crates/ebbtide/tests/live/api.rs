@@ -30,7 +30,7 @@ fn wait_sleeps_until_the_turn_comes_before_any_byte_moves() {
     let job = site.start("asker", "sleep 2; $AWAY/steps wait");
     site.until_state("asker", "waiting");
     until("it has waited a while", || site.job("asker").unwrap()["wait_s"].as_f64().unwrap() > 1.5);
-    assert!(contents(site.stage.data()).is_empty());
+    assert!(contents(site.harness.data()).is_empty());
     drop(hog);
     assert_eq!(job.succeed().written(), 8 * MIB);
 }

@@ -141,6 +141,32 @@ fn long_writes_to_the_same_bytes_stay_whole_although_they_are_split() {
 }
 
 #[test]
+fn a_close_an_append_or_a_truncation_comes_after_a_long_write_that_has_begun() {
+    let site = site_with("surprises");
+    let whole = 33 * MIB;
+    for (scene, size) in [
+        ("reused", whole),
+        ("replaced", whole),
+        ("appended", whole + MIB / 8),
+        ("truncated", 0),
+        ("emptied", 0),
+    ] {
+        let said = site.run(&format!("$AWAY/surprises {scene}")).stdout;
+        assert_eq!(said, format!("{size} 0\n").repeat(5), "{scene}");
+    }
+}
+
+#[test]
+fn starting_a_program_keeps_a_lock_on_its_file() {
+    assert!(same("surprises", "locked_program").0.stdout.contains("F_RDLCK = 1"));
+}
+
+#[test]
+fn a_vector_that_is_no_longer_mapped_gets_efault() {
+    assert!(same("surprises", "unmapped_vector").0.stdout.contains("Bad address"));
+}
+
+#[test]
 fn a_pipe_that_takes_the_number_of_a_file_closed_by_syscall_is_not_counted() {
     let (outcome, _) = same("surprises", "raw_close");
     assert_eq!((outcome.written(), outcome.read(), outcome.phases("read").len()), (1, 0, 0));
@@ -154,7 +180,9 @@ fn aio_that_is_never_polled_is_counted() {
 #[test]
 fn a_program_that_confines_itself_with_seccomp_is_not_killed() {
     let site = site_with("surprises");
-    for scene in ["strict_seccomp", "filtered_seccomp"] {
+    for scene in
+        ["strict_seccomp", "strict_seccomp_by_number", "filtered_seccomp", "refusing_seccomp"]
+    {
         assert_eq!(site.run(&format!("$AWAY/surprises {scene}")).stdout, "confined\n", "{scene}");
         assert_eq!(site.size("file"), BIG);
     }

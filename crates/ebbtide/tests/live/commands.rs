@@ -8,7 +8,7 @@ use crate::need;
 use crate::support::*;
 
 fn is_mounted(site: &Site) -> bool {
-    std::fs::read_to_string("/proc/mounts").unwrap().contains(site.stage.home().to_str().unwrap())
+    std::fs::read_to_string("/proc/mounts").unwrap().contains(site.harness.home().to_str().unwrap())
 }
 
 #[test]
@@ -39,7 +39,7 @@ fn the_testbed_is_a_file_system_that_unmounts_when_told_even_while_in_use() {
     let script = "cd $AWAY/mnt; mkdir d; seq 500000 > d/a; cp -p d/a b; cmp b d/a; echo end >> b; mv d e; ln -s e/a link
         ln b hard; truncate -s 4 e/a; chmod 600 b; cat link; rm hard; ls; stat -c %a b; tail -n 1 b";
     let listing = site.shell(script).output().unwrap();
-    let _open = std::fs::File::open(site.stage.home().join("mnt/b"));
+    let _open = std::fs::File::open(site.harness.home().join("mnt/b"));
     testbed.signal(Signal::INT);
     assert!(testbed.0.wait().unwrap().success() && !is_mounted(&site));
     assert_eq!(text(&listing.stdout), "1\n2\nb\ne\nlink\n600\nend\n", "{}", text(&listing.stderr));
@@ -56,7 +56,7 @@ fn a_workload_writes_what_it_is_asked_to_and_cleans_up() {
     );
     site.sh("$EBBTIDE workload . --size 1MiB");
     assert_eq!(
-        contents(site.stage.data()).values().map(Vec::len).collect::<Vec<_>>(),
+        contents(site.harness.data()).values().map(Vec::len).collect::<Vec<_>>(),
         [1_000_000; 3]
     );
     for (options, message) in [

@@ -57,7 +57,8 @@ fn status_never_starts_a_daemon() {
     let output = site.ebbtide(&["status", "--json"]);
     assert_eq!((output.status.code(), &*output.stdout), (Some(1), &[][..]));
     assert!(
-        text(&output.stderr).contains("no daemon is running") && !site.stage.server_dir().exists()
+        text(&output.stderr).contains("no daemon is running")
+            && !site.harness.server_dir().exists()
     );
 }
 
@@ -118,7 +119,7 @@ fn a_bad_config_or_directory_stops_serve_before_it_touches_anything() {
         assert_eq!(output.status.code(), Some(2));
         assert!(text(&output.stderr).contains(message), "{}", text(&output.stderr));
     }
-    assert!(!site.stage.server_dir().exists());
+    assert!(!site.harness.server_dir().exists());
 }
 
 #[test]

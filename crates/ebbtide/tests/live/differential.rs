@@ -30,14 +30,14 @@ fn sanitize_shim(site: &Site) {
 
 fn agree(site: &Site, preload: &str, first_seed: u64) {
     site.build("random", "-Wno-unused-result");
-    let job = JobMemory::create(&site.stage.home().join("job")).unwrap();
-    let directory = site.stage.data().to_str().unwrap();
+    let job = JobMemory::create(&site.harness.home().join("job")).unwrap();
+    let directory = site.harness.data().to_str().unwrap();
     job.targets[0].path.iter().zip(directory.bytes()).for_each(|(it, byte)| it.store(byte, SeqCst));
     job.targets[0].key.store(KEY_DIRECTORY, SeqCst);
     job.by_directory.store(1, SeqCst);
     for seed in (first_seed..).step_by(2).take(seeds()) {
         let program = format!("$AWAY/random {seed} {}", preload != SANITIZED);
-        let expected = (site.sh(&format!("rm -f ./*; {program}")), contents(site.stage.data()));
+        let expected = (site.sh(&format!("rm -f ./*; {program}")), contents(site.harness.data()));
         let script =
             format!("rm -f ./*; {preload}; EBBTIDE_JOB=$AWAY/job exec {program} >$AWAY/log");
         let mut process = Process::start(&mut site.shell(&script)).unwrap();
@@ -46,7 +46,7 @@ fn agree(site: &Site, preload: &str, first_seed: u64) {
         let log = site.sh("cat $AWAY/log");
         let differing = log.lines().zip(expected.0.lines()).find(|(got, expected)| got != expected);
         assert_eq!((differing, log.len()), (None, expected.0.len()), "seed {seed}");
-        assert!(contents(site.stage.data()) == expected.1, "seed {seed}: the files differ");
+        assert!(contents(site.harness.data()) == expected.1, "seed {seed}: the files differ");
     }
     assert!(job.moved(|channel| channel.target().is_some()) > 100 * MIB);
     assert!(was_held(&job), "no call was held");
@@ -55,7 +55,7 @@ fn agree(site: &Site, preload: &str, first_seed: u64) {
 #[test]
 fn random_calls_give_the_same_results_errors_and_bytes() {
     let site = Site::bare();
-    std::fs::write(site.stage.home().join("shim.so"), SHIM).unwrap();
+    std::fs::write(site.harness.home().join("shim.so"), SHIM).unwrap();
     agree(&site, "export LD_PRELOAD=$AWAY/shim.so", 0);
 }
 

@@ -47,7 +47,7 @@ fn a_job_is_scheduled_although_another_listed_file_system_or_its_home_hangs() {
     need!(has_fuse(), FUSE);
     let mut site = Site::bare();
     let hung = Hung::mount(&site);
-    site.serve(&format!("[[filesystem]]\npath = {:?}", site.stage.home().join("hung")));
+    site.serve(&format!("[[filesystem]]\npath = {:?}", site.harness.home().join("hung")));
     hung.freeze();
     for setting in ["", "HOME=$AWAY/hung TMPDIR=$AWAY/hung XDG_RUNTIME_DIR=$AWAY/hung"] {
         let said = ends(&site, &format!("{setting} $EBBTIDE run {WRITE}"));

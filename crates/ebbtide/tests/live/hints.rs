@@ -9,7 +9,7 @@ const BURST: &str = "$EBBTIDE workload . --size 40MiB --rate 100MiB/s";
 fn site() -> Site {
     let mut site = Site::bare();
     site.sh("mkdir a b");
-    let table = |name| format!("[[filesystem]]\npath = {:?}\n", site.stage.data().join(name));
+    let table = |name| format!("[[filesystem]]\npath = {:?}\n", site.harness.data().join(name));
     site.serve(&format!("{ONE_PER_TARGET}{}{}", table("a"), table("b")));
     site
 }
@@ -17,7 +17,7 @@ fn site() -> Site {
 #[test]
 fn a_job_waits_for_the_directories_that_it_uses_or_declares() {
     let site = site();
-    let hog = site.hog_on(site.stage.data().join("b").to_str().unwrap(), None);
+    let hog = site.hog_on(site.harness.data().join("b").to_str().unwrap(), None);
     assert_eq!(site.run(&format!("cd a; {BURST}")).waited(), 0.0);
     let job = site.start_with("held", &["--targets", "a, ./b"], &format!("cd a; {WRITER}"));
     site.until_state("held", "waiting");
@@ -47,7 +47,7 @@ fn labels_tell_apart_targets_within_one_file_system() {
 #[test]
 fn a_stated_size_decides_the_order() {
     let site = Site::new("policy = 'srpt'\nsharing = 'exclusive'\nmax_wait = '1h'");
-    let _hog = site.hog_on(site.stage.data().to_str().unwrap(), Some(1 << 50));
+    let _hog = site.hog_on(site.harness.data().to_str().unwrap(), Some(1 << 50));
     assert_eq!(site.run(BURST).waited(), 0.0);
     let _large = site.start_with("large", &["--phase-size", "2PiB"], WRITER);
     site.until_state("large", "waiting");
@@ -59,5 +59,5 @@ fn a_missing_directory_is_refused_before_the_job_starts() {
     let output = site.ebbtide(&["run", "--targets", "no/such", "--", "touch", "ran"]);
     assert_eq!(output.status.code(), Some(2));
     assert!(text(&output.stderr).contains("--targets: cannot use the directory \"no/such\""));
-    assert!(contents(site.stage.data()).is_empty());
+    assert!(contents(site.harness.data()).is_empty());
 }

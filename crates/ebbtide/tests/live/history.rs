@@ -26,11 +26,11 @@ fn until_names(site: &Site, names: &[&str]) {
 }
 
 fn file(site: &Site) -> PathBuf {
-    ServerDir::at(&site.stage.server_dir()).history()
+    ServerDir::at(&site.harness.server_dir()).history()
 }
 
 fn log(site: &Site) -> String {
-    fs::read_to_string(site.stage.home().join("daemon.log")).unwrap()
+    fs::read_to_string(site.harness.home().join("daemon.log")).unwrap()
 }
 
 #[test]
@@ -71,7 +71,7 @@ fn a_job_run_again_is_ordered_by_its_earlier_size() {
     earlier.log(1, 1.0, 1 << 50);
     earlier.leave();
     until_names(&site, &["huge"]);
-    let _hog = site.hog_on(site.stage.data().to_str().unwrap(), Some(1 << 45));
+    let _hog = site.hog_on(site.harness.data().to_str().unwrap(), Some(1 << 45));
     site.start("newcomer", "head -c 30M /dev/zero > new").succeed();
     let _huge = site.start("huge", &format!("$EBBTIDE history; {WRITER}"));
     site.until_state("huge", "waiting");
@@ -174,7 +174,7 @@ fn a_full_disk_stops_nothing_and_loses_nothing() {
         ! $EBBTIDE history 2> $AWAY/history.log; ! $EBBTIDE doctor > $AWAY/doctor.log
         $EBBTIDE status > /dev/null; rm "$EBBTIDE_DIR/filler"; $EBBTIDE history"#
     );
-    fs::write(site.stage.home().join("script"), script).unwrap();
+    fs::write(site.harness.home().join("script"), script).unwrap();
     assert!(site.sh("unshare -rm bash -eu $AWAY/script").contains("cramped"));
     for said in ["history", "doctor"].map(|command| site.log(command)) {
         assert!(said.contains("is full"), "{said}");
@@ -205,7 +205,7 @@ fn a_locked_or_read_only_history_is_named_as_the_cause_and_loses_nothing() {
             until $EBBTIDE history | grep late; do sleep 0.1; done"#,
             file(&site)
         );
-        fs::write(site.stage.home().join("script"), script).unwrap();
+        fs::write(site.harness.home().join("script"), script).unwrap();
         assert!(site.sh("timeout 100 unshare -rm bash -eu $AWAY/script").starts_with("1\n"));
         for said in ["history", "doctor"].map(|command| site.log(command)) {
             assert!(said.contains(cause), "{said}");

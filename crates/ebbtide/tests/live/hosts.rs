@@ -68,17 +68,17 @@ impl Site {
     }
 
     pub fn log(&self, name: &str) -> String {
-        fs::read_to_string(self.stage.home().join(format!("{name}.log"))).unwrap_or_default()
+        fs::read_to_string(self.harness.home().join(format!("{name}.log"))).unwrap_or_default()
     }
 
     /// A daemon that logs under `name`, started by `prefix`.
     pub fn serve_by(&self, prefix: &str, name: &str, config: &str) -> Process {
         fs::write(
-            self.stage.home().join(format!("{name}.toml")),
-            format!("{config}\n{}", self.stage.filesystem_table()),
+            self.harness.home().join(format!("{name}.toml")),
+            format!("{config}\n{}", self.harness.filesystem_table()),
         )
         .unwrap();
-        let _ = fs::remove_file(self.stage.home().join(format!("{name}.log")));
+        let _ = fs::remove_file(self.harness.home().join(format!("{name}.log")));
         let mut daemon = self
             .spawn(name, &format!("exec {prefix} $EBBTIDE serve -v --config $AWAY/{name}.toml"));
         until("it serves", || self.log(name).contains("serving") || daemon.has_ended());
@@ -108,7 +108,7 @@ impl Site {
         });
     }
 
-    /// Lets other users into the stage, with a copy of the binary at `$AWAY/ebbtide`.
+    /// Lets other users into the harness, with a copy of the binary at `$AWAY/ebbtide`.
     pub fn open_to_all(&self) {
         self.sh("chmod 1777 . && chmod 755 $AWAY && cp $EBBTIDE $AWAY/ebbtide");
     }

@@ -18,7 +18,7 @@ impl Slurm {
     #[track_caller]
     fn batch(&self, name: &str, options: &str, script: &str) -> String {
         let script = format!("#!/bin/bash\nset -eu\n{SETTINGS}\n{script}\n");
-        std::fs::write(self.site.stage.home().join("script"), script).unwrap();
+        std::fs::write(self.site.harness.home().join("script"), script).unwrap();
         let sbatch =
             format!("sbatch --parsable -N 2 -J {name} -o $AWAY/{name}.log {options} $AWAY/script");
         let id = self.sh(&sbatch).trim().to_owned();

@@ -8,6 +8,7 @@ mod browser;
 mod calls;
 mod cluster;
 mod commands;
+mod compatibility;
 mod daemon;
 mod differential;
 mod failures;

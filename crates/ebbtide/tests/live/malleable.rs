@@ -65,7 +65,7 @@ fn fifty_random_resizes_change_nothing(mpi: Mpi, launched: u32, variables: &str)
                 "rm -f ./*; {variables} {} $AWAY/{solver} {options}",
                 mpi.launch(ranks)
             ));
-            (Vec::from_iter(answer.lines().map(String::from)), contents(site.stage.data()))
+            (Vec::from_iter(answer.lines().map(String::from)), contents(site.harness.data()))
         };
         let fixed = solve(1, "");
         let resized =
@@ -181,7 +181,7 @@ fn idle_cores_are_lent_and_taken_back() {
 fn a_job_goes_back_to_its_size_though_the_daemon_has_died() {
     need!(Mpi::Open.is_there(), MPIS);
     let site = Mpi::Open.with_fixture(Site::bare());
-    let dir = ServerDir::at(&site.stage.server_dir());
+    let dir = ServerDir::at(&site.harness.server_dir());
     dir.create().unwrap();
     let listener = dir.with_socket(|path| UnixListener::bind(path)).unwrap();
     let job = waiting(&site, "soft", &[]);

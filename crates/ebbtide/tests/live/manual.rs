@@ -59,7 +59,7 @@ fn joined(kind: &str, page: &str) -> String {
 
 /// `prefix` goes before its shell.
 fn run(site: &Site, prefix: &str, (page, example): &(String, String)) {
-    let home = tempfile::tempdir_in(site.stage.data()).unwrap().keep();
+    let home = tempfile::tempdir_in(site.harness.data()).unwrap().keep();
     fs::create_dir(home.join("darshan-logs")).unwrap();
     fs::write(home.join("darshan-logs/a.darshan"), Log::default().bytes()).unwrap();
     let setting = "export HOME=$PWD EBBTIDE_DIR=$(mktemp -d -p $AWAY) PATH=$PWD:${EBBTIDE%/*}:$PATH
@@ -134,7 +134,7 @@ fn its_other_commands_have_the_flags_that_it_names() {
 #[test]
 fn its_configs_and_scenarios_are_read() {
     let (site, mut scenario) = (Site::bare(), String::new());
-    let file = site.stage.data().join("example.toml");
+    let file = site.harness.data().join("example.toml");
     for (page, block) in blocks("toml") {
         if page == "scenarios.md" {
             scenario += &block;
@@ -158,7 +158,7 @@ fn its_c_compiles() {
             "{includes}\nvoid fill(), compute(), exchange(); double *matrix, *x; int n;
             int main(int argc, char **argv) {{ {body} }}"
         );
-        fs::write(site.stage.data().join("example.c"), source).unwrap();
+        fs::write(site.harness.data().join("example.c"), source).unwrap();
         site.sh("$EBBTIDE sdk .; mpicc -Iinclude -Wall -Werror -fsyntax-only example.c");
     }
 }

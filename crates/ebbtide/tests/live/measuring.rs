@@ -12,9 +12,9 @@ fn calibrate_prints_fragments_that_load_and_leaves_nothing_behind() {
     let report: Value = serde_json::from_str(&report).unwrap();
     let writers = report["rungs"].as_array().unwrap().iter().map(|rung| rung["writers"].clone());
     assert_eq!(Vec::from_iter(writers), [1, 2, 3]);
-    assert!(contents(site.stage.data()).is_empty());
+    assert!(contents(site.harness.data()).is_empty());
 
-    site.stage.serve(report["config"].as_str().unwrap()).unwrap();
+    site.harness.serve(report["config"].as_str().unwrap()).unwrap();
     let scenario = report["scenario"].as_str().unwrap();
     let job = "[[job]]\nvolume = '1 GB'\niterations = 1";
     let result = site.sh(&format!("$EBBTIDE simulate - --json <<'END'\n{scenario}{job}\nEND"));
@@ -42,7 +42,7 @@ fn calibrate_leaves_nothing_when_interrupted_or_killed() {
         until("it is writing", || works(&writing));
         process.signal(signal);
         assert_eq!(process.0.wait().unwrap().code(), code);
-        assert!(contents(site.stage.data()).is_empty());
+        assert!(contents(site.harness.data()).is_empty());
     }
     let output = site.ebbtide(&["calibrate", "missing"]);
     assert!(output.status.code() == Some(2) && text(&output.stderr).contains("\"missing\""));
@@ -67,5 +67,5 @@ fn delta_measures_real_processes_and_cleans_up() {
         assert!(point["io_time_s"][1].as_f64().unwrap() > 0.0);
         assert_ne!(point["io_time_s"], point["simulated_s"]);
     }
-    assert!(contents(site.stage.data()).is_empty());
+    assert!(contents(site.harness.data()).is_empty());
 }

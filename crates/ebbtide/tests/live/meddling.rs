@@ -43,14 +43,14 @@ pub fn meddle_until_end(process: &mut Process, job: &layout::Job, seed: u64) {
 }
 
 pub fn was_held(job: &layout::Job) -> bool {
-    job.lanes.iter().any(|lane| lane.waited_ns.load(SeqCst) > 0)
+    job.thread_counters.iter().any(|thread_counter| thread_counter.waited_ns.load(SeqCst) > 0)
 }
 
 impl Site {
     /// Runs a script as a job, with the test's settings on top of its agent's. Also returns whether any
     /// call was held.
     pub fn meddled(&self, script: &str, seed: u64) -> (Outcome, bool) {
-        let (name, go) = (self.stage.home().join("memory"), self.stage.home().join("meddling"));
+        let (name, go) = (self.harness.home().join("memory"), self.harness.home().join("meddling"));
         let _ = [&name, &go].map(std::fs::remove_file);
         let meet =
             "ln -s $EBBTIDE_JOB $AWAY/memory; until [ -e $AWAY/meddling ]; do sleep 0.01; done";

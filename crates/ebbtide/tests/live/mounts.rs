@@ -24,14 +24,14 @@ fn cached(bytes: u64) -> TestbedOptions {
 }
 
 fn testbed(options: TestbedOptions) -> Site {
-    Site { daemon: None, stage: Stage::on_testbed_with(Path::new(PROGRAM), options).unwrap() }
+    Site { daemon: None, harness: Harness::on_testbed_with(Path::new(PROGRAM), options).unwrap() }
 }
 
 /// Returns the key `mount`, and the check that says whether Ebbtide can help.
 fn doctor(site: &Site, path: &str) -> (Value, Value) {
     let report = site.sh(&format!("$EBBTIDE doctor {path} --json"));
     let report: Value = serde_json::from_str(&report).unwrap();
-    assert!(contents(site.stage.data()).is_empty());
+    assert!(contents(site.harness.data()).is_empty());
     let mut checks = report["checks"].as_array().unwrap().iter();
     (report["mount"].clone(), checks.find(|it| it["name"] == "scheduling").unwrap().clone())
 }
@@ -54,7 +54,7 @@ fn a_close_or_a_sync_on_a_cached_testbed_waits_for_the_backlog() {
     need!(has_fuse(), FUSE);
     let site = testbed(cached(2 * MIB));
     let data = Vec::from_iter((0..3 * MIB).map(|index| (index % 251) as u8));
-    let (closed, synced) = (site.stage.data().join("closed"), site.stage.data().join("synced"));
+    let (closed, synced) = (site.harness.data().join("closed"), site.harness.data().join("synced"));
     fs::write(&closed, &data).unwrap();
     assert_eq!(stored_bytes(&closed).unwrap(), 3 * MIB);
 
@@ -74,7 +74,7 @@ fn a_backlog_outlives_a_close_that_does_not_wait() {
         testbed(TestbedOptions { bandwidth: Rate(256.0), close_waits: false, ..cached(MIB) });
     site.sh("head -c 1M /dev/zero > out");
     assert_eq!(site.size("out"), MIB);
-    assert!(stored_bytes(&site.stage.data().join("out")).unwrap() < MIB);
+    assert!(stored_bytes(&site.harness.data().join("out")).unwrap() < MIB);
 }
 
 #[test]
@@ -86,7 +86,7 @@ fn metadata_requests_share_one_server_even_when_they_fail() {
     assert_eq!(site.sh(script), "text\ng\n");
     let start = Instant::now();
     std::thread::scope(|scope| {
-        for dir in ["a", "b"].map(|name| site.stage.data().join(name)) {
+        for dir in ["a", "b"].map(|name| site.harness.data().join(name)) {
             scope.spawn(move || assert!((0..10).all(|it| !dir.join(it.to_string()).exists())));
         }
     });
@@ -119,7 +119,7 @@ fn doctor_finds_a_client_cache_that_fills_and_warns_of_a_slow_sync() {
     need!(has_fuse(), FUSE);
     let site = testbed(TestbedOptions { commit: Seconds(0.02), ..cached(6 * MIB) });
     let (mount, check) = doctor(&site, ".");
-    assert_has(&mount, json!({ "path": site.stage.data(), "type": "fuse", "cache": "client" }));
+    assert_has(&mount, json!({ "path": site.harness.data(), "type": "fuse", "cache": "client" }));
     assert_has(&mount, json!({ "close_waits": true, "cache_is_lower_bound": false }));
     assert_says(&check, "warning", "to interrupt");
 }
@@ -162,7 +162,7 @@ fn doctor_offers_no_help_in_memory() {
 fn doctor_offers_no_help_where_the_daemon_does_not_schedule() {
     need!(has_fuse(), FUSE);
     let (site, elsewhere) = (Site::new(""), testbed(cached(0)));
-    let (mount, check) = doctor(&site, elsewhere.stage.data().to_str().unwrap());
+    let (mount, check) = doctor(&site, elsewhere.harness.data().to_str().unwrap());
     assert_eq!(mount["can_help"], false);
     assert_says(&check, "warning", "does not schedule");
 }
@@ -189,9 +189,10 @@ fn an_interrupted_doctor_leaves_nothing_behind() {
     let site = testbed(cached(4 * MIB));
     let mut doctor =
         Process::start(site.shell("exec $EBBTIDE doctor .").stdout(Stdio::null())).unwrap();
-    let has_a_file = format!("ls -l /proc/{}/fd | grep -qF {:?}", doctor.0.id(), site.stage.data());
+    let has_a_file =
+        format!("ls -l /proc/{}/fd | grep -qF {:?}", doctor.0.id(), site.harness.data());
     until("it is measuring", || works(&has_a_file));
     doctor.signal(Signal::INT);
     assert_eq!(doctor.0.wait().unwrap().code(), Some(130));
-    assert!(contents(site.stage.data()).is_empty());
+    assert!(contents(site.harness.data()).is_empty());
 }

@@ -119,9 +119,9 @@ fn ranks_that_each_have_a_run_are_one_job(mpi: Mpi) {
         said.starts_with("ebbtide: files wrote 36.0 MiB") && said.lines().count() == 1,
         "{said}"
     );
-    let summary = serde_json::from_slice(&fs::read(site.stage.home().join("summary")).unwrap());
+    let summary = serde_json::from_slice(&fs::read(site.harness.home().join("summary")).unwrap());
     assert_eq!(phases_of(&summary.unwrap(), "write"), CHECKPOINTS);
-    let log = fs::read_to_string(site.stage.home().join("daemon.log")).unwrap();
+    let log = fs::read_to_string(site.harness.home().join("daemon.log")).unwrap();
     assert_eq!(log.matches("joined").count(), 1, "{log}");
 }
 

@@ -18,7 +18,7 @@ fn pausing_frees_held_jobs_and_outlasts_a_restart() {
     assert_eq!(site.job("job").unwrap()["bytes_per_s"], 0.0);
     assert!(site.sh("$EBBTIDE pause").contains("paused"));
     job.succeed();
-    until("the pause is on disk", || site.stage.server_dir().join("paused").exists());
+    until("the pause is on disk", || site.harness.server_dir().join("paused").exists());
     drop((hog, site.daemon.take()));
     site.serve(ONE_AT_A_TIME);
     let _hog = site.hog();
@@ -31,7 +31,8 @@ fn pausing_frees_held_jobs_and_outlasts_a_restart() {
 fn a_reload_applies_rules_and_directories_to_running_jobs_and_a_bad_one_changes_nothing() {
     let site = Site::new(ONE_AT_A_TIME);
     let rewrite = |text: &str| {
-        fs::write(site.stage.home().join("config.toml"), format!("{ONE_AT_A_TIME}{text}")).unwrap()
+        fs::write(site.harness.home().join("config.toml"), format!("{ONE_AT_A_TIME}{text}"))
+            .unwrap()
     };
     let _hog = site.hog();
     let [urgent, other] =
@@ -42,7 +43,7 @@ fn a_reload_applies_rules_and_directories_to_running_jobs_and_a_bad_one_changes_
     let said = text(&site.ebbtide(&["reload"]).stderr);
     assert!(said.contains("config.toml:4:1: unknown key") && !said.contains("\\n"), "{said}");
     let rules = "[[rule]]\nname = 'urgent-*'\nexempt = true\n[[rule]]\nweight = 2.5\n";
-    rewrite(&(rules.to_owned() + &site.stage.filesystem_table()));
+    rewrite(&(rules.to_owned() + &site.harness.filesystem_table()));
     site.daemon.as_ref().unwrap().signal(Signal::HUP);
     assert_eq!(urgent.succeed().stderr, "");
     assert_eq!(
@@ -145,14 +146,14 @@ fn make_install_honours_prefix_and_destdir_and_keeps_a_config() {
 #[test]
 fn an_upgrade_under_running_jobs_harms_none_and_schedules_old_and_new_together() {
     let site = Site::bare();
-    let (program, mut bytes) = (site.stage.home().join("ebbtide"), fs::read(PROGRAM).unwrap());
+    let (program, mut bytes) = (site.harness.home().join("ebbtide"), fs::read(PROGRAM).unwrap());
     // The next version differs in its shim too, by a letter in the compiler's remark.
     let find = |bytes: &[u8], part: &[u8]| bytes.windows(part.len()).position(|it| it == part);
     let shim = ebbtide_native::SHIM;
     let remark = find(shim, b"GCC: ").or(find(shim, b"clang ")).unwrap();
     let at = find(&bytes, &shim[..4096]).unwrap() + remark;
     bytes[at] = b'#';
-    fs::write(site.stage.home().join("next"), bytes).unwrap();
+    fs::write(site.harness.home().join("next"), bytes).unwrap();
     site.sh("cp $EBBTIDE $AWAY/ebbtide; head -c 40M /dev/urandom > $AWAY/data");
     let installed = format!("bash -c 'exec {} \"$@\"'", program.display());
     let start = |name: &str| {
@@ -210,7 +211,7 @@ fn a_program_of_another_libc_runs_unscheduled_with_one_warning() {
     let site = Site::new("");
     let source = r#"#include <stdio.h>
         int main(void) { static char b[8 << 20]; FILE *f = fopen("out", "w"); fwrite(b, 1, sizeof b, f); return fclose(f); }"#;
-    fs::write(site.stage.home().join("musl.c"), source).unwrap();
+    fs::write(site.harness.home().join("musl.c"), source).unwrap();
     site.sh("musl-gcc $AWAY/musl.c -o $AWAY/musl");
     let outcome = site.run("$AWAY/musl; $AWAY/musl");
     assert!(

@@ -20,9 +20,9 @@ fn periodic() -> Site {
     let mut site = Site::bare();
     let config = format!(
         "policy = 'periodic'\nmax_wait = '1h'\n{}bandwidth = '100 MiB/s'",
-        site.stage.filesystem_table()
+        site.harness.filesystem_table()
     );
-    site.daemon = Some(site.stage.serve(&config).unwrap());
+    site.daemon = Some(site.harness.serve(&config).unwrap());
     site
 }
 
@@ -69,7 +69,7 @@ fn the_daemon_plans_again_as_jobs_come_change_pace_and_go() {
     let site = periodic();
     let [mut a, b] = ["a", "b"].map(|name| site.veteran(name, 1.0));
     let slots = slots_every(&mut a, 2.0);
-    assert_eq!(slots.targets, [site.stage.data().to_str().unwrap()]);
+    assert_eq!(slots.targets, [site.harness.data().to_str().unwrap()]);
     assert_eq!(site.status().unwrap()["plan"]["jobs"], 2);
     let mut c = site.veteran("c", 1.0);
     slots_every(&mut a, 3.0);
@@ -99,11 +99,11 @@ fn a_plan_that_leaves_another_job_only_crumbs_is_set_aside() {
 
 /// A daemon that gives a job one slot of 100 s, starting at this time, and passes on what it hears.
 /// It falls silent once the receiver is dropped.
-fn conductor(site: &Site, start: f64) -> mpsc::Receiver<Request> {
-    let dir = ServerDir::at(&site.stage.server_dir());
+fn plan_coordinator(site: &Site, start: f64) -> mpsc::Receiver<Request> {
+    let dir = ServerDir::at(&site.harness.server_dir());
     dir.create().unwrap();
     let listener = dir.with_socket(|path| UnixListener::bind(path)).unwrap();
-    let targets = vec![site.stage.data().to_str().unwrap().to_owned()];
+    let targets = vec![site.harness.data().to_str().unwrap().to_owned()];
     let slots = Slots {
         serial: 7,
         targets: targets.clone(),
@@ -144,14 +144,14 @@ fn start_writer(site: &Site, requests: &mpsc::Receiver<Request>) -> Job {
     let job = site.start("job", &format!("until test -e go; do sleep 0.02; done; {WRITE}"));
     requests.iter().find(|request| matches!(request, Request::Log(_))).unwrap();
     std::thread::sleep(Duration::from_millis(300));
-    fs::write(site.stage.data().join("go"), "").unwrap();
+    fs::write(site.harness.data().join("go"), "").unwrap();
     job
 }
 
 #[test]
 fn a_phase_in_its_slot_costs_no_message() {
     let site = Site::bare();
-    let requests = conductor(&site, 3.0);
+    let requests = plan_coordinator(&site, 3.0);
     start_writer(&site, &requests).succeed();
     let said = Vec::from_iter(requests.iter());
     assert!(
@@ -167,17 +167,17 @@ fn a_phase_in_its_slot_costs_no_message() {
 #[test]
 fn a_missed_slot_is_given_back_and_the_phase_is_announced() {
     let site = Site::bare();
-    let requests = conductor(&site, -50.0);
+    let requests = plan_coordinator(&site, -50.0);
     let _job = site.start("job", "sleep 0.5; while true; do head -c 40M /dev/zero > out; done");
     let mut said = requests.iter();
-    assert!(said.any(|it| it == Request::Excuse(Excuse { serial: 7, vacated: Some(0) })));
+    assert!(said.any(|it| it == Request::SlotRelease(SlotRelease { serial: 7, vacated: Some(0) })));
     assert!(said.any(|it| matches!(it, Request::Began(_))));
 }
 
 #[test]
 fn a_timetable_ends_with_its_lease() {
     let site = Site::bare();
-    let requests = conductor(&site, 5000.0);
+    let requests = plan_coordinator(&site, 5000.0);
     let job = start_writer(&site, &requests);
     requests.iter().find(|it| matches!(it, Request::Totals(totals) if totals.wait_ns > 0)).unwrap();
     assert!(site.size("out") < 40 * MIB);
@@ -188,7 +188,7 @@ fn a_timetable_ends_with_its_lease() {
 #[test]
 fn a_plan_file_is_followed_by_the_wall_clock_with_no_daemon() {
     let site = Site::bare();
-    let (start, path) = (wall_clock().0 + 3.0, site.stage.home().join("plan"));
+    let (start, path) = (wall_clock().0 + 3.0, site.harness.home().join("plan"));
     let within = (start - 10.0) % 1e4;
     let transfers =
         [json!({ "start_s": within + 10.0, "end_s": within + 210.0, "bytes_per_s": 2e5 })];
@@ -204,7 +204,7 @@ fn a_plan_file_is_followed_by_the_wall_clock_with_no_daemon() {
         .succeed();
     assert!(outcome.stdout.trim().parse::<f64>().unwrap() >= start - 0.01);
     assert_eq!((outcome.stderr.as_str(), site.size("out")), ("", 40 * MIB));
-    assert!(!site.stage.server_dir().exists());
+    assert!(!site.harness.server_dir().exists());
     let stranger = site.start_with("b", &options, "touch ran").finish();
     assert!(stranger.status.code() == Some(2) && stranger.stderr.contains("give --name one of a"));
 }

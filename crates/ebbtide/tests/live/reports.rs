@@ -16,7 +16,7 @@ fn site() -> Site {
         {{ name = {name}, nodes = 9, compute = '5 s', volume = '6 GB', iterations = 5 }},
         {{ name = 'small', compute = '6 s', volume = '1 GB', iterations = 8 }}]"
     );
-    std::fs::write(site.stage.data().join("two.toml"), scenario).unwrap();
+    std::fs::write(site.harness.data().join("two.toml"), scenario).unwrap();
     site
 }
 
@@ -34,7 +34,7 @@ fn each_report_stands_alone_and_has_the_numbers_of_the_json() {
     let browser = Browser::start(&site);
     let open = |command: &str| {
         let result = site.sh(&format!("$EBBTIDE {command} --json --html report.html"));
-        browser.open(&format!("file://{}/report.html", site.stage.data().display()));
+        browser.open(&format!("file://{}/report.html", site.harness.data().display()));
         let loaded = "performance.getEntriesByType('resource').length + document.querySelectorAll('img, script').length";
         assert_eq!(
             (browser.complaints(), browser.value(loaded)),
@@ -93,7 +93,8 @@ fn charts_export_as_svg_with_their_data_and_phases_as_a_trace() {
         site.sh(&format!("python3 -c \"{parsed}\" charts/{{bandwidth,timeline-*}}.svg")),
         "3\n"
     );
-    let mut rows = csv::Reader::from_path(site.stage.data().join("charts/bandwidth.csv")).unwrap();
+    let mut rows =
+        csv::Reader::from_path(site.harness.data().join("charts/bandwidth.csv")).unwrap();
     assert_eq!(
         rows.headers().unwrap(),
         vec!["series", "label", "time_s", "until_time_s", "bandwidth_bytes_per_s"]

@@ -27,6 +27,27 @@ fn closed_streams_stay_closed() {
 }
 
 #[test]
+fn what_the_command_closes_is_closed() {
+    let command = "exec >&- 9>&-; until [ -e seen ]; do sleep 0.02; done";
+    let script = format!(
+        "(flock 9; exec $EBBTIDE run -q sh -c '{command}') 9> lock | sh -c 'cat; flock lock touch seen'"
+    );
+    let site = Site::new("");
+    let mut job = site.spawn("job", &script);
+    until("the pipe has ended and the lock is free", || site.harness.data().join("seen").exists());
+    until("it has ended", || job.has_ended());
+}
+
+#[test]
+fn run_ends_although_the_command_has_filled_its_standard_error() {
+    let site = Site::new("");
+    let mut command = site.shell("exec $EBBTIDE run sh -c 'head -c 65536 /dev/zero >&2'");
+    let mut job = Process::start(command.stderr(std::process::Stdio::piped())).unwrap();
+    until("it has ended", || job.has_ended());
+    assert!(job.0.wait().unwrap().success());
+}
+
+#[test]
 fn the_exit_status_is_the_commands() {
     let site = Site::new("");
     let exited = site.start("job", "exit 42").finish();
@@ -56,7 +77,7 @@ fn a_command_that_cannot_run_gets_the_shells_codes_and_a_clear_error() {
         assert_eq!(output.status.code(), Some(code));
         assert!(text(&output.stderr).contains(message), "{}", text(&output.stderr));
     }
-    assert!(contents(site.stage.data()).is_empty());
+    assert!(contents(site.harness.data()).is_empty());
 }
 
 #[test]
@@ -100,7 +121,7 @@ fn a_process_that_outlives_the_job_runs_on_undisturbed() {
     let site = Site::new("");
     site.run("(until [ -e $AWAY/go ]; do sleep 0.05; done; head -c 9M /dev/zero > late; touch $AWAY/done) 2> $AWAY/errors &");
     site.sh("touch $AWAY/go");
-    until("it is done", || site.stage.home().join("done").exists());
+    until("it is done", || site.harness.home().join("done").exists());
     assert_eq!((site.size("late"), &*site.sh("cat $AWAY/errors")), (9 * MIB, ""));
 }
 

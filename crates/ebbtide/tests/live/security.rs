@@ -15,11 +15,11 @@ use crate::support::*;
 const IDLER: &str = "sleep 100";
 
 fn address(site: &Site) -> String {
-    Contact::all(&ServerDir::at(&site.stage.server_dir())).remove(0).address
+    Contact::all(&ServerDir::at(&site.harness.server_dir())).remove(0).address
 }
 
 /// Returns the session, and the daemon's answer to the proof that `prove` makes for it.
-fn knock(site: &Site, prove: impl FnOnce(&[u8; 32]) -> Proof) -> (Stream, Proof) {
+fn signal_pause(site: &Site, prove: impl FnOnce(&[u8; 32]) -> Proof) -> (Stream, Proof) {
     let (mut stream, binding) = Stream::dial(&address(site), Duration::from_secs(60)).unwrap();
     read_message::<Proof>(&mut stream).unwrap();
     stream.write_all(&framed(&prove(&binding))).unwrap();
@@ -40,16 +40,16 @@ fn wrong_keys_copied_proofs_garbage_and_trickles_are_refused_while_jobs_carry_on
     let remote = format!("EBBTIDE_SERVER={}", address(&site));
     let _job = site.spawn("job", &format!("{remote} exec $EBBTIDE run --name bystander {IDLER}"));
     site.until_job(&remote, "bystander", "state", "computing");
-    let auth = Auth::Key(Key::read(&site.stage.server_dir().join("key")).unwrap());
+    let auth = Auth::Key(Key::read(&site.harness.server_dir().join("key")).unwrap());
     let mut copied = Proof::default();
-    let (mut stream, answer) = knock(&site, |binding| {
+    let (mut stream, answer) = signal_pause(&site, |binding| {
         copied = auth.prove(Side::Client, binding).unwrap();
         copied.clone()
     });
     assert_eq!(answer.refusal, None);
     stream.write_all(&[0xff; 4]).unwrap();
     assert!(last_refusal(&mut stream).contains("the limit is 16384"));
-    assert!(knock(&site, |_| copied).1.refusal.unwrap().contains("not the daemon's"));
+    assert!(signal_pause(&site, |_| copied).1.refusal.unwrap().contains("not the daemon's"));
 
     let stranger =
         "mkdir $AWAY/other; (umask 077; seq 100 > $AWAY/other/key); export EBBTIDE_DIR=$AWAY/other";
@@ -92,7 +92,7 @@ fn connections_and_messages_are_limited() {
 #[test]
 fn a_liar_that_sits_on_its_grant_starves_nobody() {
     let site = Site::new("policy = 'srpt'\nsharing = 'exclusive'\nmax_wait = '0.3 s'");
-    let _liar = site.hog_on(site.stage.data().to_str().unwrap(), Some(1));
+    let _liar = site.hog_on(site.harness.data().to_str().unwrap(), Some(1));
     crate::turns::gets_through(&site);
 }
 
@@ -101,7 +101,7 @@ fn munge_tells_users_apart_and_refuses_stale_credentials() {
     need!(is_root() && has("/usr/sbin/munged"), "root, and MUNGE");
     let site = Site::bare();
     site.open_to_all();
-    let socket = site.stage.home().join("munge.sock");
+    let socket = site.harness.home().join("munge.sock");
     let _munged = site.spawn(
         "munged",
         "cd $AWAY; (umask 077; head -c 128 /dev/urandom > munge.key)
@@ -113,7 +113,7 @@ fn munge_tells_users_apart_and_refuses_stale_credentials() {
     let config = format!(
         "listen = '127.0.0.1:0'\nadmins = [4003]\n[auth]\nmethod = 'munge'\nmunge_socket = {socket:?}"
     );
-    std::fs::write(site.stage.home().join("site.toml"), config).unwrap();
+    std::fs::write(site.harness.home().join("site.toml"), config).unwrap();
     let _daemon = site.spawn(
         "daemon",
         &format!("exec {} $AWAY/ebbtide serve --config $AWAY/site.toml", as_user(4000)),
@@ -154,14 +154,14 @@ fn munge_tells_users_apart_and_refuses_stale_credentials() {
         std::thread::sleep(Duration::from_millis(2100));
         proof
     };
-    assert!(knock(&site, stale).1.refusal.unwrap().contains("Expired"));
+    assert!(signal_pause(&site, stale).1.refusal.unwrap().contains("Expired"));
     let lasting = Auth::Munge(Munge { socket: Some(socket), lifetime: 0 });
-    let used = knock(&site, |binding| {
+    let used = signal_pause(&site, |binding| {
         copied = lasting.prove(Side::Client, binding).unwrap();
         copied.clone()
     });
     assert_eq!(used.1.refusal, None);
-    assert!(knock(&site, |_| copied).1.refusal.unwrap().contains("Replayed"));
+    assert!(signal_pause(&site, |_| copied).1.refusal.unwrap().contains("Replayed"));
     let unused = lasting.prove(Side::Client, &[0; 32]).unwrap();
-    assert!(knock(&site, |_| unused).1.refusal.unwrap().contains("another connection"));
+    assert!(signal_pause(&site, |_| unused).1.refusal.unwrap().contains("another connection"));
 }

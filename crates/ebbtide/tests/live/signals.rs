@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use crate::hosts::{ROOT, as_user, is_root};
 use crate::need;
 use crate::support::*;
 
@@ -94,4 +95,41 @@ fn a_job_that_is_asked_for_a_checkpoint_writes_it_unhindered() {
             assert_eq!(site.size("checkpoint"), 120 * MIB);
         }
     }
+}
+
+#[test]
+fn a_signal_for_the_commands_parent_reaches_whoever_started_run() {
+    let wait = "until [ -e heard ]; do sleep 0.02; done";
+    for sender in [format!("kill -USR1 $PPID; {wait}"), format!("(kill -USR1 $PPID; {wait}); true")]
+    {
+        let script = format!(
+            "trap 'touch heard' USR1; $EBBTIDE run -q sh -c '{sender}' & until wait $!; do test $? = 138; done"
+        );
+        let site = Site::new("");
+        let mut caller = site.spawn("caller", &script);
+        until("it has ended", || caller.has_ended());
+        assert!(caller.0.wait().unwrap().success() && site.harness.data().join("heard").exists());
+    }
+}
+
+#[test]
+fn run_stops_only_if_the_command_does() {
+    let site = Site::new("");
+    let job = site.start("job", "trap 'exit 3' TSTP; echo ready; while :; do sleep 0.02; done");
+    until("it listens", || job.read("out") == "ready\n");
+    job.process.signal(Signal::TSTP);
+    assert_eq!(job.finish().status.code(), Some(3));
+}
+
+#[test]
+fn killing_run_kills_a_command_that_has_changed_its_user() {
+    need!(is_root(), ROOT);
+    let site = Site::new("");
+    let job =
+        site.start("job", &format!("exec {} sh -c 'echo $$; exec sleep 100'", as_user(65534)));
+    until("it runs", || job.read("out").ends_with('\n') && children(job.pid()).len() == 3);
+    job.process.signal(Signal::KILL);
+    until("it has gone", || {
+        !works(&format!("grep -q '^State:.[^Z]' /proc/{}/status", job.read("out").trim()))
+    });
 }

@@ -34,12 +34,12 @@ impl Slurm {
             "cluster",
             "exec unshare -npf --mount-proc --kill-child $FIXTURES/slurm/cluster $AWAY",
         );
-        until("Slurm is up", || site.stage.home().join("ready").exists());
+        until("Slurm is up", || site.harness.home().join("ready").exists());
         let inside = format!(
             "nsenter -t {} -n -p -m -w$PWD env SLURM_CONF=$AWAY/slurm.conf",
             children(cluster.0.id())[0]
         );
-        let socket = site.stage.home().join("munge.sock");
+        let socket = site.harness.home().join("munge.sock");
         let config = format!(
             "{ONE_AT_A_TIME}listen = '127.0.0.1:7600'\n[auth]\nmethod = 'munge'\nmunge_socket = {socket:?}"
         );
@@ -173,7 +173,7 @@ fn by_default_it_covers_arrays_mpi_and_other_users_and_fails_no_job() {
         (2, 1),
         "{said}"
     );
-    let program = site.stage.home().join("ebbtide");
+    let program = site.harness.home().join("ebbtide");
     assert!(said.contains(program.to_str().unwrap()) && said.contains("No such file"), "{said}");
 }
 

@@ -22,7 +22,8 @@ impl Site {
 
     /// A job that has written 100 MiB to storage eight times, after this much computing each time.
     pub fn veteran(&self, name: &str, compute: f64) -> StandIn {
-        let (mut agent, target) = (self.stand_in(name), self.stage.data().to_str().unwrap().into());
+        let (mut agent, target) =
+            (self.stand_in(name), self.harness.data().to_str().unwrap().into());
         agent.send(Request::Began(Began { phase: 1, target, writes: true, ..Began::default() }));
         agent.send(Request::Report(Report { phase: 1, on_storage: true, ..Report::default() }));
         agent.send(Request::Ended(Ended { phase: 1, bytes: 100 * MIB }));

@@ -57,9 +57,9 @@ impl Kind {
 pub fn on(kind: Kind, options: &[&str]) -> Option<impl Fn(&str) -> Site + use<>> {
     if let Some(dir) = std::env::var_os("STORAGE") {
         return Some(move |config: &str| {
-            let stage = Stage::in_directory(PROGRAM.as_ref(), dir.as_ref()).unwrap();
-            let daemon = Some(stage.serve(config).unwrap());
-            Site { daemon, stage }
+            let harness = Harness::in_directory(PROGRAM.as_ref(), dir.as_ref()).unwrap();
+            let daemon = Some(harness.serve(config).unwrap());
+            Site { daemon, harness }
         });
     }
     let outside = Site::bare();
@@ -74,7 +74,7 @@ pub fn on(kind: Kind, options: &[&str]) -> Option<impl Fn(&str) -> Site + use<>>
         .arg(kind.facts()[0])
         .arg(std::env::current_exe().unwrap())
         .args(["--exact", std::thread::current().name().unwrap()])
-        .env("BUILT", outside.stage.data())
+        .env("BUILT", outside.harness.data())
         .output()
         .unwrap();
     let said = text(&status.stdout) + &text(&status.stderr);

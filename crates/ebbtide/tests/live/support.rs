@@ -11,7 +11,7 @@ use std::{fs, thread};
 
 use ebbtide_core::Rate;
 use ebbtide_live::wire::*;
-pub use ebbtide_testbed::stage::{Process, Stage};
+pub use ebbtide_testbed::harness::{Harness, Process};
 use rustix::process::Pid;
 pub use rustix::process::Signal;
 use serde_json::Value;
@@ -85,7 +85,7 @@ pub fn contents(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
 
 pub struct Site {
     pub daemon: Option<Process>,
-    pub stage: Stage,
+    pub harness: Harness,
 }
 
 pub struct Job {
@@ -103,8 +103,9 @@ pub struct Outcome {
 impl Site {
     /// On disk, with no daemon yet.
     pub fn bare() -> Self {
-        let stage = Stage::in_directory(Path::new(PROGRAM), Path::new(env!("CARGO_TARGET_TMPDIR")));
-        Self { daemon: None, stage: stage.unwrap() }
+        let harness =
+            Harness::in_directory(Path::new(PROGRAM), Path::new(env!("CARGO_TARGET_TMPDIR")));
+        Self { daemon: None, harness: harness.unwrap() }
     }
 
     pub fn new(config: &str) -> Self {
@@ -112,8 +113,8 @@ impl Site {
     }
 
     pub fn on_testbed(config: &str) -> Self {
-        let stage = Stage::on_testbed(Path::new(PROGRAM), Rate(40.0 * MIB as f64));
-        Self { daemon: None, stage: stage.unwrap() }.served(config)
+        let harness = Harness::on_testbed(Path::new(PROGRAM), Rate(40.0 * MIB as f64));
+        Self { daemon: None, harness: harness.unwrap() }.served(config)
     }
 
     fn served(mut self, config: &str) -> Self {
@@ -123,12 +124,12 @@ impl Site {
 
     pub fn serve(&mut self, config: &str) {
         self.daemon = Some(
-            self.stage.serve(&format!("{config}\n{}", self.stage.filesystem_table())).unwrap(),
+            self.harness.serve(&format!("{config}\n{}", self.harness.filesystem_table())).unwrap(),
         );
     }
 
     pub fn ebbtide(&self, arguments: &[&str]) -> Output {
-        self.stage.command().args(arguments).current_dir(self.stage.data()).output().unwrap()
+        self.harness.command().args(arguments).current_dir(self.harness.data()).output().unwrap()
     }
 
     /// A shell in the scheduled directory, not under `run`. `$EBBTIDE` is the binary, `$FIXTURES`
@@ -140,9 +141,9 @@ impl Site {
     }
 
     fn furnish(&self, command: &mut Command) {
-        command.current_dir(self.stage.data()).stdin(Stdio::null()).env("LC_ALL", "C");
-        command.env("EBBTIDE_DIR", self.stage.server_dir()).env("EBBTIDE", PROGRAM);
-        command.env("AWAY", self.stage.home()).env("FIXTURES", fixture(""));
+        command.current_dir(self.harness.data()).stdin(Stdio::null()).env("LC_ALL", "C");
+        command.env("EBBTIDE_DIR", self.harness.server_dir()).env("EBBTIDE", PROGRAM);
+        command.env("AWAY", self.harness.home()).env("FIXTURES", fixture(""));
     }
 
     /// Runs a script that must succeed, and returns its output.
@@ -167,8 +168,8 @@ impl Site {
 
     /// `options` are for `run`.
     pub fn start_with(&self, name: &str, options: &[&str], script: &str) -> Job {
-        let files = tempfile::tempdir_in(self.stage.home()).unwrap().keep();
-        let mut command = self.stage.command();
+        let files = tempfile::tempdir_in(self.harness.home()).unwrap().keep();
+        let mut command = self.harness.command();
         command.args(["run", "--quiet", "--name", name, "--summary"]).arg(files.join("summary"));
         self.furnish(command.args(options).args(["--", "bash", "-euc", script]));
         command
@@ -186,11 +187,11 @@ impl Site {
     /// Also returns the size of the files.
     #[track_caller]
     pub fn compare(&self, script: &str) -> (Outcome, u64) {
-        let expected = (self.sh(script), contents(self.stage.data()));
+        let expected = (self.sh(script), contents(self.harness.data()));
         self.sh("rm -f ./*");
         let outcome = self.run(script);
         assert_eq!(outcome.stdout, expected.0);
-        assert!(contents(self.stage.data()) == expected.1, "the files differ");
+        assert!(contents(self.harness.data()) == expected.1, "the files differ");
         assert_eq!(outcome.summary["unscheduled_bytes"], 0, "{}", outcome.stderr);
         self.sh("rm -f ./*");
         (outcome, expected.1.values().map(|bytes| bytes.len() as u64).sum())
@@ -224,7 +225,7 @@ impl Site {
     /// A job that is held in the last of its writes.
     #[track_caller]
     pub fn held_writer(&self, name: &str) -> Job {
-        let _ = fs::remove_file(self.stage.home().join("stop"));
+        let _ = fs::remove_file(self.harness.home().join("stop"));
         let job = self.start(name, WRITER);
         self.until_held(name);
         self.stop_writers();
@@ -232,23 +233,23 @@ impl Site {
     }
 
     pub fn stop_writers(&self) {
-        fs::write(self.stage.home().join("stop"), "").unwrap();
+        fs::write(self.harness.home().join("stop"), "").unwrap();
     }
 
     /// All that a writer has written to this file, once it has ended.
     pub fn written(&self, file: &str) -> u64 {
-        let note = self.stage.home().join(format!("{file}.bytes"));
+        let note = self.harness.home().join(format!("{file}.bytes"));
         until("the writer has ended", || fs::read(&note).is_ok_and(|it| it.ends_with(b"\n")));
         fs::read_to_string(note).unwrap().trim().parse().unwrap()
     }
 
     pub fn size(&self, file: &str) -> u64 {
-        self.stage.data().join(file).metadata().map_or(0, |facts| facts.len())
+        self.harness.data().join(file).metadata().map_or(0, |facts| facts.len())
     }
 
     pub fn connect(&self) -> UnixStream {
         let mut files =
-            fs::read_dir(self.stage.server_dir()).unwrap().map(|entry| entry.unwrap().path());
+            fs::read_dir(self.harness.server_dir()).unwrap().map(|entry| entry.unwrap().path());
         UnixStream::connect(
             files.find(|path| path.extension().is_some_and(|end| end == "sock")).unwrap(),
         )
@@ -258,7 +259,7 @@ impl Site {
     /// A stand-in for a job that writes without a pause until the returned value is dropped. A real
     /// one on a busy machine would pause now and then, and rightly lend its turn.
     pub fn hog(&self) -> mpsc::Sender<()> {
-        self.hog_on(self.stage.data().to_str().unwrap(), None)
+        self.hog_on(self.harness.data().to_str().unwrap(), None)
     }
 
     pub fn hog_on(&self, target: &str, bytes: Option<u64>) -> mpsc::Sender<()> {

@@ -153,7 +153,7 @@ fn top_fits_a_small_terminal_without_colour_and_sorts_and_filters() {
     let mut site = Site::new(ONE_AT_A_TIME);
     let _hog = site.hog();
     let _jobs = [site.start(HOSTILE, WRITER), site.start("zebra", "sleep 100")];
-    let (socket, shell) = (site.stage.home().join("tmux"), site.shell("true"));
+    let (socket, shell) = (site.harness.home().join("tmux"), site.shell("true"));
     let tmux = |command: &str| {
         let mut tmux = std::process::Command::new("sh");
         tmux.envs(shell.get_envs().map(|(name, value)| (name, value.unwrap())))

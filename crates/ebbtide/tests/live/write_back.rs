@@ -14,8 +14,10 @@ fn with_client_cache(config: &str, close_waits: bool) -> Site {
         close_waits,
         ..TestbedOptions::new(Rate(40.0 * MIB as f64))
     };
-    let mut site =
-        Site { daemon: None, stage: Stage::on_testbed_with(PROGRAM.as_ref(), options).unwrap() };
+    let mut site = Site {
+        daemon: None,
+        harness: Harness::on_testbed_with(PROGRAM.as_ref(), options).unwrap(),
+    };
     site.serve(config);
     site
 }
@@ -116,7 +118,7 @@ fn the_summary_says_when_coordination_was_given_up() {
     jobs[0].process.signal_group(Signal::TERM);
     let [first, _second] = jobs;
     let summary = first.finish().summary;
-    assert_eq!(summary["gave_up"][0]["filesystem"], site.stage.data().to_str().unwrap());
+    assert_eq!(summary["gave_up"][0]["filesystem"], site.harness.data().to_str().unwrap());
     assert!(
         summary["gave_up"][0]["explanation"].is_string() && summary["lost_to"][0]["name"] == "b",
         "{summary}"

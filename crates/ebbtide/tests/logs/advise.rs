@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::text::SWF;
-use crate::{Desk, pick};
+use crate::{Sandbox, pick};
 
 /// Together each takes 20 s. In turn, one takes 10.
 const TWINS: &str = "storage.bandwidth = '1 GB/s'
@@ -16,9 +16,9 @@ fn near(value: &serde_json::Value, expected: f64) {
 
 #[test]
 fn the_figures_of_two_equal_jobs_are_those_worked_by_hand() {
-    let desk = Desk::empty();
-    desk.put("twins.toml", TWINS);
-    let advice = desk.json("ebbtide advise twins.toml");
+    let sandbox = Sandbox::empty();
+    sandbox.put("twins.toml", TWINS);
+    let advice = sandbox.json("ebbtide advise twins.toml");
     assert_eq!(
         pick(&json!([advice]), "verdict policy overlapping_share slowed_share"),
         json!([["helps", "auto", 1.0, 1.0]])
@@ -34,8 +34,9 @@ fn the_figures_of_two_equal_jobs_are_those_worked_by_hand() {
         pick(&advice["worst_moments"], "start_s end_s job_count"),
         json!([[90.0, 110.0, 2]])
     );
-    desk.put("config.toml", advice["config"].as_str().unwrap().replace("/scratch", "."));
-    let checks = desk.shell("EBBTIDE_DIR=$PWD ebbtide doctor --config config.toml --json").stdout;
+    sandbox.put("config.toml", advice["config"].as_str().unwrap().replace("/scratch", "."));
+    let checks =
+        sandbox.shell("EBBTIDE_DIR=$PWD ebbtide doctor --config config.toml --json").stdout;
     let checks: serde_json::Value = serde_json::from_slice(&checks).unwrap();
     assert!(
         pick(&checks["checks"], "name verdict")
@@ -48,48 +49,50 @@ fn the_figures_of_two_equal_jobs_are_those_worked_by_hand() {
 
 #[test]
 fn a_small_job_suffers_and_a_big_one_causes_it() {
-    let desk = Desk::empty();
-    desk.put(
+    let sandbox = Sandbox::empty();
+    sandbox.put(
         "site.toml",
         "storage.bandwidth = '1 GB/s'\njob = [
         { name = 'big', nodes = 9, volume = '100 GB', iterations = 1 },
         { name = 'small', compute = '1 s', volume = '1 GB', iterations = 1 },
         { name = 'apart', start = '1 h', volume = '500 GB', iterations = 1 }]",
     );
-    let advice = desk.json("ebbtide advise site.toml");
+    let advice = sandbox.json("ebbtide advise site.toml");
     assert_eq!(
         pick(&advice["sufferers"], "name dilation scheduled_dilation")[0],
         json!(["small", 5.5, 1.0])
     );
     assert_eq!(advice["causes"].as_array().unwrap().len(), 2, "{advice}");
-    assert!(desk.text("ebbtide advise site.toml").starts_with("Scheduling would help"));
+    assert!(sandbox.text("ebbtide advise site.toml").starts_with("Scheduling would help"));
     assert!(
-        desk.text("ebbtide plan site.toml 2>&1").contains("the 2 that run at the busiest moment")
+        sandbox
+            .text("ebbtide plan site.toml 2>&1")
+            .contains("the 2 that run at the busiest moment")
     );
 }
 
 #[test]
 fn it_says_so_when_scheduling_would_not_help() {
-    let desk = Desk::empty();
-    desk.put("log", SWF);
-    assert!(desk.refusal("ebbtide advise log").contains("--bandwidth"));
-    let text = desk.text("ebbtide advise log --bandwidth 100GB/s");
+    let sandbox = Sandbox::empty();
+    sandbox.put("log", SWF);
+    assert!(sandbox.refusal("ebbtide advise log").contains("--bandwidth"));
+    let text = sandbox.text("ebbtide advise log --bandwidth 100GB/s");
     assert!(
         text.starts_with("Scheduling would not help")
             && text.contains("- the bytes of 2 jobs: 2 MB/s a node"),
         "{text}"
     );
-    desk.put("full.toml", TWINS.replace("'90 s'", "0").replace("iterations = 1", "start = 0"));
-    assert_eq!(desk.json("ebbtide advise full.toml --horizon 1h")["helps"], false);
+    sandbox.put("full.toml", TWINS.replace("'90 s'", "0").replace("iterations = 1", "start = 0"));
+    assert_eq!(sandbox.json("ebbtide advise full.toml --horizon 1h")["helps"], false);
 }
 
 #[test]
 fn logs_and_their_scenario_get_the_same_advice() {
-    let desk = Desk::empty();
-    desk.put("log", SWF);
+    let sandbox = Sandbox::empty();
+    sandbox.put("log", SWF);
     let flags = "--bandwidth 30MB/s --io-per-node 10MB/s --period 2min";
-    let direct = desk.json(&format!("ebbtide advise log {flags}"));
-    let saved = desk.json(&format!(
+    let direct = sandbox.json(&format!("ebbtide advise log {flags}"));
+    let saved = sandbox.json(&format!(
         "ebbtide import swf log {flags} -o site.toml >&2; ebbtide advise site.toml"
     ));
     assert!(direct["node_hours_lost"].as_f64().unwrap() > 0.0);

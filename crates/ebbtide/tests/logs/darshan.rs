@@ -2,15 +2,15 @@
 
 use serde_json::json;
 
-use crate::{Desk, pick};
+use crate::{Sandbox, pick};
 use ebbtide_trials::darshan_log::{Log, READ, STDIO};
 
 const KEYS: &str = "name processes run_time_s bytes_read bytes_written";
 
-fn desk_with(log: &[u8]) -> Desk {
-    let desk = Desk::empty();
-    desk.put("log", log);
-    desk
+fn sandbox_with(log: &[u8]) -> Sandbox {
+    let sandbox = Sandbox::empty();
+    sandbox.put("log", log);
+    sandbox
 }
 
 #[test]
@@ -32,7 +32,7 @@ fn every_format_order_and_compression_reads_alike() {
             has_dxt: true,
             ..Log::default()
         };
-        let jobs = &desk_with(&log.bytes()).json("ebbtide import darshan log")["jobs"];
+        let jobs = &sandbox_with(&log.bytes()).json("ebbtide import darshan log")["jobs"];
         assert_eq!(
             pick(jobs, KEYS),
             json!([["77", 4, 160.0, READ + STDIO[0], 8_000_000_000 + STDIO[1]]]),
@@ -45,41 +45,43 @@ fn every_format_order_and_compression_reads_alike() {
 
 #[test]
 fn phases_come_from_the_heatmap_of_posix_or_are_marked_as_assumed() {
-    let desk = desk_with(&Log { has_heatmap: true, ..Log::default() }.bytes());
+    let sandbox = sandbox_with(&Log { has_heatmap: true, ..Log::default() }.bytes());
     assert_eq!(
-        pick(&desk.json("gzip log; ebbtide import darshan log.gz")["jobs"], "period_s measured"),
+        pick(&sandbox.json("gzip log; ebbtide import darshan log.gz")["jobs"], "period_s measured"),
         json!([[20.0, "phases"]])
     );
-    let scenario = desk.text("ebbtide import darshan log.gz -o -");
+    let scenario = sandbox.text("ebbtide import darshan log.gz -o -");
     assert_eq!(scenario.matches("{ compute = \"19 s\", volume = \"1").count(), 7, "{scenario}");
-    desk.put("bare", Log::default().bytes());
+    sandbox.put("bare", Log::default().bytes());
     assert_eq!(
-        pick(&desk.json("ebbtide import darshan bare")["jobs"], "period_s measured"),
+        pick(&sandbox.json("ebbtide import darshan bare")["jobs"], "period_s measured"),
         json!([[null, "bytes"]])
     );
     assert!(
-        desk.text("ebbtide import darshan bare -o -")
+        sandbox
+            .text("ebbtide import darshan bare -o -")
             .contains("[[job]]  # bytes measured, phases assumed")
     );
 }
 
 #[test]
 fn a_tree_s_logs_merge_by_job_and_bad_ones_are_reported() {
-    let (desk, log) = (Desk::empty(), Log { has_heatmap: true, ..Log::default() });
-    desk.put("logs/1/a.darshan", log.bytes());
-    desk.put(
+    let (sandbox, log) = (Sandbox::empty(), Log { has_heatmap: true, ..Log::default() });
+    sandbox.put("logs/1/a.darshan", log.bytes());
+    sandbox.put(
         "logs/2/b.darshan",
         Log { start: log.start + 20, is_partial: true, ..log.clone() }.bytes(),
     );
-    desk.put(
+    sandbox.put(
         "logs/2/next-year.darshan",
         Log { start: log.start + 30_000_000, ..log.clone() }.bytes(),
     );
-    desk.put("logs/other.darshan", Log { id: 78, start: log.start + 500, ..log.clone() }.bytes());
-    desk.put("logs/cut.darshan", &log.bytes()[..1400]);
-    desk.put("logs/notes.txt", "hello");
+    sandbox
+        .put("logs/other.darshan", Log { id: 78, start: log.start + 500, ..log.clone() }.bytes());
+    sandbox.put("logs/cut.darshan", &log.bytes()[..1400]);
+    sandbox.put("logs/notes.txt", "hello");
     let found =
-        desk.json("mkfifo logs/pipe; ebbtide import darshan logs logs/1 -o site.toml 2>said");
+        sandbox.json("mkfifo logs/pipe; ebbtide import darshan logs logs/1 -o site.toml 2>said");
     assert_eq!(
         pick(&found["jobs"], "name processes run_time_s"),
         json!([["77", 8, 180.0], ["78", 4, 160.0], ["77#2", 4, 160.0]])
@@ -88,17 +90,18 @@ fn a_tree_s_logs_merge_by_job_and_bad_ones_are_reported() {
         (found["jobs"][0]["period_s"].as_f64().unwrap().round(), pick(&found["skipped"], "count")),
         (20.0, json!([[1], [1], [1]]))
     );
-    let said = desk.text("cat said");
+    let said = sandbox.text("cat said");
     assert!(
         said.contains("logs/cut.darshan: it is cut short")
             && said.contains("b.darshan: its records are partial"),
         "{said}"
     );
-    let run = desk.json("ebbtide simulate site.toml");
+    let run = sandbox.json("ebbtide simulate site.toml");
     assert_eq!(pick(&run["jobs"], "start_s"), json!([[0.0], [500.0], [3e7]]));
-    desk.text("ebbtide compare site.toml && ebbtide plan site.toml && ! grep -E 'solver|secret|1234|logs/' site.toml");
+    sandbox.text("ebbtide compare site.toml && ebbtide plan site.toml && ! grep -E 'solver|secret|1234|logs/' site.toml");
     assert!(
-        desk.text("ebbtide import darshan logs --names -o -")
+        sandbox
+            .text("ebbtide import darshan logs --names -o -")
             .contains("name = \"78 uid1234 solver\"")
     );
 }
@@ -125,25 +128,25 @@ fn a_damaged_log_is_refused_by_its_cause() {
         (log.with(vec![(1, 4, bomb)]), "expands more than 400-fold"),
         (log.with(vec![(10, 1, log.pack(&endless))]), "cut short"),
     ] {
-        let said = desk_with(&bytes).refusal("ebbtide import darshan log");
+        let said = sandbox_with(&bytes).refusal("ebbtide import darshan log");
         assert!(said.contains("log: ") && said.contains(cause), "{cause}: {said}");
     }
-    let (desk, whole) = (Desk::empty(), log.bytes());
+    let (sandbox, whole) = (Sandbox::empty(), log.bytes());
     (1..whole.len())
         .step_by(7)
-        .for_each(|length| desk.put(&format!("cuts/{length}"), &whole[..length]));
-    assert!(desk.refusal("ebbtide import darshan cuts").contains("cut short"));
+        .for_each(|length| sandbox.put(&format!("cuts/{length}"), &whole[..length]));
+    assert!(sandbox.refusal("ebbtide import darshan cuts").contains("cut short"));
 }
 
 #[test]
 fn public_logs_give_what_pydarshan_does() {
     let Some(data) = ebbtide_skips::outside_data() else { return };
-    let (desk, mut periods) = (Desk::empty(), 0);
+    let (sandbox, mut periods) = (Sandbox::empty(), 0);
     for row in csv::Reader::from_path(format!("{data}/expected/darshan.csv")).unwrap().deserialize()
     {
         let row: std::collections::HashMap<String, String> = row.unwrap();
-        let job = &desk.json(&format!("ebbtide import darshan {data}/darshan/{}", row["file"]))["jobs"]
-            [0];
+        let job = &sandbox.json(&format!("ebbtide import darshan {data}/darshan/{}", row["file"]))
+            ["jobs"][0];
         let count = |key: &str| row[key].parse::<u64>().unwrap_or(0);
         let bytes =
             |way| count(&format!("posix_bytes_{way}")) + count(&format!("stdio_bytes_{way}"));
@@ -164,17 +167,19 @@ fn public_logs_give_what_pydarshan_does() {
     }
     assert_eq!(periods, 3);
     assert!(
-        desk.refusal(&format!("ebbtide import darshan {data}/darshan/v2*")).contains("Darshan 2.x")
+        sandbox
+            .refusal(&format!("ebbtide import darshan {data}/darshan/v2*"))
+            .contains("Darshan 2.x")
     );
 }
 
 #[test]
 fn no_output_replaces_a_log_a_history_a_program_or_another_output() {
-    let desk = desk_with(&Log::default().bytes());
-    desk.text(
+    let sandbox = sandbox_with(&Log::default().bytes());
+    sandbox.text(
         "cp log log2; printf 'SQLite format 3' > db; cp /bin/true app; ebbtide scenario pair > s",
     );
-    let before = desk.text("cksum *");
+    let before = sandbox.text("cksum *");
     for (script, cause) in [
         ("ebbtide import darshan -o log*", "it is a log"),
         ("ebbtide advise . --bandwidth 1GB/s --html log", "it is a log"),
@@ -184,7 +189,7 @@ fn no_output_replaces_a_log_a_history_a_program_or_another_output() {
         ("ebbtide simulate pair --events x --trace ./x", "another output"),
         ("ebbtide advise s --darshan log", "--darshan is for logs"),
     ] {
-        assert!(desk.refusal(script).contains(cause), "{script}");
+        assert!(sandbox.refusal(script).contains(cause), "{script}");
     }
-    assert_eq!(desk.text("cksum *"), before);
+    assert_eq!(sandbox.text("cksum *"), before);
 }

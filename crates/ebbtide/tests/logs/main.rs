@@ -2,14 +2,14 @@
 
 mod advise;
 mod darshan;
-#[path = "../desk/mod.rs"]
-mod desk;
+#[path = "../sandbox/mod.rs"]
+mod sandbox;
 mod text;
 
-use desk::Desk;
+use sandbox::Sandbox;
 use serde_json::Value;
 
-impl Desk {
+impl Sandbox {
     /// What a script says as it exits with 2.
     #[track_caller]
     fn refusal(&self, script: &str) -> String {

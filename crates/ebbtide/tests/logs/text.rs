@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::{Desk, pick};
+use crate::{Sandbox, pick};
 use ebbtide_trials::darshan_log::Log;
 
 pub const SWF: &str = "; MaxJobs: 9\n; MaxNodes: 4\n; MaxProcs: 16\n; UnixStartTime: 1000000000
@@ -22,16 +22,17 @@ const SACCT: &str =
 81|queued|dave|PENDING|None|00:00:00|1|1|||
 ";
 
-fn desk_with(text: &str) -> Desk {
-    let desk = Desk::empty();
-    desk.put("log", text);
-    desk
+fn sandbox_with(text: &str) -> Sandbox {
+    let sandbox = Sandbox::empty();
+    sandbox.put("log", text);
+    sandbox
 }
 
 #[test]
 fn every_swf_row_is_a_job_or_is_skipped() {
-    let desk = desk_with(&format!("{SWF}5 300 0 x 4 -1 -1 4 9000 -1 1 5 1 3 1 1 -1 -1\n6 300 0 5"));
-    let found = desk.json("ebbtide import swf log 2>said");
+    let sandbox =
+        sandbox_with(&format!("{SWF}5 300 0 x 4 -1 -1 4 9000 -1 1 5 1 3 1 1 -1 -1\n6 300 0 5"));
+    let found = sandbox.json("ebbtide import swf log 2>said");
     assert_eq!(
         pick(&found["jobs"], "name processes nodes started_at_s run_time_s bytes_written period_s"),
         json!([
@@ -40,28 +41,28 @@ fn every_swf_row_is_a_job_or_is_skipped() {
         ])
     );
     assert_eq!(pick(&found["skipped"], "count"), json!([[1], [1], [1], [1]]));
-    assert!(desk.text("cat said").contains("log:10: the row has fewer than 18 columns"));
-    assert!(desk_with(SACCT).refusal("ebbtide import swf log").contains("no line is a job"));
+    assert!(sandbox.text("cat said").contains("log:10: the row has fewer than 18 columns"));
+    assert!(sandbox_with(SACCT).refusal("ebbtide import swf log").contains("no line is a job"));
 }
 
 #[test]
 fn the_model_is_seeded_and_keeps_starts_and_lengths() {
-    let desk = desk_with(SWF);
+    let sandbox = sandbox_with(SWF);
     let [first, again, other] = [1, 1, 2].map(|seed| {
-        desk.text(&format!("ebbtide import swf log --bandwidth 1GB/s --seed {seed} -o -"))
+        sandbox.text(&format!("ebbtide import swf log --bandwidth 1GB/s --seed {seed} -o -"))
     });
     assert!(first == again && first.contains("# all I/O assumed"));
     assert_ne!(first.split("[[job]]").nth(1), other.split("[[job]]").nth(1));
-    desk.put("site.toml", first);
-    let run = desk.json("ebbtide simulate site.toml --policy none");
+    sandbox.put("site.toml", first);
+    let run = sandbox.json("ebbtide simulate site.toml --policy none");
     assert_eq!(pick(&run["jobs"], "start_s"), json!([[0.0], [110.5]]));
     assert!((run["end_s"].as_f64().unwrap() / 7310.5 - 1.0).abs() < 0.06, "{run}");
-    assert!(desk.refusal("ebbtide import swf log -o ./log").contains("the file being read"));
+    assert!(sandbox.refusal("ebbtide import swf log -o ./log").contains("the file being read"));
 }
 
 #[test]
 fn sacct_steps_give_their_job_its_bytes() {
-    let found = desk_with(SACCT).json("ebbtide import sacct log log");
+    let found = sandbox_with(SACCT).json("ebbtide import sacct log log");
     assert_eq!(
         pick(&found["jobs"], "name processes nodes run_time_s bytes_read bytes_written"),
         json!([
@@ -101,11 +102,11 @@ fn files_as_people_save_them_read_like_clean_ones() {
     for (kind, text, more) in
         [("swf", SWF, &["sed '/^[0-9]/s/ /;/g' log"][..]), ("sacct", SACCT, &accounting)]
     {
-        let desk = desk_with(text);
-        let clean = desk.json(&format!("ebbtide import {kind} log"));
+        let sandbox = sandbox_with(text);
+        let clean = sandbox.json(&format!("ebbtide import {kind} log"));
         for script in saved.iter().chain(more) {
             assert_eq!(
-                desk.json(&format!("({script}) | ebbtide import {kind} -")),
+                sandbox.json(&format!("({script}) | ebbtide import {kind} -")),
                 clean,
                 "{script}"
             );
@@ -115,7 +116,7 @@ fn files_as_people_save_them_read_like_clean_ones() {
 
 #[test]
 fn what_cannot_be_told_is_refused_with_its_cause() {
-    let desk = desk_with(SACCT);
+    let sandbox = sandbox_with(SACCT);
     for (script, cause) in [
         (
             "tail -n +2 log",
@@ -131,19 +132,19 @@ fn what_cannot_be_told_is_refused_with_its_cause() {
         ("gzip <log | head -c 100", "cut short"),
         ("true", "it is empty"),
     ] {
-        let said = desk.refusal(&format!("({script}) | ebbtide import sacct -"));
+        let said = sandbox.refusal(&format!("({script}) | ebbtide import sacct -"));
         assert!(said.contains(cause), "{said}");
     }
     let named = "tail -n +2 log | ebbtide import sacct - --columns $(head -1 log | tr '|' , | sed s/User/user%30/)";
-    assert_eq!(desk.json(named), desk.json("ebbtide import sacct log"));
+    assert_eq!(sandbox.json(named), sandbox.json("ebbtide import sacct log"));
 }
 
 #[test]
 fn darshan_logs_join_by_job_id_and_names_stay_text() {
-    let desk = desk_with(&SACCT.replace("weather", "\"]\u{1b}[2J"));
-    desk.put("logs/a", Log { has_heatmap: true, ..Log::default() }.bytes());
-    desk.put("logs/b", Log { id: 5, ..Log::default() }.bytes());
-    let found = desk.json("ebbtide import sacct log --darshan logs --names -o site.toml");
+    let sandbox = sandbox_with(&SACCT.replace("weather", "\"]\u{1b}[2J"));
+    sandbox.put("logs/a", Log { has_heatmap: true, ..Log::default() }.bytes());
+    sandbox.put("logs/b", Log { id: 5, ..Log::default() }.bytes());
+    let found = sandbox.json("ebbtide import sacct log --darshan logs --names -o site.toml");
     assert_eq!(
         pick(&found["jobs"], "name nodes period_s")[0],
         json!(["77 dave \"]\\u{1b}[2J", 2, 20.0])
@@ -153,7 +154,7 @@ fn darshan_logs_join_by_job_id_and_names_stay_text() {
         json!({"reason": "a Darshan log's job id is in no row", "count": 1})
     );
     // The program started 20 s into the job.
-    desk.text("grep -q '{ compute = \"35 s\"' site.toml; ebbtide simulate site.toml");
+    sandbox.text("grep -q '{ compute = \"35 s\"' site.toml; ebbtide simulate site.toml");
 }
 
 #[test]
@@ -166,7 +167,7 @@ fn every_row_of_the_public_logs_is_accounted_for() {
         ("sacct", "cirrus-2024Q1.csv", 11_635),
         ("sacct", "slurm2sql-test-data1.csv", 5),
     ] {
-        let found = Desk::empty().json(&format!("ebbtide import {kind} {data}/{kind}/{file}"));
+        let found = Sandbox::empty().json(&format!("ebbtide import {kind} {data}/{kind}/{file}"));
         let skipped: u64 = found["skipped"]
             .as_array()
             .unwrap()

@@ -2,7 +2,7 @@
 
 use ebbtide_control::ClientId;
 use ebbtide_control::coordinator::Coordinator;
-use ebbtide_control::node::{MountHints, Presence, Reading, TICK, ThreadMeter, Track};
+use ebbtide_control::node::{MountHints, RankActivity, Reading, TICK, ThreadMeter, Track};
 use ebbtide_core::{Bytes, Seconds};
 use ebbtide_wire::{Began, Ended, Terms};
 
@@ -37,7 +37,7 @@ impl Agent {
     }
 
     pub fn is_in_burst(&self) -> bool {
-        self.track.watch.in_burst()
+        self.track.detector.in_burst()
     }
 
     pub fn hear(&mut self, terms: Terms) {
@@ -66,12 +66,12 @@ impl Agent {
             meter.add_to(&mut reading, now, self.track.gate(), || Some(state));
         }
         shared.counts.is_probe_pending = shared.probe_at.is_some();
-        let finished = self.track.update(now, reading, Presence::default(), &shared.counts);
-        if let Some(terms) = self.track.terms.take_if(|_| !self.track.watch.in_phase()) {
+        let finished = self.track.update(now, reading, RankActivity::default(), &shared.counts);
+        if let Some(terms) = self.track.terms.take_if(|_| !self.track.detector.in_phase()) {
             let bytes = finished.map_or(0, |phase| phase.bytes);
             coordinator.ended(self.id, Ended { phase: terms.phase, bytes });
         }
-        if self.track.watch.in_phase() && self.track.terms.is_none() {
+        if self.track.detector.in_phase() && self.track.terms.is_none() {
             self.phases += 1;
             self.track.terms = Some(Terms { phase: self.phases, ..Terms::default() });
             let bytes = hint.map(|bytes| bytes.0 as u64);
@@ -87,7 +87,7 @@ impl Agent {
         if let Some(report) = self.track.report(now, false) {
             coordinator.report(now, self.id, report);
         }
-        let terms = self.track.terms.unwrap_or_default().after(self.track.watch.waited());
+        let terms = self.track.terms.unwrap_or_default().after(self.track.detector.waited());
         shared.setting = self.track.set(terms);
         shared.budget = shared.setting.refill.applied_to(shared.budget).unwrap_or(shared.budget);
         shared.probe_at = shared.setting.cache.probe_at.or(shared.probe_at);

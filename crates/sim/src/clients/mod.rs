@@ -14,7 +14,7 @@ use std::collections::VecDeque;
 use ebbtide_control::ClientId;
 use ebbtide_control::coordinator::{Coordinator, Settings};
 use ebbtide_control::node::TICK;
-use ebbtide_control::streams::Standing;
+use ebbtide_control::streams::Privileges;
 use ebbtide_core::policy::{Policy, Uncoordinated};
 use ebbtide_core::{JobId, Seconds};
 use ebbtide_wire::Reply;
@@ -83,7 +83,7 @@ impl<'a> World<'a> {
             flows += job.processes as usize;
             if let Some(coordinator) = &mut coordinator {
                 let (id, standing) =
-                    (ClientId(id.into()), Standing { nodes: job.nodes, ..Standing::default() });
+                    (ClientId(id.into()), Privileges { nodes: job.nodes, ..Privileges::default() });
                 coordinator.joined(job.start, id, &job.name, 0);
                 coordinator.stand(Seconds::ZERO, id, standing);
             }
@@ -150,7 +150,8 @@ impl<'a> World<'a> {
     fn coordinate(&mut self) {
         let Some(coordinator) = &mut self.coordinator else { return };
         for runner in &mut self.runners {
-            let hint = runner.job.phase_size.or(self.scenario.hints.then_some(runner.leg.bytes));
+            let hint =
+                runner.job.phase_size.or(self.scenario.hints.then_some(runner.segment.bytes));
             if let Some(agent) =
                 runner.agent.as_mut().filter(|it| runner.state == State::Moving || it.is_in_burst())
             {

@@ -8,8 +8,8 @@ use ebbtide_core::{Bytes, JobId, Seconds};
 use super::agent::Agent;
 use super::link::Link;
 use super::process::{Context, Process, Shared};
-use crate::course::{Course, Leg};
 use crate::engine::PhaseRecord;
+use crate::job_steps::{JobSteps, Segment};
 use crate::outcome::Tally;
 use crate::random::Random;
 use crate::scenario::{Client, Job, Scenario};
@@ -27,12 +27,12 @@ pub struct Runner<'a> {
     pub state: State,
     /// When the state began.
     pub since: Seconds,
-    pub leg: Leg,
+    pub segment: Segment,
     pub agent: Option<Agent>,
     pub processes: Vec<Process>,
     pub shared: Shared,
     id: JobId,
-    course: Course<'a>,
+    job_steps: JobSteps<'a>,
     /// What each of its coming phases takes alone.
     alone: VecDeque<Seconds>,
     random: Random,
@@ -55,12 +55,12 @@ impl<'a> Runner<'a> {
             job,
             state: State::Computing,
             since: job.start,
-            leg: Leg::default(),
+            segment: Segment::default(),
             agent: job.scheduled.then(|| Agent::new(ClientId(id.0.into()), job, client)),
             processes: (first_flow..).take(job.processes as usize).map(Process::new).collect(),
             shared: Shared::default(),
             id,
-            course: Course::new(scenario, job),
+            job_steps: JobSteps::new(scenario, job),
             alone,
             random: Random::new(scenario.seed, "stagger", &job.name),
             wait: Seconds::ZERO,
@@ -71,15 +71,15 @@ impl<'a> Runner<'a> {
     }
 
     fn compute(&mut self, now: Seconds) {
-        let leg = self.course.next();
-        self.state = if leg.is_some() { State::Computing } else { State::Done };
-        (self.since, self.leg) = (now, leg.unwrap_or_default());
+        let segment = self.job_steps.next();
+        self.state = if segment.is_some() { State::Computing } else { State::Done };
+        (self.since, self.segment) = (now, segment.unwrap_or_default());
     }
 
     /// When its computing ends.
     pub fn due(&self) -> Seconds {
         if self.state == State::Computing {
-            self.since + self.leg.compute
+            self.since + self.segment.compute
         } else {
             Seconds::UNLIMITED
         }
@@ -93,13 +93,13 @@ impl<'a> Runner<'a> {
         client: &Client,
         link: &mut Link,
     ) -> Option<PhaseRecord> {
-        while self.due() <= now && self.leg.bytes == Bytes::ZERO {
-            self.tally.computed += self.leg.compute;
+        while self.due() <= now && self.segment.bytes == Bytes::ZERO {
+            self.tally.computed += self.segment.compute;
             self.compute(self.due());
         }
         let begins = self.due() <= now;
         if begins {
-            self.tally.computed += self.leg.compute;
+            self.tally.computed += self.segment.compute;
             (self.state, self.since, self.wait) = (State::Moving, self.due(), Seconds::ZERO);
         }
         if self.state != State::Moving {
@@ -114,7 +114,7 @@ impl<'a> Runner<'a> {
         let mut cx = Context { now, client, io: self.job.io, link, shared, random };
         for process in &mut self.processes {
             if begins {
-                process.begin(self.leg.bytes / f64::from(self.job.processes), &mut cx);
+                process.begin(self.segment.bytes / f64::from(self.job.processes), &mut cx);
             }
             process.advance(step, &mut cx);
         }
@@ -122,7 +122,7 @@ impl<'a> Runner<'a> {
     }
 
     fn end_phase(&mut self, now: Seconds) -> PhaseRecord {
-        let (took, bytes) = (now - self.since, self.leg.bytes);
+        let (took, bytes) = (now - self.since, self.segment.bytes);
         let alone = self.alone.pop_front().unwrap_or(took);
         self.tally.io_time += took;
         self.tally.io_alone += alone;
@@ -153,10 +153,11 @@ impl<'a> Runner<'a> {
             State::Computing => tally.computed += (now - self.since).max(Seconds::ZERO),
             State::Moving => {
                 let left: Bytes = self.processes.iter().map(|it| it.left + it.cached(link)).sum();
-                let moved = (self.leg.bytes - left).max(Bytes::ZERO);
-                let alone = self.alone.front().map(|whole| *whole * (moved / self.leg.bytes));
+                let moved = (self.segment.bytes - left).max(Bytes::ZERO);
+                let alone = self.alone.front().map(|whole| *whole * (moved / self.segment.bytes));
                 tally.io_time += now - self.since;
-                tally.io_alone += alone.unwrap_or(self.leg.time_alone(moved)).min(now - self.since);
+                tally.io_alone +=
+                    alone.unwrap_or(self.segment.time_alone(moved)).min(now - self.since);
                 tally.wait += self.wait;
                 tally.bytes += moved;
             }

@@ -3,20 +3,20 @@
 //! Memory depends on the jobs and targets alone, never on the length of the run.
 
 mod alarms;
-mod landlord;
+mod elastic_driver;
+mod plan_driver;
 mod runner;
 mod storage;
-mod troupe;
 
 use std::collections::BTreeSet;
 
 use alarms::Alarms;
 use ebbtide_core::policy::Policy;
 use ebbtide_core::{Bytes, Event, Grant, JobId, Rate, Request, Scheduler, Seconds, TargetId};
-use landlord::Landlord;
+use elastic_driver::ElasticDriver;
+use plan_driver::PlanDriver;
 use runner::{Runner, State};
 use storage::Storage;
-use troupe::Troupe;
 
 use crate::outcome::{Outcome, Tally};
 use crate::scenario::Scenario;
@@ -117,9 +117,9 @@ struct Engine<'a> {
     /// If not, every grant would be open, and the Scheduler need not be asked.
     coordinates: bool,
     /// Under a policy that follows plans.
-    troupe: Option<Troupe<'a>>,
+    plan_driver: Option<PlanDriver<'a>>,
     /// Under an elastic strategy.
-    landlord: Option<Landlord<'a>>,
+    elastic_driver: Option<ElasticDriver<'a>>,
     storage: Storage,
     runners: Vec<Runner<'a>>,
     computing: Alarms,
@@ -156,10 +156,10 @@ pub fn simulate(
 impl<'a> Engine<'a> {
     fn new(scenario: &'a Scenario, policy: Box<dyn Policy>) -> Self {
         let jobs = scenario.jobs();
-        let troupe = policy.follows_plans().then(|| Troupe::new(scenario));
+        let plan_driver = policy.follows_plans().then(|| PlanDriver::new(scenario));
         let is_elastic = scenario.is_elastic();
         let can_stray = is_elastic
-            || troupe.is_some()
+            || plan_driver.is_some()
             || scenario.rules.max_wait < Seconds::UNLIMITED
             || scenario.storage.buffer.is_some()
             || jobs.iter().any(|job| !job.scheduled || job.targets.len() > 1);
@@ -168,8 +168,8 @@ impl<'a> Engine<'a> {
             coordinates: policy.coordinates(),
             scenario,
             scheduler: Scheduler::new(policy, scenario.rules),
-            troupe,
-            landlord: is_elastic.then(|| Landlord::new(scenario)),
+            plan_driver,
+            elastic_driver: is_elastic.then(|| ElasticDriver::new(scenario)),
             storage: Storage::new(scenario),
             runners: jobs
                 .iter()
@@ -197,9 +197,10 @@ impl<'a> Engine<'a> {
         while self.unfinished > 0 {
             let computed = self.computing.next();
             let deadline = self.scheduler.deadline().unwrap_or(Seconds::UNLIMITED);
-            let deadline = self.troupe.as_ref().map_or(deadline, |it| it.deadline().min(deadline));
             let deadline =
-                self.landlord.as_ref().map_or(deadline, |it| it.deadline().min(deadline));
+                self.plan_driver.as_ref().map_or(deadline, |it| it.deadline().min(deadline));
+            let deadline =
+                self.elastic_driver.as_ref().map_or(deadline, |it| it.deadline().min(deadline));
             let next = computed.min(deadline).min(self.storage.next_change()).max(self.now);
             assert!(next.min(end) < Seconds::UNLIMITED, "the jobs are stuck at {}", self.now);
             observer.interval(self.now, next.min(end), &Run(Source::Fluid(self)));
@@ -217,7 +218,7 @@ impl<'a> Engine<'a> {
     fn step(&mut self, observer: &mut impl Observer) {
         let (now, soon) = (self.now, self.now * (1.0 + SAME_MOMENT));
         self.storage.advance(now, soon);
-        let last_finish = soon + self.troupe.as_ref().map_or(Seconds::ZERO, |it| it.overrun);
+        let last_finish = soon + self.plan_driver.as_ref().map_or(Seconds::ZERO, |it| it.overrun);
         for id in (0..self.storage.targets.len() as u32).map(TargetId) {
             while let Some((at, job)) = self.storage.targets[id.index()].pool.next_finish()
                 && at <= last_finish
@@ -225,13 +226,15 @@ impl<'a> Engine<'a> {
                 let target = &mut self.storage.targets[id.index()];
                 if let Some(record) = self.runners[job.index()].finish_on(now, id, target) {
                     observer.phase(&record);
-                    self.landlord.iter_mut().for_each(|landlord| landlord.phase_ended(&record));
+                    self.elastic_driver
+                        .iter_mut()
+                        .for_each(|elastic_driver| elastic_driver.phase_ended(&record));
                     self.end_phase(job, record.bytes);
                 }
             }
         }
-        if let Some(landlord) = &mut self.landlord {
-            landlord.advance(now, soon, &mut self.runners, &mut self.computing);
+        if let Some(elastic_driver) = &mut self.elastic_driver {
+            elastic_driver.advance(now, soon, &mut self.runners, &mut self.computing);
         }
         let mut began = false;
         while let Some(job) = self.computing.take_due(soon) {
@@ -271,13 +274,15 @@ impl<'a> Engine<'a> {
 
     /// Gives phases their slots' grants, and moves them to and from the Scheduler.
     fn follow_plan(&mut self) {
-        let Some(troupe) = &mut self.troupe else { return };
+        let Some(plan_driver) = &mut self.plan_driver else { return };
         for job in self.reported.iter().flatten() {
-            troupe.complain(self.now, *job, self.runners[job.index()].waited(self.now));
+            plan_driver.complain(self.now, *job, self.runners[job.index()].waited(self.now));
         }
-        troupe.advance(self.now, &self.runners, &self.storage.targets, &mut self.events);
-        let changed = std::mem::take(&mut troupe.changed).into_iter();
-        for (job, grant) in Vec::from_iter(changed.map(|job| (job, troupe.grant(self.now, job)))) {
+        plan_driver.advance(self.now, &self.runners, &self.storage.targets, &mut self.events);
+        let changed = std::mem::take(&mut plan_driver.changed).into_iter();
+        for (job, grant) in
+            Vec::from_iter(changed.map(|job| (job, plan_driver.grant(self.now, job))))
+        {
             let runner = &mut self.runners[job.index()];
             let online = self.reported.get_or_insert_default();
             match grant {
@@ -301,8 +306,8 @@ impl<'a> Engine<'a> {
             self.computing.set(until, job);
         } else {
             self.unfinished -= 1;
-            self.troupe.iter_mut().for_each(|troupe| troupe.left(from, job));
-            self.landlord.iter_mut().for_each(|landlord| landlord.left(job));
+            self.plan_driver.iter_mut().for_each(|plan_driver| plan_driver.left(from, job));
+            self.elastic_driver.iter_mut().for_each(|elastic_driver| elastic_driver.left(job));
             self.events.extend(self.coordinates.then_some(Event::Left { job }));
         }
     }
@@ -317,8 +322,8 @@ impl<'a> Engine<'a> {
         if !runner.has_had_a_phase() {
             self.events.push(Event::Joined { job: id, at: job.start });
         }
-        match &mut self.troupe {
-            Some(troupe) => troupe.began(self.now, id),
+        match &mut self.plan_driver {
+            Some(plan_driver) => plan_driver.began(self.now, id),
             None => self.announce(id),
         }
     }
@@ -328,8 +333,9 @@ impl<'a> Engine<'a> {
         let job = runner.job;
         let request = Request {
             targets: job.targets.clone(),
-            bytes: (self.scenario.hints && job.phase_size.is_none()).then_some(runner.leg.bytes),
-            round: job.rounds.map(|rounds| runner.leg.bytes / f64::from(rounds)),
+            bytes: (self.scenario.hints && job.phase_size.is_none())
+                .then_some(runner.segment.bytes),
+            round: job.rounds.map(|rounds| runner.segment.bytes / f64::from(rounds)),
             nodes: runner.size,
             processes: runner.processes(),
             demand: runner.demand(),
@@ -345,7 +351,7 @@ impl<'a> Engine<'a> {
         let job = self.runners[id.index()].job;
         if self.coordinates && job.scheduled {
             self.events.push(Event::Ended { job: id, bytes });
-            self.troupe.iter_mut().for_each(|troupe| troupe.ended(self.now, id));
+            self.plan_driver.iter_mut().for_each(|plan_driver| plan_driver.ended(self.now, id));
         } else {
             job.targets.iter().for_each(|on| self.storage.targets[on.index()].outsiders -= 1);
         }

@@ -5,7 +5,7 @@ use ebbtide_core::{Bytes, Grant, JobId, Rate, Seconds, TargetId};
 
 use super::PhaseRecord;
 use super::storage::Target;
-use crate::course::{Course, Leg};
+use crate::job_steps::{JobSteps, Segment};
 use crate::outcome::Tally;
 use crate::scenario::{Job, Scenario};
 
@@ -29,7 +29,7 @@ pub struct Runner<'a> {
     pub state: State,
     /// When the state began.
     pub since: Seconds,
-    pub leg: Leg,
+    pub segment: Segment,
     /// Its nodes, and how many times as fast they compute as its own.
     pub size: u32,
     pub speed: f64,
@@ -39,7 +39,7 @@ pub struct Runner<'a> {
     stall: Seconds,
     resized_at: Seconds,
     id: JobId,
-    course: Course<'a>,
+    job_steps: JobSteps<'a>,
     stripes: Vec<Stripe>,
     held_since: Option<Seconds>,
     started_at: Option<Seconds>,
@@ -54,14 +54,14 @@ impl<'a> Runner<'a> {
             job,
             state: State::Computing,
             since: job.start,
-            leg: Leg::default(),
+            segment: Segment::default(),
             size: job.nodes,
             speed: 1.0,
             paced: (job.start, Seconds::ZERO),
             stall: Seconds::ZERO,
             resized_at: job.start,
             id,
-            course: Course::new(scenario, job),
+            job_steps: JobSteps::new(scenario, job),
             stripes: Vec::new(),
             held_since: None,
             started_at: None,
@@ -76,10 +76,10 @@ impl<'a> Runner<'a> {
 
     /// Starts the next step, if there is one, and returns when its computing ends.
     pub fn compute(&mut self, now: Seconds) -> Option<Seconds> {
-        let leg = self.course.next();
-        self.state = if leg.is_some() { State::Computing } else { State::Done };
+        let segment = self.job_steps.next();
+        self.state = if segment.is_some() { State::Computing } else { State::Done };
         self.since = now;
-        self.leg = leg?;
+        self.segment = segment?;
         self.paced = (now + std::mem::take(&mut self.stall), Seconds::ZERO);
         Some(self.due())
     }
@@ -91,7 +91,7 @@ impl<'a> Runner<'a> {
 
     /// When it will have done this much more computing since it was last resized, or all of it.
     pub fn done_with(&self, work: Seconds) -> Seconds {
-        self.paced.0 + work.min(self.leg.compute - self.paced.1) / self.speed
+        self.paced.0 + work.min(self.segment.compute - self.paced.1) / self.speed
     }
 
     fn computed(&self, now: Seconds) -> Seconds {
@@ -131,11 +131,11 @@ impl<'a> Runner<'a> {
 
     /// Ends the computing, and returns whether a phase follows. It is held until its first grant.
     pub fn ask(&mut self, now: Seconds) -> bool {
-        self.tally.computed += self.leg.compute;
-        if self.leg.bytes == Bytes::ZERO {
+        self.tally.computed += self.segment.compute;
+        if self.segment.bytes == Bytes::ZERO {
             return false;
         }
-        let left = self.leg.bytes / self.job.targets.len() as f64;
+        let left = self.segment.bytes / self.job.targets.len() as f64;
         let stripe = |&target| Stripe { target, left, flow: None };
         self.stripes.extend(self.job.targets.iter().map(stripe));
         (self.state, self.since, self.wait) = (State::Moving, now, Seconds::ZERO);
@@ -179,11 +179,11 @@ impl<'a> Runner<'a> {
         if !self.stripes.is_empty() {
             return None;
         }
-        let alone = self.leg.time_alone(self.leg.bytes);
+        let alone = self.segment.time_alone(self.segment.bytes);
         self.tally.io_time += now - self.since;
         self.tally.io_alone += alone;
         self.tally.wait += self.wait;
-        self.tally.bytes += self.leg.bytes;
+        self.tally.bytes += self.segment.bytes;
         self.tally.phases += 1;
         // A phase can be too brief for a large time to show it.
         self.tally.slowdowns += if now > self.since { (now - self.since) / alone } else { 1.0 };
@@ -193,7 +193,7 @@ impl<'a> Runner<'a> {
             asked_at: self.since,
             started_at: self.started_at.unwrap_or(now),
             ended_at: now,
-            bytes: self.leg.bytes,
+            bytes: self.segment.bytes,
             wait: self.wait,
             alone,
         })
@@ -210,7 +210,7 @@ impl<'a> Runner<'a> {
             let pool = &targets[stripe.target.index()].pool;
             stripe.left - stripe.flow.map_or(Bytes::ZERO, |flow| pool.served(now, &flow))
         });
-        (self.leg.bytes - left.sum()).max(Bytes::ZERO)
+        (self.segment.bytes - left.sum()).max(Bytes::ZERO)
     }
 
     pub fn rates(&self, targets: &[Target]) -> impl Iterator<Item = (TargetId, Rate)> {
@@ -230,7 +230,7 @@ impl<'a> Runner<'a> {
             State::Moving => {
                 let moved = self.moved(now, targets);
                 tally.io_time += now - self.since;
-                tally.io_alone += self.leg.time_alone(moved);
+                tally.io_alone += self.segment.time_alone(moved);
                 tally.wait += self.waited(now);
                 tally.bytes += moved;
             }

@@ -24,7 +24,7 @@ pub use malleable::Malleable;
 pub use placement::Allocation;
 pub use resolve::Draft;
 
-use crate::course::Profile;
+use crate::job_steps::Profile;
 
 #[derive(Clone, Debug)]
 pub struct Scenario {

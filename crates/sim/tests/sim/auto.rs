@@ -106,7 +106,7 @@ fn a_narrow_job_still_goes_through_a_young_one_whose_size_is_a_hint() {
 }
 
 #[test]
-fn narrow_bets_that_follow_each_other_share_one_stake() {
+fn narrow_newcomers_that_follow_each_other_share_one_budget() {
     let narrow = "count = 2, volume = '2 GB', iterations = 40, processes = 2";
     let ends = ends(&jobs(&[&burst(0.0, 0.75, "processes = 16"), narrow]), "hints=false");
     assert!(ends[0] < 5.0, "{ends:?}");

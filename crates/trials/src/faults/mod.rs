@@ -1,7 +1,7 @@
 //! The real agent and daemon logic under a seeded clock, network and faults.
 //!
-//! Real: the agent's [`Steward`](ebbtide_live::agent::Steward), the wire format, and all of the
-//! daemon from [`Clients`](ebbtide_live::daemon::Clients) down to the policy. Modelled: programs with
+//! Real: the agent's [`AgentCore`](ebbtide_node::agent::Agent's core), the wire format, and all of the
+//! daemon from [`Clients`](ebbtide_daemon::Clients) down to the policy. Modelled: programs with
 //! their shim, storage, sockets with their timeouts, and threads. A seed always plays the same.
 
 mod checks;

@@ -4,12 +4,12 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use ebbtide_client::PATIENCE;
 use ebbtide_core::Seconds;
-use ebbtide_live::agent::{Line, Steward, link};
-use ebbtide_live::client::PATIENCE;
-use ebbtide_live::hints::Hints;
-use ebbtide_live::wire::{Hello, JobInfo, Reply, Request, VERSION};
 use ebbtide_native::JobMemory;
+use ebbtide_node::agent::{AgentCore, Transport, link};
+use ebbtide_node::hints::Hints;
+use ebbtide_wire::{Hello, JobInfo, Reply, Request, VERSION};
 
 use super::Bug;
 use super::network::{Network, Packet, Way};
@@ -29,7 +29,7 @@ impl Outbox {
     }
 }
 
-impl Line for Outbox {
+impl Transport for Outbox {
     fn send_now(&self, mut bytes: &[u8]) {
         while let Some(prefix) = bytes.first_chunk() {
             let frame;
@@ -57,14 +57,14 @@ pub struct Node {
     info: JobInfo,
     pub memory: JobMemory,
     pub program: Program,
-    pub agent: Option<Steward<Outbox>>,
+    pub agent: Option<AgentCore<Outbox>>,
     outbox: Outbox,
     link: Link,
     /// Its clock, less true time.
     pub skew: Seconds,
     pub is_agent_frozen: bool,
     pub is_gone: bool,
-    /// When the agent is due to look again, unless the bell differs from this.
+    /// When the agent is due to look again, unless the wake-up count differs from this.
     asleep: (Seconds, u32),
     /// In true time: when the agent last heard a daemon, and when it last ran.
     pub heard_at: Seconds,
@@ -84,7 +84,7 @@ impl Node {
             ..JobInfo::default()
         };
         let skew = Seconds(1000.0 * (1 + index) as f64);
-        let mut agent = Steward::new(info.clone(), Hints::default());
+        let mut agent = AgentCore::new(info.clone(), Hints::default());
         agent.started(spec.start + skew);
         Self {
             index,
@@ -148,10 +148,10 @@ impl Node {
         if bug == Some(Bug::AgentRenewsItsOwnLease) {
             agent.heard(local, &self.memory, Reply::Renew(()));
         }
-        let bell = self.memory.bell.load(Relaxed);
-        if local >= self.asleep.0 || bell != self.asleep.1 {
+        let wakeup = self.memory.wakeup.load(Relaxed);
+        if local >= self.asleep.0 || wakeup != self.asleep.1 {
             agent.step(local, &self.memory, &self.program);
-            (self.asleep, self.stepped_at) = ((local + agent.pause(local) * 0.99, bell), now);
+            (self.asleep, self.stepped_at) = ((local + agent.pause(local) * 0.99, wakeup), now);
         }
         self.post(now, network);
     }

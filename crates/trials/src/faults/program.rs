@@ -4,9 +4,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use ebbtide_core::units::MIB;
 use ebbtide_core::{Bytes, Seconds};
-use ebbtide_live::agent::Threads;
-use ebbtide_native::desk::ORDER_OWN;
 use ebbtide_native::layout::*;
+use ebbtide_native::mailbox::ORDER_OWN;
+use ebbtide_node::agent::Threads;
 
 use super::script::{CORES, JobSpec};
 
@@ -59,17 +59,23 @@ fn gate(job: &Job) -> &Gate {
 
 impl Program {
     pub fn new(spec: JobSpec, job: &Job) -> Self {
-        for (lane, tid) in job.lanes[CHANNELS..][..spec.threads].iter().zip(PID..) {
-            lane.tid.store(tid, Relaxed);
-            lane.pid.store(PID, Relaxed);
-            lane.channel.store(Channel::new(0, true).index() as u32 + 1, Relaxed);
+        for (thread_counter, tid) in
+            job.thread_counters[CHANNELS..][..spec.threads].iter().zip(PID..)
+        {
+            thread_counter.tid.store(tid, Relaxed);
+            thread_counter.pid.store(PID, Relaxed);
+            thread_counter.channel.store(Channel::new(0, true).index() as u32 + 1, Relaxed);
         }
-        job.lanes_used.store((CHANNELS + spec.threads) as u32, Relaxed);
+        job.thread_counters_used.store((CHANNELS + spec.threads) as u32, Relaxed);
         if spec.is_malleable {
             let seats = format!("node{} {CORES} {CORES}\n", spec.host);
-            job.desk.seats.iter().zip(seats.bytes()).for_each(|(it, byte)| it.store(byte, Relaxed));
-            job.desk.max_size.store(CORES, Relaxed);
-            job.desk.owner.store(PID, Relaxed);
+            job.mailbox
+                .seats
+                .iter()
+                .zip(seats.bytes())
+                .for_each(|(it, byte)| it.store(byte, Relaxed));
+            job.mailbox.max_size.store(CORES, Relaxed);
+            job.mailbox.owner.store(PID, Relaxed);
         }
         let program = Self {
             spec,
@@ -120,32 +126,32 @@ impl Program {
         let is_leased =
             obeys_for_ever || (1..=2_000_000_000).contains(&lease.saturating_sub(now.nanos()));
         let is_limited = is_leased && gate.flags.load(Relaxed) & GATE_LIMITED != 0;
-        let lanes = job.lanes[CHANNELS..].iter().filter(|_| !self.is_frozen);
-        for (thread, lane) in self.threads.iter_mut().zip(lanes) {
+        let thread_counters = job.thread_counters[CHANNELS..].iter().filter(|_| !self.is_frozen);
+        for (thread, thread_counter) in self.threads.iter_mut().zip(thread_counters) {
             thread.call.iter_mut().for_each(|(left, _)| *left -= bytes);
             if let Some((_, began)) = thread.call.take_if(|(left, _)| left.0 < 1.0) {
                 thread.calls_left -= 1;
-                lane.moved.fetch_add(CALL.0 as u64, Relaxed);
-                lane.stalled_ns.fetch_add((now - began).nanos(), Relaxed);
-                lane.stored_at.store(now.nanos(), Relaxed);
-                lane.stored.fetch_add(CALL.0 as u64, Relaxed);
-                lane.pending.store(0, Relaxed);
+                thread_counter.moved.fetch_add(CALL.0 as u64, Relaxed);
+                thread_counter.stalled_ns.fetch_add((now - began).nanos(), Relaxed);
+                thread_counter.stored_at.store(now.nanos(), Relaxed);
+                thread_counter.stored.fetch_add(CALL.0 as u64, Relaxed);
+                thread_counter.pending.store(0, Relaxed);
             }
             if thread.call.is_some() || thread.calls_left == 0 {
                 continue;
             }
             if let Some(since) = thread.waiting_since.take() {
-                lane.waited_ns.fetch_add((now - since).nanos(), Relaxed);
+                thread_counter.waited_ns.fetch_add((now - since).nanos(), Relaxed);
             }
             if is_limited && gate.budget.load(Relaxed) <= 0 {
                 thread.waiting_since = Some(now);
-                lane.state.store(LANE_WAITING, Relaxed);
+                thread_counter.state.store(THREAD_COUNTER_WAITING, Relaxed);
             } else {
                 gate.budget.fetch_sub(if is_limited { CALL.0 as i64 } else { 0 }, Relaxed);
                 thread.call = Some((CALL, now));
-                lane.state.store(LANE_MOVING, Relaxed);
-                lane.pending.store(CALL.0 as u64, Relaxed);
-                job.bell.fetch_add(1, Relaxed);
+                thread_counter.state.store(THREAD_COUNTER_MOVING, Relaxed);
+                thread_counter.pending.store(CALL.0 as u64, Relaxed);
+                job.wakeup.fetch_add(1, Relaxed);
             }
         }
     }
@@ -179,24 +185,25 @@ impl Program {
     }
 
     fn show(&self, job: &Job) {
-        let desk = &job.desk;
+        let mailbox = &job.mailbox;
         if self.spec.is_malleable {
-            desk.size.store(self.size, Relaxed);
-            desk.own_size.store(self.own_size, Relaxed);
-            desk.resizes.store(self.resizes, Relaxed);
-            desk.iteration.store(self.iteration, Relaxed);
-            desk.iteration_ns.store(self.iteration_time().nanos(), Relaxed);
+            mailbox.size.store(self.size, Relaxed);
+            mailbox.own_size.store(self.own_size, Relaxed);
+            mailbox.resizes.store(self.resizes, Relaxed);
+            mailbox.iteration.store(self.iteration, Relaxed);
+            mailbox.iteration_ns.store(self.iteration_time().nanos(), Relaxed);
         }
     }
 
     fn take_order(&mut self, job: &Job) {
-        let desk = &job.desk;
-        if std::mem::replace(&mut self.order_taken, desk.order.load(Relaxed)) != self.order_taken {
+        let mailbox = &job.mailbox;
+        if std::mem::replace(&mut self.order_taken, mailbox.order.load(Relaxed)) != self.order_taken
+        {
             self.order = Some(Order {
-                size: desk.order_size.load(Relaxed),
-                at: desk.order_at.load(Relaxed),
-                is_own: desk.order_kind.load(Relaxed) == ORDER_OWN,
-                span: desk.order_span.load(Relaxed).min(ITERATIONS),
+                size: mailbox.order_size.load(Relaxed),
+                at: mailbox.order_at.load(Relaxed),
+                is_own: mailbox.order_kind.load(Relaxed) == ORDER_OWN,
+                span: mailbox.order_span.load(Relaxed).min(ITERATIONS),
             });
         }
     }
@@ -215,8 +222,8 @@ impl Program {
                 span: 0,
             });
         } else {
-            job.desk.answered.store(self.order_taken, Relaxed);
+            job.mailbox.answered.store(self.order_taken, Relaxed);
         }
-        job.bell.fetch_add(1, Relaxed);
+        job.wakeup.fetch_add(1, Relaxed);
     }
 }

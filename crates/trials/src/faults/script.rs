@@ -3,7 +3,7 @@
 use ebbtide_core::policy::PolicyName;
 use ebbtide_core::units::MIB;
 use ebbtide_core::{Bytes, Rate, Seconds, Sharing};
-use ebbtide_live::config::{Config, Filesystem};
+use ebbtide_daemon::config::{Config, Filesystem};
 use ebbtide_sim::Random;
 
 pub const BANDWIDTH: Rate = Rate(100.0 * MIB);

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use ebbtide_client::net::Key;
 use ebbtide_core::Seconds;
-use ebbtide_live::config::Config;
-use ebbtide_live::daemon::{ClientId, Clients, Errand, Identity, Outcome};
-use ebbtide_live::net::Key;
-use ebbtide_live::status::Status;
-use ebbtide_live::wire::{Hello, Request, SILENT_FOR, VERSION};
+use ebbtide_daemon::config::Config;
+use ebbtide_daemon::{BackgroundTask, ClientId, Clients, Identity, Outcome};
+use ebbtide_wire::status::Status;
+use ebbtide_wire::{Hello, Request, SILENT_FOR, VERSION};
 
 use super::Bug;
 use super::network::{Network, Packet, Way};
@@ -15,7 +15,7 @@ use super::network::{Network, Packet, Way};
 const USER: u32 = 1000;
 const ADMIN: ClientId = ClientId(u64::MAX);
 /// What planning or reading a file takes.
-const ERRAND_TAKES: Seconds = Seconds(0.1);
+const BACKGROUND_TASK_TAKES: Seconds = Seconds(0.1);
 
 pub struct Server {
     index: usize,
@@ -106,7 +106,7 @@ impl Server {
             }
         }
         for (_, outcome) in self.outcomes.extract_if(.., |(due, _)| *due <= now) {
-            clients.errand_done(local, outcome);
+            clients.background_task_done(local, outcome);
         }
         clients.tick(local);
         while let Some((client, reply)) = clients.next_reply(local) {
@@ -119,20 +119,20 @@ impl Server {
                 clients.disconnected(local, client);
             }
         }
-        while let Some(errand) = clients.next_errand() {
-            let outcome = match errand {
-                Errand::Plan(order) => Outcome::Planned(order.fulfil()),
-                Errand::Reload(asker) => {
+        while let Some(background_task) = clients.next_background_task() {
+            let outcome = match background_task {
+                BackgroundTask::Plan(order) => Outcome::Planned(order.fulfil()),
+                BackgroundTask::Reload(asker) => {
                     // With another file system, so that every agent has to start over.
                     let other = format!("/fs{}", self.config.filesystems.len());
                     self.config
                         .filesystems
-                        .push(ebbtide_live::config::Filesystem { path: other, bandwidth: None });
+                        .push(ebbtide_daemon::config::Filesystem { path: other, bandwidth: None });
                     Outcome::Reloaded(asker, Ok(self.config.clone().into()))
                 }
                 _ => continue,
             };
-            self.outcomes.push((now + ERRAND_TAKES, outcome));
+            self.outcomes.push((now + BACKGROUND_TASK_TAKES, outcome));
         }
     }
 

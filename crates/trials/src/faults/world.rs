@@ -1,7 +1,7 @@
 //! Nodes, daemons, network and storage, moved on together one tick at a time.
 
 use ebbtide_core::{Bytes, Seconds};
-use ebbtide_live::wire::{Request, Resize, Switch};
+use ebbtide_wire::{Request, Resize, Switch};
 
 use super::Bug;
 use super::network::{Network, Weather};

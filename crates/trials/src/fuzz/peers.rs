@@ -8,13 +8,13 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use ebbtide_core::Seconds;
 use ebbtide_core::policy::PolicyName;
-use ebbtide_live::agent::{Steward, Threads};
-use ebbtide_live::config::Config;
-use ebbtide_live::daemon::{ClientId, Clients};
-use ebbtide_live::status::Status;
-use ebbtide_live::wire::*;
+use ebbtide_daemon::config::Config;
+use ebbtide_daemon::{ClientId, Clients};
 use ebbtide_native::JobMemory;
-use ebbtide_native::layout::{CHANNELS, Job, Lane};
+use ebbtide_native::layout::{CHANNELS, Job, ThreadCounter};
+use ebbtide_node::agent::{AgentCore, Threads};
+use ebbtide_wire::status::Status;
+use ebbtide_wire::*;
 
 use crate::faults::{Outbox, daemon};
 
@@ -23,12 +23,12 @@ const CLIENTS: u8 = 4;
 const PLACES: [usize; 8] = [
     0,
     offset_of!(Job, gates),
-    offset_of!(Job, lanes) + CHANNELS * size_of::<Lane>(),
+    offset_of!(Job, thread_counters) + CHANNELS * size_of::<ThreadCounter>(),
     offset_of!(Job, ranks),
     offset_of!(Job, intents),
     offset_of!(Job, targets),
     offset_of!(Job, hinted_targets),
-    offset_of!(Job, desk),
+    offset_of!(Job, mailbox),
 ];
 
 /// None is ever running, so none is sent a signal.
@@ -82,7 +82,7 @@ fn join(clients: &mut Clients, now: Seconds, id: u8) {
 /// Returns the replies for the first client.
 fn settle(clients: &mut Clients, now: Seconds) -> Vec<Reply> {
     clients.tick(now);
-    while clients.next_errand().is_some() {}
+    while clients.next_background_task().is_some() {}
     let replies = std::iter::from_fn(|| clients.next_reply(now));
     replies.filter(|(to, _)| *to == ClientId(0)).map(|(_, reply)| reply).collect()
 }
@@ -142,7 +142,7 @@ pub fn request_seeds() -> Vec<Vec<u8>> {
         size: 2,
         own_size: 1,
         max_size: 6,
-        seats: vec![Seat { host: "a".into(), cores: 8, ranks: 4 }],
+        seats: vec![HostRanks { host: "a".into(), cores: 8, ranks: 4 }],
         samples: vec![sample(1), sample(2)],
         pace: Some(Pace { pause_s: 3.0, duration_s: 1.0, next_s: 2.0 }),
         ..Size::default()
@@ -171,8 +171,8 @@ pub fn request_seeds() -> Vec<Vec<u8>> {
     [1, 66, 140].map(|first| [&[first], &all[..]].concat()).into()
 }
 
-fn steward(now: Seconds, job: &Job, outbox: &Outbox) -> Steward<Outbox> {
-    let mut agent = Steward::new(JobInfo::default(), Default::default());
+fn agent_core(now: Seconds, job: &Job, outbox: &Outbox) -> AgentCore<Outbox> {
+    let mut agent = AgentCore::new(JobInfo::default(), Default::default());
     agent.started(now);
     agent.connected(
         now,
@@ -183,17 +183,17 @@ fn steward(now: Seconds, job: &Job, outbox: &Outbox) -> Steward<Outbox> {
     agent
 }
 
-fn step(agent: &mut Steward<Outbox>, now: Seconds, job: &Job) {
+fn step(agent: &mut AgentCore<Outbox>, now: Seconds, job: &Job) {
     agent.step(now, job, &Sleepers);
     assert!(job.lease_until.load(SeqCst) <= (now + LEASE).nanos(), "the lease is too long");
 }
 
 pub fn replies(bytes: &[u8]) {
     let job = JobMemory::anonymous().expect("there is memory");
-    let mut agent = steward(Seconds(100.0), &job, &Outbox::default());
-    job.lanes[1].tid.store(1, SeqCst);
+    let mut agent = agent_core(Seconds(100.0), &job, &Outbox::default());
+    job.thread_counters[1].tid.store(1, SeqCst);
     for (mebibytes, now, body) in records(bytes) {
-        job.lanes[1].moved.fetch_add(u64::from(mebibytes) << 20, SeqCst);
+        job.thread_counters[1].moved.fetch_add(u64::from(mebibytes) << 20, SeqCst);
         step(&mut agent, now, &job);
         let frame = [&(body.len() as u32).to_be_bytes(), body].concat();
         Reply::read_from(&mut &*frame).into_iter().for_each(|reply| agent.heard(now, &job, reply));
@@ -232,7 +232,7 @@ pub fn memory(bytes: &[u8]) {
     let job = JobMemory::create(&dir.path().join("job")).expect("there is room");
     let file =
         std::fs::File::options().write(true).open(dir.path().join("job")).expect("it is there");
-    let (mut agent, mut clients) = (steward(now, &job, &outbox), daemon(now, config(*first)));
+    let (mut agent, mut clients) = (agent_core(now, &job, &outbox), daemon(now, config(*first)));
     join(&mut clients, now, 0);
     for (place, at, body) in records(bytes) {
         now = at;
@@ -256,19 +256,20 @@ pub fn memory_seeds() -> Vec<Vec<u8>> {
             [(offset / 4) as u8].into_iter().chain(words.iter().flat_map(|it| it.to_le_bytes()));
         record(128 + place, &Vec::from_iter(body))
     };
-    let lane = |moved| scribble(2, 0, &[1, 1, 2, 0, 1 << 20, 0, moved, 0, moved, 0, 5, 23, 9, 0]);
+    let thread_counter =
+        |moved| scribble(2, 0, &[1, 1, 2, 0, 1 << 20, 0, moved, 0, moved, 0, 5, 23, 9, 0]);
     let story = [
         vec![1],
-        scribble(0, offset_of!(Job, lanes_used), &[CHANNELS as u32 + 2, 2]),
+        scribble(0, offset_of!(Job, thread_counters_used), &[CHANNELS as u32 + 2, 2]),
         scribble(7, 0, &[1, 2, 2, 4, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 9, 0, 1 << 24, 0]),
         scribble(3, 0, &[1, 1, 7, 1, 2, 3, 1]),
         scribble(4, 32, &[9 << 20, 0, 0, 0, 9 << 20, 0, 1]),
-        lane(9 << 20),
-        lane(99 << 20),
+        thread_counter(9 << 20),
+        thread_counter(99 << 20),
         scribble(3, 8, &[0, 0, 0, 0]),
         scribble(2, 16, &[0]),
         record(192, &[]),
-        lane(199 << 20),
+        thread_counter(199 << 20),
     ];
     vec![story.concat()]
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::world::{Choice, Standing, Tally, World};
+use super::world::{Choice, JobState, Tally, World};
 
 const MOST_CHOICES: usize = 6;
 
@@ -26,7 +26,7 @@ struct Branch {
 
 impl Beam {
     /// The choices of the best run found, and what it costs each second.
-    pub fn search(&self, world: &mut World, start: &[Standing]) -> (Vec<Choice>, f64) {
+    pub fn search(&self, world: &mut World, start: &[JobState]) -> (Vec<Choice>, f64) {
         let (size, most) = (start.len(), if self.width == 1 { 1 } else { MOST_CHOICES });
         let (mut tallies, mut states) = (vec![Tally::default()], start.to_vec());
         // For each step, where each kept state came from.

@@ -6,7 +6,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::world::{Choice, Standing, Tally, World};
+use super::world::{Choice, JobState, Tally, World};
 use crate::plan::{Figures, Grid, Periodic, Plan, Problem, Transfer, extend};
 use crate::units::Seconds;
 
@@ -35,7 +35,7 @@ impl<'a> Record<'a> {
     pub fn play(
         problem: &'a Problem,
         world: &mut World,
-        start: &[Standing],
+        start: &[JobState],
         choices: &[Choice],
     ) -> Self {
         let (mut tally, mut state) = (Tally::default(), start.to_vec());
@@ -73,7 +73,7 @@ impl<'a> Record<'a> {
         record
     }
 
-    fn mark(&mut self, now: f64, jobs: &[Standing], times: &[(f64, f64)]) {
+    fn mark(&mut self, now: f64, jobs: &[JobState], times: &[(f64, f64)]) {
         self.marks.push(now);
         for ((standing, (_, period)), phases) in jobs.iter().zip(times).zip(&self.phases) {
             self.done.push(phases.len() as f64 - standing.left / period);

@@ -34,7 +34,7 @@ struct Terms {
 }
 
 #[derive(Clone, Copy)]
-pub struct Standing {
+pub struct JobState {
     /// Until its instance ends.
     pub left: f64,
     /// Time lost beyond its allowance.
@@ -100,8 +100,8 @@ impl<'a> World<'a> {
     }
 
     /// `done` is how much of its instance each job has behind it.
-    pub fn start(&self, done: &[Seconds]) -> Vec<Standing> {
-        let standing = |(terms, done): (&Terms, &Seconds)| Standing {
+    pub fn start(&self, done: &[Seconds]) -> Vec<JobState> {
+        let standing = |(terms, done): (&Terms, &Seconds)| JobState {
             left: (terms.period - done.0).clamp(terms.io * 1e-3, terms.period),
             debt: 0.0,
         };
@@ -109,13 +109,13 @@ impl<'a> World<'a> {
     }
 
     /// The cost of each second that a job loses, less what the storage it frees is worth.
-    fn weight(&self, job: usize, standing: &Standing) -> f64 {
+    fn weight(&self, job: usize, standing: &JobState) -> f64 {
         let terms = &self.terms[job];
         terms.worth + terms.interest * standing.debt - self.price * terms.load
     }
 
     /// Lines the phases up, by weight over bytes left.
-    fn line_up(&mut self, jobs: &[Standing]) {
+    fn line_up(&mut self, jobs: &[JobState]) {
         self.line.clear();
         for (job, standing) in jobs.iter().enumerate() {
             let terms = &self.terms[job];
@@ -151,7 +151,7 @@ impl<'a> World<'a> {
     }
 
     /// The line as it stands, and then the likeliest changes to it.
-    pub fn choices(&mut self, jobs: &[Standing], most: usize, choices: &mut Vec<Choice>) {
+    pub fn choices(&mut self, jobs: &[JobState], most: usize, choices: &mut Vec<Choice>) {
         choices.clear();
         choices.push(Choice::default());
         self.line_up(jobs);
@@ -168,9 +168,9 @@ impl<'a> World<'a> {
     pub fn step(
         &mut self,
         tally: &mut Tally,
-        jobs: &mut [Standing],
+        jobs: &mut [JobState],
         choice: Choice,
-        mut watch: impl FnMut(&[Standing], &[f64], f64),
+        mut watch: impl FnMut(&[JobState], &[f64], f64),
     ) {
         self.line_up(jobs);
         if choice != Choice::default() {
@@ -178,7 +178,7 @@ impl<'a> World<'a> {
         }
         self.share();
         for _ in 0..LONGEST_STEP {
-            let until_event = |((standing, terms), speed): ((&Standing, &Terms), &f64)| {
+            let until_event = |((standing, terms), speed): ((&JobState, &Terms), &f64)| {
                 if standing.left > terms.io {
                     standing.left - terms.io
                 } else {
@@ -208,7 +208,7 @@ impl<'a> World<'a> {
     }
 
     /// What the state that the last step ended in is likely to cost from here on.
-    pub fn outlook(&self, jobs: &[Standing]) -> f64 {
+    pub fn outlook(&self, jobs: &[JobState]) -> f64 {
         let mut outlook = 0.0;
         for (standing, terms) in jobs.iter().zip(&self.terms) {
             let unmoved = standing.left.min(terms.io) * terms.peak - standing.left * terms.load;
@@ -224,7 +224,7 @@ impl<'a> World<'a> {
     }
 
     /// The same for states that are nearly alike.
-    pub fn signature(&self, jobs: &[Standing]) -> u64 {
+    pub fn signature(&self, jobs: &[JobState]) -> u64 {
         jobs.iter().zip(&self.terms).fold(0, |hash: u64, (standing, terms)| {
             let cell = (standing.left / terms.io * 64.0) as u64;
             (hash.rotate_left(5) ^ cell).wrapping_mul(0x517c_c1b7_2722_0a95)

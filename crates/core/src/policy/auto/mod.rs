@@ -11,15 +11,15 @@
 //! Where jobs' targets overlap in part, holding a phase for one target idles its others, and no
 //! order is safe. There, a phase with no time to spare, or whose job is owed time, is not held.
 
-mod bets;
 mod pace;
+mod unknown_sizes;
 
-use bets::{Bets, OPENING};
 use pace::{Pace, Pacer};
+use unknown_sizes::{OPENING, UnknownSizes};
 
-use super::{Place, Policy};
+use super::{Policy, Priority};
 use crate::model::{JobId, Phase, TargetId, grown};
-use crate::shadow::{Shadow, Standing};
+use crate::shadow::{Shadow, ShadowPosition};
 use crate::units::{Rate, Seconds};
 
 /// How late a phase may run, as a share of its time alone, before it breaks into others. Live, what
@@ -37,22 +37,22 @@ enum Class {
     /// Against a young job, which could otherwise spare it hardly any time.
     NarrowBet,
     Behind,
-    Bet,
+    Overtaking,
     Urgent,
     Due,
     Early,
 }
 
 impl Class {
-    fn by(self, key: f64) -> Place {
-        Place { class: self as u8, ..Place::by(key) }
+    fn by(self, key: f64) -> Priority {
+        Priority { class: self as u8, ..Priority::by(key) }
     }
 }
 
 #[derive(Default)]
 pub struct Auto {
     shadow: Shadow,
-    bets: Bets,
+    unknown_sizes: UnknownSizes,
     pacer: Pacer,
     /// By job, how long in all its phase is known to be safe to hold.
     safe_holds: Vec<Seconds>,
@@ -69,13 +69,13 @@ impl Auto {
 
     fn finish_tag(&mut self, phase: &Phase, start_tag: f64) -> f64 {
         if phase.size.is_guess() {
-            return self.bets.guess_tag(phase, start_tag);
+            return self.unknown_sizes.guess_tag(phase, start_tag);
         }
         let owed = phase.rate_alone() * self.shadow.owed(phase.job);
         start_tag + (phase.size.bytes() - owed).0 / f64::from(phase.processes)
     }
 
-    fn place_due(&mut self, now: Seconds, phase: &Phase, tag: f64) -> Place {
+    fn place_due(&mut self, now: Seconds, phase: &Phase, tag: f64) -> Priority {
         let fills = phase.demand >= phase.bandwidth && !self.shadow.is_joint(phase.targets[0]);
         if self.shadow.has_finished(phase.job) {
             return Class::Urgent.by(tag);
@@ -94,13 +94,13 @@ impl Auto {
             }
             *safe_hold = phase.held + spare;
         }
-        Place { review_held: *safe_hold, ..Class::Due.by(tag) }
+        Priority { review_held: *safe_hold, ..Class::Due.by(tag) }
     }
 }
 
 /// Shortest first, weighted by the nodes that the job keeps computing when it is not held. That
 /// alone would leave the jobs with long phases no gain at all, so a doubtful lead weighs more.
-fn place_early(phase: &Phase, lead: Seconds, doubt: Seconds) -> Place {
+fn place_early(phase: &Phase, lead: Seconds, doubt: Seconds) -> Priority {
     let life_alone = phase.period() * (phase.past.phases + 1) as f64;
     let worth = f64::from(phase.nodes) * (phase.past.computed / life_alone).max(0.01);
     let safety = if lead >= doubt * SAFE_LEAD { 1.0 } else { (lead / doubt / SAFE_LEAD).max(0.01) };
@@ -108,27 +108,27 @@ fn place_early(phase: &Phase, lead: Seconds, doubt: Seconds) -> Place {
 }
 
 impl Policy for Auto {
-    fn place(&mut self, now: Seconds, phase: &Phase) -> Place {
+    fn place(&mut self, now: Seconds, phase: &Phase) -> Priority {
         if now == self.measured_at {
             self.shadow.rewind(now, phase);
         }
         let (mut place, tag) = match self.shadow.standing(phase.job) {
-            Standing::Early { lead } => {
+            ShadowPosition::Early { lead } => {
                 (place_early(phase, lead, self.shadow.doubt(phase.job)), None)
             }
-            Standing::Due { start_tag } => {
+            ShadowPosition::Due { start_tag } => {
                 let tag = self.finish_tag(phase, start_tag);
                 (self.place_due(now, phase, tag), Some(tag))
             }
         };
-        if let Some(bet) = self.bets.weigh(now, phase, tag) {
-            let class = if bet.outranks_pace { Class::NarrowBet } else { Class::Bet };
-            place = Place { review_at: bet.review_at, ..class.by(bet.rank) };
+        if let Some(overtaking) = self.unknown_sizes.weigh(now, phase, tag) {
+            let class = if overtaking.outranks_pace { Class::NarrowBet } else { Class::Overtaking };
+            place = Priority { review_at: overtaking.review_at, ..class.by(overtaking.rank) };
         } else if phase.size.is_guess() {
             place.review_at = phase.bandwidth * OPENING;
         } else if tag.is_some() {
             match self.pacer.pace(now, phase, &self.shadow) {
-                Pace::Behind(goal) => place = Place { review_at: goal, ..Class::Behind.by(0.0) },
+                Pace::Behind(goal) => place = Priority { review_at: goal, ..Class::Behind.by(0.0) },
                 Pace::Safe(held) => place.review_held = place.review_held.min(held),
             }
         }
@@ -166,7 +166,7 @@ impl Policy for Auto {
 
     fn ended(&mut self, now: Seconds, phase: &Phase, at: Seconds) {
         self.shadow.ended(now, phase, at);
-        self.bets.ended(phase);
+        self.unknown_sizes.ended(phase);
     }
 
     fn left(&mut self, now: Seconds, job: JobId) {

@@ -8,15 +8,17 @@ use std::process::ExitCode;
 
 use anyhow::{bail, ensure};
 use ebbtide_core::Seconds;
-use ebbtide_live::dirs::ServerDir;
-use ebbtide_live::history::{self, Query};
+use ebbtide_history::{self as history, Query};
+use ebbtide_host::dirs::ServerDir;
 use ebbtide_sim::advice::{Variant, advise};
 use ebbtide_sim::replay::{Assumptions, Measured, Recorded, Replay};
 use ebbtide_sim::{Draft, Scenario};
+use ebbtide_studies::files;
+use ebbtide_studies::logs::{of_history, of_log};
 use ebbtide_traces::Kind;
 use report::Report;
 
-use crate::logs::{Assuming, Reading, of_history, of_log};
+use crate::logs::{Assuming, Reading};
 use crate::output::export::Export;
 use crate::output::paths::is_history;
 use crate::output::{print, print_json, spinner};
@@ -64,7 +66,7 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
 impl Options {
     /// None for a scenario.
     fn recorded(&self) -> anyhow::Result<Option<Vec<Recorded>>> {
-        let since_s = self.since.map(|age| (ebbtide_live::wall_clock() - age).0);
+        let since_s = self.since.map(|age| (ebbtide_host::wall_clock() - age).0);
         let query = Query { since_s, most: u32::MAX, with_phases: true, ..Query::default() };
         // A pipe can be read only once.
         let first = self.paths.first().filter(|path| path.is_file() || path.is_dir());
@@ -104,7 +106,7 @@ impl Options {
     fn of_scenario(&self, path: &Path) -> anyhow::Result<Report> {
         let seed = self.assuming.seed.map(|seed| seed.to_string());
         let flags = [("--horizon", "horizon", self.horizon.clone()), ("--seed", "seed", seed)];
-        let file = source::open(path)?.with(source::settings(flags));
+        let file = files::open(path)?.with(source::settings(flags));
         let notes = file.comments();
         let draft = match Draft::parse(file) {
             Err(error) if path.is_file() && path.extension().is_none_or(|it| it != "toml") => {

@@ -13,7 +13,7 @@ use ebbtide_sim::sweep::{self, Axis, MOST_TRIALS, Part, Shard, Sweep};
 
 use crate::output::export::Export;
 use crate::output::{Format, print_json, progress};
-use crate::source::{self, Source};
+use crate::source::Source;
 
 /// For a scenario with anything random in it.
 const USUAL_SEEDS: usize = 10;
@@ -88,7 +88,7 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
 pub fn merge(options: &MergeOptions) -> anyhow::Result<ExitCode> {
     options.view.export.check(&options.parts)?;
     let read = |path: &PathBuf| -> anyhow::Result<(String, Part)> {
-        let (name, text) = source::read_text(path)?;
+        let (name, text) = ebbtide_studies::files::read_text(path)?;
         let part = serde_json::from_str(&text)
             .map_err(|error| anyhow!(printable(&error.to_string())))
             .with_context(|| {

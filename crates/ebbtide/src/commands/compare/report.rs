@@ -3,7 +3,7 @@
 use console::style;
 use ebbtide_core::Seconds;
 use ebbtide_core::text::printable;
-use ebbtide_live::run::say;
+use ebbtide_host::say;
 use ebbtide_sim::sweep::{Estimate, FIGURES, Inputs, Part, Row, summarise};
 use ebbtide_views::Table;
 use serde_json::{Map, Value, json};

@@ -11,7 +11,7 @@ use ebbtide_core::units::MIB;
 use ebbtide_core::written::Quantity;
 use ebbtide_core::{Bytes, Seconds};
 use ebbtide_sim::delta::Pair;
-use ebbtide_testbed::stage::{Actor, Process, Stage};
+use ebbtide_testbed::harness::{Harness, Process, WorkloadSpec};
 
 use crate::output::progress;
 
@@ -20,7 +20,7 @@ const MOST_PROCESSES: u32 = 256;
 const MOST_ON_TESTBED: Bytes = Bytes(2048.0 * MIB);
 
 pub struct Bench<'a> {
-    stage: Stage,
+    harness: Harness,
     pair: &'a Pair,
     is_real: bool,
     stop: &'a AtomicBool,
@@ -35,14 +35,14 @@ impl<'a> Bench<'a> {
             "a measured job may have {MOST_PROCESSES} processes at most; try --set 'job.*.processes=8'"
         );
         let bandwidth = scenario.storage.bandwidth * scenario.storage.targets as f64;
-        let stage = match dir {
-            Some(dir) => Stage::in_directory(&program, dir)?,
-            None => Stage::on_testbed(&program, bandwidth)?,
+        let harness = match dir {
+            Some(dir) => Harness::in_directory(&program, dir)?,
+            None => Harness::on_testbed(&program, bandwidth)?,
         };
-        let room = if dir.is_some() { stage.free_space()? * 0.5 } else { MOST_ON_TESTBED };
+        let room = if dir.is_some() { harness.free_space()? * 0.5 } else { MOST_ON_TESTBED };
         let needed: Bytes = pair.volumes().into_iter().sum();
         ensure!(needed <= room, "the jobs write {needed}, and may use {room}; lower their volumes");
-        Ok(Self { stage, pair, is_real: dir.is_some(), stop })
+        Ok(Self { harness, pair, is_real: dir.is_some(), stop })
     }
 
     pub fn method(&self) -> &'static str {
@@ -53,7 +53,7 @@ impl<'a> Bench<'a> {
     pub fn calibrated(&self) -> anyhow::Result<Pair> {
         let bar = progress(2, "measuring each job alone");
         let alone = |index| -> anyhow::Result<Seconds> {
-            let time = self.play(&[self.actor(index, Seconds::ZERO)], false)?[0];
+            let time = self.play(&[self.workload_spec(index, Seconds::ZERO)], false)?[0];
             bar.inc(1);
             Ok(time)
         };
@@ -72,19 +72,20 @@ impl<'a> Bench<'a> {
             rules.max_wait.min(Seconds(1e9)).exact(),
             parameters.threshold.0,
             parameters.objective,
-            self.stage.filesystem_table(),
+            self.harness.filesystem_table(),
             scenario.storage.bandwidth.exact(),
         );
-        (policy != PolicyName::None).then(|| self.stage.serve(&config)).transpose()
+        (policy != PolicyName::None).then(|| self.harness.serve(&config)).transpose()
     }
 
     pub fn times(&self, delay: Seconds, coordinated: bool) -> anyhow::Result<[Seconds; 2]> {
         let [a, b] = Pair::starts(delay);
-        let times = self.play(&[self.actor(0, a), self.actor(1, b)], coordinated)?;
+        let times =
+            self.play(&[self.workload_spec(0, a), self.workload_spec(1, b)], coordinated)?;
         Ok([times[0], times[1]])
     }
 
-    fn actor(&self, index: usize, start: Seconds) -> Actor {
+    fn workload_spec(&self, index: usize, start: Seconds) -> WorkloadSpec {
         let (scenario, volume) = (self.pair.scenario(), self.pair.volumes()[index]);
         let options = format!(
             "--processes {} --size {}B --delay {}s --keep {}",
@@ -93,15 +94,23 @@ impl<'a> Bench<'a> {
             start.0,
             if self.is_real { "--direct" } else { "" }
         );
-        Actor { told: scenario.hints.then_some(volume), ..Actor::new(["a", "b"][index], options) }
+        WorkloadSpec {
+            told: scenario.hints.then_some(volume),
+            ..WorkloadSpec::new(["a", "b"][index], options)
+        }
     }
 
-    fn play(&self, actors: &[Actor], coordinated: bool) -> anyhow::Result<Vec<Seconds>> {
-        let timings = self.stage.play(actors, coordinated, Duration::from_millis(25), |_| {
-            ensure!(!self.stop.load(Relaxed), "interrupted");
-            Ok(())
-        })?;
-        self.stage.clear()?;
+    fn play(
+        &self,
+        workload_specs: &[WorkloadSpec],
+        coordinated: bool,
+    ) -> anyhow::Result<Vec<Seconds>> {
+        let timings =
+            self.harness.play(workload_specs, coordinated, Duration::from_millis(25), |_| {
+                ensure!(!self.stop.load(Relaxed), "interrupted");
+                Ok(())
+            })?;
+        self.harness.clear()?;
         Ok(timings.iter().map(|timings| Seconds(timings.io_time_s)).collect())
     }
 }

@@ -8,11 +8,11 @@ use std::{env, fs};
 
 use anyhow::{Context, ensure};
 use console::style;
+use ebbtide_client::Connection;
 use ebbtide_core::Seconds;
-use ebbtide_live::client::Connection;
-use ebbtide_live::dirs::ServerDir;
+use ebbtide_host::dirs::ServerDir;
 use ebbtide_native::sdk::SOLVERS;
-use ebbtide_testbed::stage::Process;
+use ebbtide_testbed::harness::Process;
 use serde::Serialize;
 
 use super::recording::Recorder;
@@ -60,7 +60,7 @@ pub fn has_mpi() -> bool {
 
 pub fn perform(recorder: &Recorder) -> anyhow::Result<Report> {
     let _bar = spinner("building and running the solvers");
-    let home = recorder.stage.home();
+    let home = recorder.harness.home();
     SOLVERS.iter().try_for_each(|(name, text)| fs::write(home.join(name), text))?;
     let arguments = ["-O2".into(), home.join("jacobi.c"), "-o".into(), home.join("jacobi")];
     ensure!(
@@ -75,26 +75,26 @@ pub fn perform(recorder: &Recorder) -> anyhow::Result<Report> {
 }
 
 fn run(recorder: &Recorder, strategy: &str) -> anyhow::Result<Run> {
-    let (stage, mut run) = (recorder.stage, Run::default());
+    let (harness, mut run) = (recorder.harness, Run::default());
     let config = format!(
         "policy = 'none'\n[elastic]\nstrategy = '{strategy}'\ncores = 6\ntrials = false\nuncertainty = '0.2 s'\n[history]\njobs = 0\n"
     );
-    let _daemon = stage.serve(&(config + &stage.filesystem_table()))?;
+    let _daemon = harness.serve(&(config + &harness.filesystem_table()))?;
     let start = |name: &str| {
-        let mut command = stage.command();
+        let mut command = harness.command();
         command
             .args(["run", "-q", "--size=1", "--name", name, "--summary"])
-            .arg(stage.home().join(name));
+            .arg(harness.home().join(name));
         command
             .args(["--", "mpiexec", "-n", "3"])
-            .arg(stage.home().join("jacobi"))
+            .arg(harness.home().join("jacobi"))
             .args(SOLVER.split(' '));
-        command.arg("-o").arg(stage.data().join(name)).envs(OPEN_MPI).stdout(Stdio::null());
+        command.arg("-o").arg(harness.data().join(name)).envs(OPEN_MPI).stdout(Stdio::null());
         // Launchers that start at once trip over each other's directories.
-        Process::start(command.env("TMPDIR", tempfile::tempdir_in(stage.home())?.keep()))
+        Process::start(command.env("TMPDIR", tempfile::tempdir_in(harness.home())?.keep()))
     };
     let mut jobs = NAMES.into_iter().map(start).collect::<anyhow::Result<Vec<_>>>()?;
-    let mut daemon = Connection::open(&ServerDir::at(&stage.server_dir()), None)?;
+    let mut daemon = Connection::open(&ServerDir::at(&harness.server_dir()), None)?;
     let (began, mut accounts) = (Instant::now(), [(0.0, 0); 2]);
     while !jobs.iter_mut().all(Process::has_ended) {
         ensure!(
@@ -119,13 +119,13 @@ fn run(recorder: &Recorder, strategy: &str) -> anyhow::Result<Run> {
     for ((name, job), times) in NAMES.iter().zip(&mut jobs).zip(&mut run.phases_s) {
         ensure!(job.0.wait()?.success(), "mpiexec failed");
         let summary: serde_json::Value =
-            serde_json::from_slice(&fs::read(stage.home().join(name))?)?;
+            serde_json::from_slice(&fs::read(harness.home().join(name))?)?;
         let phases = summary["phases"].as_array().context("the summary has no phases")?;
         times.extend(
             phases.iter().filter_map(|it| Some(it["end_s"].as_f64()? - it["start_s"].as_f64()?)),
         );
     }
-    stage.clear()?;
+    harness.clear()?;
     Ok(run)
 }
 

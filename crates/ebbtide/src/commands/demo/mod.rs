@@ -14,7 +14,7 @@ use console::style;
 use ebbtide_core::units::MIB;
 use ebbtide_core::{Bytes, Rate, Seconds};
 use ebbtide_testbed::TestbedOptions;
-use ebbtide_testbed::stage::Stage;
+use ebbtide_testbed::harness::Harness;
 use recording::Recorder;
 use report::SceneReport;
 use scenes::{Part, Scene};
@@ -60,8 +60,8 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
         metadata_cost: TESTBED_METADATA_COST,
         ..TestbedOptions::new(TESTBED_BANDWIDTH)
     };
-    let (stage, real_dir) = set_stage(options.dir.as_deref(), testbed)?;
-    let recorder = Recorder { stage: &stage, direct: real_dir.is_some(), stop };
+    let (harness, real_dir) = set_stage(options.dir.as_deref(), testbed)?;
+    let recorder = Recorder { harness: &harness, direct: real_dir.is_some(), stop };
     let play = || -> anyhow::Result<()> {
         let (bandwidth, storage) = match &real_dir {
             None => (
@@ -81,7 +81,7 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
             }
         };
         tell(format!("Real processes write to {storage}."))?;
-        let space = (stage.free_space()? * 0.5).min(MOST_SPACE);
+        let space = (harness.free_space()? * 0.5).min(MOST_SPACE);
         let per_second = (bandwidth * Seconds(1.0)).min(space / scenes::MOST_SECONDS);
         ensure!(per_second >= Bytes(4.0 * MIB), "the storage is too slow or too full for the demo");
 
@@ -108,7 +108,7 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
                     return Err(error);
                 }
                 Err(error) => {
-                    ebbtide_live::run::say(&format!("warning: this scene is left out: {error:#}"))
+                    ebbtide_host::say(&format!("warning: this scene is left out: {error:#}"))
                 }
             }
         }
@@ -132,23 +132,21 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
 fn set_stage(
     dir: Option<&Path>,
     testbed: TestbedOptions,
-) -> anyhow::Result<(Stage, Option<PathBuf>)> {
+) -> anyhow::Result<(Harness, Option<PathBuf>)> {
     let program = std::env::current_exe()?;
-    let real = |dir: &Path| Ok((Stage::in_directory(&program, dir)?, Some(dir.to_owned())));
+    let real = |dir: &Path| Ok((Harness::in_directory(&program, dir)?, Some(dir.to_owned())));
     if let Some(dir) = dir {
         return real(dir);
     }
-    Stage::on_testbed_with(&program, testbed).map(|stage| (stage, None)).or_else(|error| {
-        ebbtide_live::run::say(&format!(
-            "no testbed here, so the demo uses real storage: {error:#}"
-        ));
-        let mounts = ebbtide_live::mounts::all();
+    Harness::on_testbed_with(&program, testbed).map(|harness| (harness, None)).or_else(|error| {
+        ebbtide_host::say(&format!("no testbed here, so the demo uses real storage: {error:#}"));
+        let mounts = ebbtide_host::mounts::all();
         let on_disk = |dir: &PathBuf| {
-            ebbtide_live::mounts::holding(&mounts, dir).is_some_and(|mount| mount.is_storage())
+            ebbtide_host::mounts::holding(&mounts, dir).is_some_and(|mount| mount.is_storage())
         };
         let places = [std::env::current_dir().ok(), Some("/var/tmp".into()), std::env::home_dir()];
-        let stage = places.into_iter().flatten().filter(on_disk).find_map(|dir| real(&dir).ok());
-        stage.context("found no writable directory on disk; name one with --dir")
+        let harness = places.into_iter().flatten().filter(on_disk).find_map(|dir| real(&dir).ok());
+        harness.context("found no writable directory on disk; name one with --dir")
     })
 }
 
@@ -183,7 +181,7 @@ fn perform(recorder: &Recorder, scene: &Scene) -> anyhow::Result<SceneReport> {
     }
     let before = recorder.record("together, uncoordinated", &scene.parts, false)?;
     // A fresh daemon, told nothing but the directory: no bandwidth, sizes or history.
-    let _daemon = recorder.stage.serve(&recorder.stage.filesystem_table())?;
+    let _daemon = recorder.harness.serve(&recorder.harness.filesystem_table())?;
     let after = recorder.record("together, under Ebbtide", &scene.parts, true)?;
     Ok(SceneReport::new(scene, &alone, before, after))
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use ebbtide_core::{Bytes, Seconds};
-use ebbtide_testbed::stage::{Actor, Stage};
+use ebbtide_testbed::harness::{Harness, WorkloadSpec};
 use ebbtide_testbed::stored_bytes;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
@@ -39,7 +39,7 @@ impl Track {
 }
 
 pub struct Recorder<'a> {
-    pub stage: &'a Stage,
+    pub harness: &'a Harness,
     pub direct: bool,
     pub stop: Arc<AtomicBool>,
 }
@@ -57,7 +57,7 @@ impl Recorder<'_> {
     ) -> anyhow::Result<Vec<Track>> {
         let display = MultiProgress::new();
         if display.is_hidden() {
-            ebbtide_live::run::say(&format!("running: {caption}"));
+            ebbtide_host::say(&format!("running: {caption}"));
         }
         let heading = display.add(
             ProgressBar::no_length().with_style(ProgressStyle::with_template("  {spinner} {msg}")?),
@@ -77,8 +77,9 @@ impl Recorder<'_> {
         let bars: Vec<ProgressBar> = parts.iter().map(bar).collect();
 
         let mut samples = vec![Vec::new(); parts.len()];
-        let actors: Vec<Actor> = parts.iter().map(|part| self.actor(part)).collect();
-        let timings = self.stage.play(&actors, coordinated, INTERVAL, |now| {
+        let workload_specs: Vec<WorkloadSpec> =
+            parts.iter().map(|part| self.workload_spec(part)).collect();
+        let timings = self.harness.play(&workload_specs, coordinated, INTERVAL, |now| {
             heading.tick();
             for ((part, bar), samples) in parts.iter().zip(&bars).zip(&mut samples) {
                 // A job that has ended has removed its files.
@@ -99,14 +100,14 @@ impl Recorder<'_> {
             samples.push((end, phase.bytes.into()));
             Track { start, end, samples }
         });
-        self.stage.clear()?;
+        self.harness.clear()?;
         Ok(tracks.collect())
     }
 
-    fn actor(&self, part: &Part) -> Actor {
+    fn workload_spec(&self, part: &Part) -> WorkloadSpec {
         // Either way, a phase lasts until its bytes have reached storage.
         let method = if self.direct { "--direct" } else { "--fsync" };
-        Actor::new(
+        WorkloadSpec::new(
             part.name,
             format!(
                 "--processes {} --size {}B --delay {}s --keep {method}",
@@ -116,7 +117,7 @@ impl Recorder<'_> {
     }
 
     fn written(&self, part: &Part) -> u64 {
-        let file = |index| self.stage.data().join(format!("{}.{index}", part.name));
+        let file = |index| self.harness.data().join(format!("{}.{index}", part.name));
         (0..part.processes).map(|index| stored_bytes(&file(index)).unwrap_or(0)).sum()
     }
 }

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use ebbtide_live::config::Config;
-use ebbtide_live::net::{Method, Munge};
+use ebbtide_client::net::{Method, Munge};
+use ebbtide_daemon::config::Config;
 use rustix::fs::{Access, access};
 use wildmatch::WildMatch;
 

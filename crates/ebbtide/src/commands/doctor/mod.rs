@@ -10,9 +10,9 @@ use std::process::ExitCode;
 use std::sync::atomic::Ordering::Relaxed;
 
 use check::{Verdict, describe};
-use ebbtide_live::client::Connection;
-use ebbtide_live::config::Config;
-use ebbtide_live::dirs::ServerDir;
+use ebbtide_client::Connection;
+use ebbtide_daemon::config::Config;
+use ebbtide_host::dirs::ServerDir;
 
 use crate::output::{print, print_json, spinner};
 

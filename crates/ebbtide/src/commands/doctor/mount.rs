@@ -5,9 +5,9 @@ use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, ensure};
 use ebbtide_core::Seconds;
-use ebbtide_live::mounts;
-use ebbtide_live::status::Status;
+use ebbtide_host::mounts;
 use ebbtide_testbed::behaviour::{Behaviour, CacheKind};
+use ebbtide_wire::status::Status;
 use serde::Serialize;
 
 use super::check::Check;

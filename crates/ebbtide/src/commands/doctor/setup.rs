@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Context, ensure};
-use ebbtide_live::client::ConnectError;
-use ebbtide_live::config::Config;
-use ebbtide_live::dirs::ServerDir;
-use ebbtide_live::mounts;
-use ebbtide_live::run::{Preload, foreign_preloads};
-use ebbtide_live::status::Status;
+use ebbtide_client::ConnectError;
+use ebbtide_daemon::config::Config;
+use ebbtide_host::dirs::ServerDir;
+use ebbtide_host::mounts;
+use ebbtide_node::run::{Preload, foreign_preloads};
+use ebbtide_wire::status::Status;
 
 use super::check::Check;
 
@@ -105,7 +105,7 @@ pub fn shim() -> Check {
 /// Returns where the shim is, and the bytes that it counted in the probe.
 fn try_shim() -> anyhow::Result<(PathBuf, usize)> {
     let preload = Preload::prepare()?;
-    let mut probe = ebbtide_live::own_command();
+    let mut probe = ebbtide_host::own_command();
     preload.apply(probe.args(["doctor", "--probe"]).stdin(Stdio::null()));
     let output = probe.output()?;
     let complaint = output.stderr.lines().next().and_then(Result::ok).unwrap_or_default();
@@ -186,7 +186,7 @@ pub fn fuse() -> Check {
 
 pub fn history(dir: &ServerDir) -> Check {
     const NAME: &str = "history";
-    match ebbtide_live::history::check(dir) {
+    match ebbtide_history::check(dir) {
         Ok(()) => Check::ok(NAME, "finished jobs can be put on record"),
         Err(error) => Check::failed(
             NAME,

@@ -10,14 +10,14 @@ use anyhow::{Context, bail, ensure};
 use ebbtide_core::Seconds;
 use ebbtide_core::plan::persched::{self, Goal};
 use ebbtide_core::plan::{Plan, Problem, search};
-use ebbtide_live::run::say;
+use ebbtide_host::say;
 use ebbtide_sim::{Draft, Scenario};
 use report::{Report, Search};
 
 use crate::output::export::Export;
 use crate::output::paths::claim;
 use crate::output::{fail, print, print_json, spinner};
-use crate::source::{self, Overrides};
+use crate::source::Overrides;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Method {
@@ -96,7 +96,8 @@ fn within(least: f64, most: f64) -> impl Fn(&str) -> Result<f64, String> + Clone
 pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
     options.export.check(options.scenario.iter().chain(&options.check))?;
     let Some(path) = &options.scenario else {
-        let (problem, plan) = source::read_plan(options.check.as_ref().expect("clap requires it"))?;
+        let (problem, plan) =
+            ebbtide_studies::files::read_plan(options.check.as_ref().expect("clap requires it"))?;
         return options.show(&Report::new(&problem, plan, None)?);
     };
     let is_persched = options.method == Method::Persched;

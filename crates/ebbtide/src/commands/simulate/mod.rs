@@ -12,6 +12,7 @@ use anyhow::{Context, ensure};
 use ebbtide_core::policy::PolicyName;
 use ebbtide_core::toml_file::Setting;
 use ebbtide_sim::{Draft, simulate};
+use ebbtide_studies::files::read_plan;
 use report::Report;
 use watcher::Watcher;
 
@@ -19,7 +20,7 @@ use crate::output::export::Export;
 use crate::output::paths::claim;
 use crate::output::trace::Trace;
 use crate::output::{Format, print, print_json};
-use crate::source::{Source, read_plan};
+use crate::source::Source;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  ebbtide simulate jupiter-3\n  \

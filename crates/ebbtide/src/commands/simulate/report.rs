@@ -5,7 +5,7 @@ use ebbtide_core::elastic::Strategy;
 use ebbtide_core::policy::PolicyName;
 use ebbtide_core::text::{counted, printable};
 use ebbtide_core::{Seconds, Sharing};
-use ebbtide_live::run::say;
+use ebbtide_host::say;
 use ebbtide_sim::bounds::Bounds;
 use ebbtide_sim::outcome::JobOutcome;
 use ebbtide_sim::{Draft, Outcome, Scenario, VERSION, simulate};

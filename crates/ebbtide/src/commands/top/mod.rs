@@ -9,14 +9,14 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
+use ebbtide_client::Connection;
 use ebbtide_core::Seconds;
-use ebbtide_live::client::Connection;
-use ebbtide_live::dirs::ServerDir;
+use ebbtide_host::dirs::ServerDir;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 use screen::Screen;
 
 use crate::output::jobs::Order;
-use crate::savings::ledger::Ledger;
+use crate::savings::SavingsCache;
 
 #[derive(clap::Args)]
 #[command(after_help = "Keys: s sorts, r reverses, / filters, the arrows scroll, and q quits.\n\n\
@@ -39,7 +39,7 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
         "top needs a terminal; `ebbtide status` prints the same once"
     );
     let (dir, stop) = (ServerDir::from_environment(), super::stop_flag()?);
-    let (ledger, (tell, news)) = (Ledger::start(dir.clone())?, mpsc::sync_channel(1));
+    let (savings_cache, (tell, news)) = (SavingsCache::start(dir.clone())?, mpsc::sync_channel(1));
     let interval = options.interval.max(Seconds(0.1)).duration();
     // A daemon that has frozen must not freeze the keys.
     std::thread::spawn(move || {
@@ -62,7 +62,7 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
     std::thread::spawn(move || while pass.send(event::read()).is_ok() {});
     let mut watch = || {
         while !stop.load(Relaxed) && std::io::stdout().is_terminal() {
-            news.try_iter().for_each(|status| screen.take(status, &ledger));
+            news.try_iter().for_each(|status| screen.take(status, &savings_cache));
             terminal.draw(|frame| screen.draw(frame))?;
             if let Ok(event) = events.recv_timeout(Duration::from_millis(100))
                 && let Event::Key(key) = event?

@@ -4,13 +4,13 @@ use std::collections::{HashMap, VecDeque};
 
 use ebbtide_core::Seconds;
 use ebbtide_core::text::printable;
-use ebbtide_live::status::{FilesystemStatus, JobStatus, Status};
-use ebbtide_live::users;
+use ebbtide_host::users;
+use ebbtide_wire::status::{FilesystemStatus, JobStatus, Status};
 use ratatui::prelude::*;
 use ratatui::widgets::{Cell, Paragraph, Row, Table};
 
 use crate::output::jobs::{Order, Reason, capacity, next_in, rate, settings, time};
-use crate::savings::ledger::Ledger;
+use crate::savings::SavingsCache;
 
 const MOST_FILESYSTEMS: usize = 4;
 const REMEMBERED: usize = 22;
@@ -55,7 +55,7 @@ impl Screen {
         }
     }
 
-    pub fn take(&mut self, status: Result<Status, String>, ledger: &Ledger) {
+    pub fn take(&mut self, status: Result<Status, String>, savings_cache: &SavingsCache) {
         self.trouble = status.as_ref().err().cloned();
         self.status = status.unwrap_or_default();
         for filesystem in &self.status.filesystems {
@@ -67,7 +67,7 @@ impl Screen {
             self.users.entry(job.uid).or_insert_with(|| users::name_of(job.uid));
         }
         self.saved =
-            ledger.latest(&self.status.policy).map_or(String::new(), |it| it.report.in_brief());
+            savings_cache.latest(&self.status.policy).map_or(String::new(), |it| it.in_brief());
     }
 
     pub fn draw(&mut self, frame: &mut Frame) {
@@ -194,7 +194,7 @@ impl Screen {
             let figures = [
                 rate(Some(job.bytes_per_s)),
                 Seconds(job.wait_s).to_string(),
-                time(job.forecast.period_s),
+                time(job.forecast().period_s),
                 time(next_in(job)),
             ];
             Row::new(texts.chain(figures.map(figure))).style(tint(colour))

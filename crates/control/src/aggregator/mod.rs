@@ -1,0 +1,250 @@
+//! Makes several agents of one job look like one.
+//!
+//! The daemon has a [`JobAggregator`] for each job. It serves [`FAN_OUT`] agents itself and sends the rest on
+//! to those, which gather them in turn. So its work for a phase is bounded, whatever the job's size.
+//! A lone agent's messages pass through as they are.
+
+mod past;
+mod phases;
+mod slots;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use ebbtide_core::Seconds;
+use past::Past;
+use phases::Joint;
+
+use ebbtide_wire::{JobInfo, Log, REMEMBERED_PHASES, Reply, Request, Totals};
+
+pub const FAN_OUT: usize = 16;
+/// Of agents that have gone without a farewell, and may be back.
+const MOST_ABSENT: usize = 64;
+/// A joint log is sent this long after it has changed, if not all agents have added to it by then.
+const LOG_DELAY: Seconds = Seconds(1.0);
+
+pub type AgentId = u64;
+
+struct Agent {
+    token: u64,
+    host: String,
+    /// Where it takes further agents.
+    relay: Option<String>,
+    past: Past,
+    /// Its share of the timetable, and the last slot that it has given back.
+    slots: Option<Option<i64>>,
+}
+
+#[derive(Default)]
+pub struct JobAggregator {
+    /// Boxed, since the map keeps room for eleven and most jobs have one.
+    agents: BTreeMap<AgentId, Box<Agent>>,
+    /// By token.
+    absent: VecDeque<(u64, Past)>,
+    /// The sum of those that have left for good.
+    departed: Option<Past>,
+    /// It has had more than one agent.
+    is_joint: bool,
+    joints: Vec<Joint>,
+    numbered: u64,
+    /// When the daemon last spoke; unlimited in the daemon itself.
+    heard_at: Seconds,
+    /// How many logs have come since the joint one was sent, and when the first did.
+    unlogged: Option<(usize, Seconds)>,
+    /// The one whose program is malleable.
+    resizer: Option<AgentId>,
+    redirects: usize,
+    pub up: VecDeque<Request>,
+    pub down: VecDeque<(AgentId, Reply)>,
+}
+
+impl JobAggregator {
+    pub fn in_daemon() -> Self {
+        Self { heard_at: Seconds::UNLIMITED, ..Self::default() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.agents.is_empty()
+    }
+
+    pub fn agents(&self) -> impl Iterator<Item = AgentId> {
+        self.agents.keys().copied()
+    }
+
+    /// Of the agents that it serves itself.
+    pub fn hosts(&self) -> BTreeSet<&str> {
+        self.agents.values().map(|agent| agent.host.as_str()).collect()
+    }
+
+    /// Where a further agent is to go, if it is full and any of its own will take it.
+    pub fn overflow(&mut self, newcomer: &JobInfo) -> Option<String> {
+        let relays = Vec::from_iter(self.agents.values().filter_map(|agent| agent.relay.as_ref()));
+        self.redirects += 1;
+        let is_full = self.agents.len() >= FAN_OUT && !newcomer.is_direct && !relays.is_empty();
+        is_full.then(|| relays[self.redirects % relays.len()].clone())
+    }
+
+    pub fn join(&mut self, now: Seconds, id: AgentId, info: &JobInfo, relay: Option<String>) {
+        // Its old connection may not have been found dead yet.
+        let twin =
+            self.agents.iter().find(|(_, agent)| agent.token == info.token && info.token != 0);
+        if let Some(twin) = twin.map(|(twin, _)| *twin) {
+            self.leave(now, twin);
+            self.down.push_back((twin, Reply::Refused("the agent has connected again".into())));
+        }
+        self.absent.retain(|(token, _)| *token != info.token);
+        self.is_joint |=
+            !self.agents.is_empty() || !self.absent.is_empty() || self.departed.is_some();
+        let (token, host) = (info.token, info.host.clone());
+        let agent = Agent { token, host, relay, past: Past::new(now), slots: None };
+        self.agents.insert(id, agent.into());
+    }
+
+    /// It has gone without a farewell.
+    pub fn leave(&mut self, now: Seconds, id: AgentId) {
+        // Those that it gathered will be back by themselves, with their own accounts.
+        if let Some(agent) = self.remove(now, id).filter(|agent| agent.past.totals.nodes <= 1) {
+            self.absent.push_back((agent.token, agent.past));
+            if let Some((_, oldest)) =
+                (self.absent.len() > MOST_ABSENT).then(|| self.absent.pop_front()).flatten()
+            {
+                self.departed = Some(Past::sum(self.departed.iter().chain([&oldest]), now));
+            }
+        }
+        self.send_totals(now);
+    }
+
+    /// Forgets all agents but one, as if they had never come.
+    pub fn keep_only(&mut self, now: Seconds, kept: AgentId) {
+        Vec::from_iter(self.agents().filter(|id| *id != kept))
+            .into_iter()
+            .for_each(|id| drop(self.remove(now, id)));
+        self.absent.clear();
+    }
+
+    /// Its agents are about to announce their phases again.
+    pub fn start_over(&mut self) {
+        self.joints.clear();
+        self.agents.values_mut().for_each(|agent| agent.slots = None);
+    }
+
+    /// Gives back the room that it needs only in a phase, which adds up over thousands of jobs.
+    pub fn shrink(&mut self) {
+        if self.joints.is_empty() {
+            self.joints.shrink_to_fit();
+            self.up.shrink_to_fit();
+            self.down.shrink_to_fit();
+        }
+    }
+
+    pub fn has(&self, id: AgentId) -> bool {
+        self.agents.contains_key(&id)
+    }
+
+    pub fn request(&mut self, now: Seconds, id: AgentId, request: Request) -> Result<(), String> {
+        let Some(agent) = self.agents.get_mut(&id) else { return Ok(()) };
+        match request {
+            Request::Began(began) => self.began(now, id, began)?,
+            Request::Report(report) => self.report(now, id, report),
+            Request::Ended(ended) => self.ended(now, id, ended),
+            Request::Totals(totals) => {
+                agent.past.take_totals(now, totals);
+                self.send_totals(now);
+                if self.unlogged.is_some_and(|(_, since)| now - since > LOG_DELAY) {
+                    self.send_log(now, false);
+                }
+            }
+            Request::Log(log) => self.log(now, id, log),
+            Request::SlotRelease(slot_release) => self.slot_release(id, slot_release),
+            Request::Size(size) if size.size > 0 || self.resizer.is_none_or(|it| it == id) => {
+                self.resizer = Some(id);
+                self.up.push_back(Request::Size(size));
+            }
+            Request::Size(_) => {}
+            _ => return Err("garbled message: it came out of turn".into()),
+        }
+        Ok(())
+    }
+
+    pub fn reply(&mut self, now: Seconds, reply: Reply) {
+        let age = if let Reply::Terms(terms) = &reply { terms.age() } else { Seconds::ZERO };
+        self.heard_at = self.heard_at.max(now - age);
+        match reply {
+            Reply::Terms(terms) => self.terms(now, terms),
+            Reply::Slots(slots) => self.share_slots(slots),
+            Reply::Order(_) => self.down.extend(self.resizer.map(|id| (id, reply))),
+            Reply::Losses(_) | Reply::Permits(_) => {
+                self.down.extend(self.agents.keys().map(|id| (*id, reply.clone())))
+            }
+            Reply::Renew(()) => {
+                let seated = self
+                    .agents
+                    .iter()
+                    .filter(|(_, agent)| agent.slots.is_some())
+                    .map(|(id, _)| *id);
+                let leased =
+                    BTreeSet::from_iter(seated.chain(self.joints.iter().flat_map(Joint::agents)));
+                self.down.extend(leased.into_iter().map(|id| (id, Reply::Renew(()))));
+            }
+            _ => {}
+        }
+    }
+
+    fn remove(&mut self, now: Seconds, id: AgentId) -> Option<Box<Agent>> {
+        self.drop_parts(now, id);
+        if self.resizer.take_if(|it| *it == id).is_some() && self.agents.len() > 1 {
+            self.up.push_back(Request::Size(Default::default()));
+        }
+        self.agents.remove(&id)
+    }
+
+    fn log(&mut self, now: Seconds, id: AgentId, log: Log) {
+        let (is_last, is_farewell) = (log.is_last, log.is_farewell);
+        // A lone agent's log is kept by whoever it goes to.
+        let most = if self.is_joint { REMEMBERED_PHASES } else { REMEMBERED_PHASES / 8 };
+        if !self.is_joint {
+            self.up.push_back(Request::Log(log.clone()));
+        }
+        self.agents.get_mut(&id).expect("it is there").past.take_log(now, log, most);
+        if is_last {
+            let past = self.remove(now, id).expect("it is there").past;
+            self.departed = Some(Past::sum(self.departed.iter().chain([&past]), now));
+        }
+        if self.is_joint && is_last && self.agents.is_empty() {
+            self.send_totals(now);
+            self.send_log(now, true);
+        } else if self.is_joint && (is_last || !is_farewell) {
+            let (count, _) = self.unlogged.get_or_insert((0, now));
+            *count += 1;
+            if *count >= self.agents.len() {
+                self.send_log(now, false);
+            }
+        }
+    }
+
+    fn pasts(&self) -> impl Iterator<Item = &Past> + Clone {
+        let absent = self.absent.iter().map(|(_, past)| past);
+        self.agents.values().map(|agent| &agent.past).chain(absent).chain(&self.departed)
+    }
+
+    fn send_totals(&mut self, now: Seconds) {
+        let beyond = self.agents.values().map(|agent| agent.past.totals.nodes.saturating_sub(1));
+        let nodes = beyond.fold(self.hosts().len() as u32, u32::saturating_add);
+        let ranks =
+            self.agents.values().map(|agent| agent.past.totals.ranks).fold(0, u32::saturating_add);
+        if self.is_joint || !self.agents.is_empty() {
+            self.up.push_back(Request::Totals(Totals {
+                nodes,
+                ranks,
+                ..Past::totals(self.pasts(), now)
+            }));
+        }
+    }
+
+    fn send_log(&mut self, now: Seconds, is_last: bool) {
+        self.unlogged = None;
+        self.up
+            .extend(Past::sum(self.pasts(), now).logs(now, is_last).into_iter().map(Request::Log));
+    }
+}

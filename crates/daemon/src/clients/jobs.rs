@@ -1,0 +1,274 @@
+//! Jobs: which agents make one, and where what they say goes.
+
+use ebbtide_client::net::Key;
+use ebbtide_control::aggregator::JobAggregator;
+use ebbtide_control::coordinator::Coordinator;
+use ebbtide_control::record::{IoPattern, Record};
+use ebbtide_control::streams::Privileges;
+use ebbtide_core::Seconds;
+use ebbtide_history::{PastJob, Query};
+use ebbtide_host::wall_clock;
+use ebbtide_wire::{JobInfo, LONGEST_NAME, Permits, Redirect, Reply, Request, Totals};
+
+use super::{ClientId, Clients};
+use crate::background_tasks::BackgroundTask;
+
+/// Of running jobs with their phases, in one answer.
+const PAGE: usize = 100;
+
+pub(super) struct Job {
+    pub uid: u32,
+    /// As its first agent gave it, with the least token of any.
+    pub info: JobInfo,
+    pub aggregator: JobAggregator,
+    pub totals: Totals,
+    pub record: Record,
+    pub privileges: Privileges,
+    /// As its agents have been told.
+    pub permits: Option<Permits>,
+    /// The most that have moved data at once, and the most nodes that it has had.
+    most: (u32, u32),
+    /// Some of it has run while it could be held.
+    was_enforced: bool,
+}
+
+impl Job {
+    fn past(&self, now: Seconds, id: ClientId, coordinator: &Coordinator) -> PastJob {
+        let (record, age) = (&self.record, now - self.record.started_at);
+        PastJob {
+            id: id.0 as i64,
+            name: self.info.name.clone(),
+            uid: self.uid,
+            exit_code: record.exit_code,
+            started_at_s: (wall_clock() - age).0,
+            wall_s: age.0,
+            bytes_written: self.totals.bytes_written,
+            bytes_read: self.totals.bytes_read,
+            wait_s: Seconds::from_nanos(self.totals.wait_ns).0,
+            processes: self.most.0,
+            nodes: self.most.1.max(1),
+            slurm_job_id: self.info.slurm_job_id,
+            enforced: self.was_enforced,
+            filesystems: coordinator
+                .names(&coordinator.all_targets_of(id))
+                .into_iter()
+                .map(String::from)
+                .collect(),
+            phase_count: record.count,
+            phases: record.phases.iter().copied().collect(),
+            ..PastJob::default()
+        }
+    }
+}
+
+impl Clients {
+    /// By which the agents of one job know each other.
+    pub(super) fn job_key(&self, uid: u32, info: &JobInfo) -> Option<Key> {
+        (!info.key.is_empty())
+            .then(|| self.identity.key.derive(format!("{uid}:{}", info.key).as_bytes()))
+    }
+
+    pub(super) fn agent_joined(
+        &mut self,
+        now: Seconds,
+        agent: ClientId,
+        info: JobInfo,
+    ) -> Result<(), String> {
+        if [&info.name, &info.host].iter().any(|name| name.len() > LONGEST_NAME)
+            || info.key.len() > 4 * LONGEST_NAME
+        {
+            return Err(format!("a job's name may be {LONGEST_NAME} bytes at most"));
+        }
+        let (uid, peer) = (self.clients[&agent].uid, self.clients[&agent].peer);
+        let key = self.job_key(uid, &info);
+        let id = if key.is_some() {
+            *self.keyed.entry((uid, info.key.clone())).or_insert(agent)
+        } else {
+            agent
+        };
+        if id == agent {
+            tracing::debug!(job = ?info.name, uid, "a job joined");
+            let (aggregator, record, privileges) =
+                (JobAggregator::in_daemon(), Record::new(now), Privileges::default());
+            let job = Job {
+                uid,
+                info: info.clone(),
+                aggregator,
+                totals: Totals::default(),
+                record,
+                privileges,
+                permits: None,
+                most: (0, 0),
+                was_enforced: false,
+            };
+            self.jobs.insert(id, job.into());
+            self.coordinator.joined(now, id, &info.name, uid);
+            self.background_tasks.push_back(BackgroundTask::Recall(id, uid, info.clone()));
+        }
+        let job = self.jobs.get_mut(&id).expect("it has joined");
+        if let Some((address, key)) = job.aggregator.overflow(&info).zip(key.clone()) {
+            self.replies.push_back((agent, Reply::Redirect(Redirect { address, key: key.0 })));
+            return Ok(());
+        }
+        job.info.token = job.info.token.min(info.token);
+        job.aggregator.join(now, agent.0, &info, info.relay_at(peer));
+        self.clients.get_mut(&agent).expect("it is connected").job = Some(id);
+        let permits = self.jobs[&id].permits.unwrap_or(self.permits(self.privileges(id)));
+        self.jobs.get_mut(&id).expect("it has joined").permits = Some(permits);
+        self.replies.push_back((agent, Reply::Welcome(self.welcome(key, Some(permits)))));
+        self.review_privileges(now, id);
+        self.drain(now, id)
+    }
+
+    pub(super) fn agent_said(
+        &mut self,
+        now: Seconds,
+        id: ClientId,
+        agent: ClientId,
+        request: Request,
+    ) -> Result<(), String> {
+        let Some(job) = self.jobs.get_mut(&id) else { return Ok(()) };
+        job.aggregator.request(now, agent.0, request)?;
+        self.drain(now, id)
+    }
+
+    pub(super) fn agent_left(&mut self, now: Seconds, id: ClientId, agent: ClientId) {
+        if let Some(job) = self.jobs.get_mut(&id).filter(|job| job.aggregator.has(agent.0)) {
+            job.aggregator.leave(now, agent.0);
+            let _ = self.drain(now, id);
+        }
+    }
+
+    pub(super) fn tell_job(&mut self, now: Seconds, id: ClientId, reply: Reply) {
+        if let Some(job) = self.jobs.get_mut(&id) {
+            job.aggregator.reply(now, reply);
+            self.replies.extend(
+                job.aggregator.down.drain(..).map(|(agent, reply)| (ClientId(agent), reply)),
+            );
+        }
+    }
+
+    /// Acts on what the job's agents have said together.
+    fn drain(&mut self, now: Seconds, id: ClientId) -> Result<(), String> {
+        let mut result = Ok(());
+        while let Some(request) =
+            self.jobs.get_mut(&id).and_then(|job| job.aggregator.up.pop_front())
+        {
+            result = result.and(self.take(now, id, request));
+        }
+        let job = self.jobs.get_mut(&id).expect("it is running");
+        self.replies
+            .extend(job.aggregator.down.drain(..).map(|(agent, reply)| (ClientId(agent), reply)));
+        job.aggregator.shrink();
+        if job.aggregator.is_empty() {
+            let job = self.jobs.remove(&id).expect("it is running");
+            tracing::debug!(job = ?job.info.name, uid = job.uid, "a job left");
+            self.lifetime.jobs_finished += 1;
+            self.keyed.remove(&(job.uid, job.info.key.clone()));
+            let past = PastJob {
+                sizes: self.resizing.leave(now, id),
+                ..job.past(now, id, &self.coordinator)
+            };
+            self.coordinator.left(now, id);
+            self.background_tasks.push_back(BackgroundTask::Store(job.info, past));
+        }
+        result
+    }
+
+    fn take(&mut self, now: Seconds, id: ClientId, request: Request) -> Result<(), String> {
+        let job = self.jobs.get_mut(&id).expect("it is running");
+        match request {
+            Request::Began(began) => self.coordinator.began(now, id, &began)?,
+            Request::Report(report) => {
+                job.most.0 = job.most.0.max(report.processes);
+                self.coordinator.report(now, id, report);
+            }
+            Request::Ended(ended) => self.coordinator.ended(id, ended),
+            Request::SlotRelease(slot_release) => {
+                self.coordinator.slot_release(now, id, slot_release)
+            }
+            Request::Size(size) => {
+                self.resizing.report(now, id, size, self.coordinator.targets_of(id, true))
+            }
+            Request::Totals(totals) => {
+                let (all, old) = (&mut self.lifetime, job.totals);
+                all.bytes_read =
+                    all.bytes_read.wrapping_add(totals.bytes_read.saturating_sub(old.bytes_read));
+                all.bytes_written = all
+                    .bytes_written
+                    .wrapping_add(totals.bytes_written.saturating_sub(old.bytes_written));
+                all.wait_s += Seconds::from_nanos(totals.wait_ns.saturating_sub(old.wait_ns)).0;
+                (job.totals, job.most.1) = (totals, job.most.1.max(totals.nodes));
+                self.review_privileges(now, id);
+            }
+            Request::Log(log) => {
+                let (is_farewell, before) = (log.is_farewell, job.record.count);
+                job.record.take(now, log);
+                self.lifetime.phases =
+                    self.lifetime.phases.wrapping_add(job.record.count.saturating_sub(before));
+                if !is_farewell {
+                    self.review_io_pattern(now, id);
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// By the config's rules and the job's time limit.
+    fn privileges(&self, id: ClientId) -> Privileges {
+        let job = &self.jobs[&id];
+        let rule = self.config.rule_for(job.uid, &job.info.name);
+        let is_short =
+            job.totals.time_left_s.is_some_and(|left| left <= self.config.time_limit_margin.0);
+        Privileges {
+            is_exempt: is_short || rule.is_some_and(|rule| rule.exempt),
+            weight: rule.map_or(1.0, |rule| rule.weight),
+            nodes: job.totals.nodes.clamp(1, 1 << 20),
+        }
+    }
+
+    fn permits(&self, privileges: Privileges) -> Permits {
+        let permits = self.coordinator.permits(privileges);
+        Permits { splits: permits.splits && self.config.split, ..permits }
+    }
+
+    pub(super) fn review_privileges(&mut self, now: Seconds, id: ClientId) {
+        let privileges = self.privileges(id);
+        let permits = self.permits(privileges);
+        let job = self.jobs.get_mut(&id).expect("it is running");
+        job.was_enforced |= self.coordinator.enforces();
+        if std::mem::replace(&mut job.privileges, privileges) != privileges {
+            self.coordinator.stand(now, id, privileges);
+        }
+        self.resizing.count(now, id, job.totals.ranks, &job.aggregator.hosts());
+        if job.permits.replace(permits) != Some(permits) {
+            self.tell_job(now, id, Reply::Permits(permits));
+        }
+    }
+
+    fn review_io_pattern(&mut self, now: Seconds, id: ClientId) {
+        let record = &self.jobs[&id].record;
+        self.coordinator.review_io_pattern(now, id, record);
+        if self.resizing.wants_io_pattern(id) {
+            let io_pattern = record
+                .io_pattern()
+                .map(|it| IoPattern { rhythm: it.rhythm.delayed(record.started_at), ..it });
+            let targets = self
+                .coordinator
+                .targets_of(id, io_pattern.is_none_or(|io_pattern| io_pattern.writes));
+            self.resizing.foretell(now, id, io_pattern, targets);
+        }
+    }
+
+    /// The running jobs as the history would list them, the latest first.
+    pub(super) fn running(&self, now: Seconds, viewer: u32, query: &Query) -> Vec<PastJob> {
+        let before = ClientId(query.before.map_or(u64::MAX, |id| id as u64));
+        let visible = self
+            .jobs
+            .range(..before)
+            .rev()
+            .filter(|(_, job)| job.uid == viewer || self.is_admin(viewer));
+        visible.take(PAGE).map(|(id, job)| job.past(now, *id, &self.coordinator)).collect()
+    }
+}

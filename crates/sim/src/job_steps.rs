@@ -1,0 +1,141 @@
+//! A job's work, step by step, and what that work takes alone.
+
+use ebbtide_core::{Bytes, Rate, Seconds};
+
+use crate::random::Random;
+use crate::scenario::{Job, Scenario};
+
+/// One step, with its variation drawn.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Segment {
+    pub compute: Seconds,
+    pub bytes: Bytes,
+    /// Alone, it moves `until_full` bytes at `rate`, and the rest as fast as the buffer drains.
+    rate: Rate,
+    until_full: Bytes,
+    drain: Rate,
+}
+
+impl Segment {
+    /// How long the first `bytes` of the phase take alone.
+    pub fn time_alone(&self, bytes: Bytes) -> Seconds {
+        if bytes <= self.until_full {
+            bytes / self.rate
+        } else {
+            self.until_full / self.rate + (bytes - self.until_full) / self.drain
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct JobSteps<'a> {
+    job: &'a Job,
+    step: usize,
+    iterations: u64,
+    random: Random,
+    rate: Rate,
+    drain: Rate,
+    /// Of the job's part of the buffer, and how full that would be if the job ran alone.
+    capacity: Bytes,
+    level: Bytes,
+}
+
+impl<'a> JobSteps<'a> {
+    pub fn new(scenario: &Scenario, job: &'a Job) -> Self {
+        let (storage, width) = (&scenario.storage, job.targets.len() as f64);
+        Self {
+            job,
+            step: 0,
+            iterations: job.iterations.unwrap_or(u64::MAX),
+            random: Random::new(scenario.seed, "variation", &job.name),
+            rate: job.rate_alone(storage),
+            drain: storage.bandwidth * width,
+            capacity: storage.buffer.map_or(Bytes::ZERO, |buffer| buffer.capacity * width),
+            level: Bytes::ZERO,
+        }
+    }
+
+    fn varies(&self) -> bool {
+        self.job.compute_variation > 0.0 || self.job.volume_variation > 0.0
+    }
+}
+
+impl Iterator for JobSteps<'_> {
+    type Item = Segment;
+
+    fn next(&mut self) -> Option<Segment> {
+        if self.iterations == 0 {
+            return None;
+        }
+        let mut step = self.job.steps[self.step];
+        self.step += 1;
+        if self.step == self.job.steps.len() {
+            (self.step, self.iterations) = (0, self.iterations - 1);
+        }
+        if self.varies() {
+            step.compute = step.compute * self.random.factor(self.job.compute_variation);
+            step.volume = step.volume * self.random.factor(self.job.volume_variation);
+        }
+        let mut until_full = Bytes::UNLIMITED;
+        if self.rate > self.drain {
+            let kept = 1.0 - self.drain / self.rate;
+            self.level = (self.level - self.drain * step.compute).max(Bytes::ZERO);
+            until_full = (self.capacity - self.level) / kept;
+            self.level = (self.level + step.volume * kept).min(self.capacity);
+        }
+        let (rate, drain) = (self.rate, self.drain);
+        Some(Segment { compute: step.compute, bytes: step.volume, rate, until_full, drain })
+    }
+}
+
+/// A summary of a job running alone, until its end or the horizon.
+#[derive(Clone, Copy, Debug)]
+pub struct Profile {
+    pub compute_share: f64,
+    /// Bytes for each second of work.
+    pub mean_rate: Rate,
+    /// Any stretch of its work moves at least its mean rate, less this much.
+    pub slack: Bytes,
+    /// All its work; unlimited if it cannot end by the horizon.
+    pub length: Seconds,
+}
+
+impl Profile {
+    pub fn of(scenario: &Scenario, job: &Job) -> Self {
+        let window = scenario.horizon - job.start;
+        let mut job_steps = JobSteps::new(scenario, job);
+        let iterations = job.iterations.map_or(f64::INFINITY, |count| count as f64);
+        // Where all iterations are alike, one stands for all.
+        let is_regular = !job_steps.varies() && job_steps.rate <= job_steps.drain;
+        if is_regular {
+            job_steps.iterations = 1;
+        }
+        let (mut segments, mut compute, mut work, mut bytes) =
+            (0, Seconds::ZERO, Seconds::ZERO, Bytes::ZERO);
+        for segment in job_steps.clone() {
+            segments += 1;
+            compute += segment.compute;
+            work += segment.compute + segment.time_alone(segment.bytes);
+            bytes += segment.bytes;
+            if !is_regular && work > window {
+                break;
+            }
+        }
+        let mean_rate = bytes / work;
+        let (mut behind, mut least, mut most) = (Bytes::ZERO, Bytes::ZERO, Bytes::ZERO);
+        for segment in job_steps.take(segments) {
+            let start = behind + mean_rate * segment.compute;
+            for moved in [Bytes::ZERO, segment.until_full.min(segment.bytes), segment.bytes] {
+                behind = start + mean_rate * segment.time_alone(moved) - moved;
+                (least, most) = (least.min(behind), most.max(behind));
+            }
+        }
+        let length = if is_regular { work * iterations } else { work };
+        Self {
+            compute_share: compute / work,
+            mean_rate,
+            slack: most - least,
+            length: if length > window { Seconds::UNLIMITED } else { length },
+        }
+    }
+}
