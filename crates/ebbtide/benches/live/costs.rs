@@ -13,10 +13,12 @@ use ebbtide_testbed::workload::clock;
 use crate::Options;
 use crate::failures::agent_of;
 
-fn megabytes_at_peak(pid: u32) -> anyhow::Result<f64> {
-    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM")?;
-    Ok(line.trim().trim_end_matches(" kB").parse::<f64>()? * 1024.0 / 1e6)
+/// In MB: the peak of all that is resident, and what is the process's alone now. The rest is the
+/// program's file, which all its processes share, and of which a kernel may map far more than is used.
+fn memory(pid: u32) -> anyhow::Result<[f64; 2]> {
+    let status = ebbtide_host::procfs::process(pid).context("it has ended")?.status()?;
+    let own = status.rssanon.zip(status.rssshmem).map(|(heap, shared)| heap + shared);
+    Ok([status.vmhwm, own].map(|kib| kib.map_or(f64::NAN, |kib| kib as f64 * 1024.0 / 1e6)))
 }
 
 pub fn measure(options: &Options, program: &Path) -> anyhow::Result<()> {
@@ -71,10 +73,13 @@ pub fn measure(options: &Options, program: &Path) -> anyhow::Result<()> {
             clock(),
         )?;
         sleep(Duration::from_secs(3));
-        let agent = megabytes_at_peak(agent_of(job.0.id())?.as_raw_pid() as u32)?;
+        let (agent, daemon) =
+            (memory(agent_of(job.0.id())?.as_raw_pid() as u32)?, memory(daemon.0.id())?);
         Ok(vec![
-            ("agent's peak, MB", Some(10.0), agent),
-            ("daemon's peak, MB", Some(30.0), megabytes_at_peak(daemon.0.id())?),
+            ("agent's peak, with its program, MB", None, agent[0]),
+            ("agent's own, MB", Some(5.0), agent[1]),
+            ("daemon's peak, with its program, MB", Some(30.0), daemon[0]),
+            ("daemon's own, MB", None, daemon[1]),
         ])
     })
 }

@@ -115,11 +115,8 @@ fn charts_export_as_svg_with_their_data_and_phases_as_a_trace() {
 fn every_command_has_an_example_a_man_page_and_completions() {
     let site = Site::bare();
     let help = site.sh("$EBBTIDE manual man; COLUMNS=200 $EBBTIDE --help");
-    let listed = help
-        .lines()
-        .skip_while(|line| *line != "Commands:")
-        .skip(1)
-        .take_while(|line| !line.is_empty());
+    let listed =
+        help.lines().take_while(|line| *line != "Options:").filter(|line| line.starts_with("  "));
     let commands = Vec::from_iter(
         listed
             .filter(|line| !line.starts_with("   "))
