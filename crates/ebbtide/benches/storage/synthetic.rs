@@ -150,8 +150,14 @@ impl Mount {
             eprintln!("{log}{:.2?}", Vec::from_iter(timings.iter().map(ends)));
         }
         harness.clear()?;
-        let is_on_time =
-            jobs.iter().zip(&timings).all(|(job, it)| it.phases[0].start_s < job.start + 0.1);
+        // The last phase is the one that is compared.
+        let is_on_time = jobs.iter().zip(&timings).all(|(job, timing)| {
+            let last = job.phases - 1;
+            timing.phases[last as usize].start_s < job.start + f64::from(last) * PERIOD + 0.1
+        });
+        if !is_on_time {
+            eprintln!("A job started late, so this run is made again.");
+        }
         let lengths = |job: &Timings| job.phases.iter().map(|it| it.end_s - it.start_s).collect();
         Ok(is_on_time.then(|| timings.iter().map(lengths).collect()))
     }
