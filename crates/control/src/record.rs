@@ -30,7 +30,7 @@ pub struct Profile {
 }
 
 #[derive(Default)]
-pub struct Record {
+pub struct JobRecord {
     pub started_at: Seconds,
     pub phases: VecDeque<LoggedPhase>,
     pub count: u64,
@@ -78,7 +78,7 @@ impl Profile {
     }
 }
 
-impl Record {
+impl JobRecord {
     pub fn new(now: Seconds) -> Self {
         Self { started_at: now, ..Self::default() }
     }
@@ -140,7 +140,7 @@ mod tests {
 
     /// When the next phase is due, after these in a job that took 10 s a period before.
     fn due(own: Vec<LoggedPhase>) -> Option<f64> {
-        let mut record = Record::default();
+        let mut record = JobRecord::default();
         record.inherit(Profile::of(&phases(6, 9.0, 100)));
         record.take(Seconds::ZERO, Log { phases: own, ..Log::default() });
         record.io_pattern().map(|io_pattern| io_pattern.rhythm.main.due.0.round())
@@ -157,7 +157,7 @@ mod tests {
 
     #[test]
     fn a_log_that_is_sent_again_is_not_counted_twice() {
-        let mut record = Record::default();
+        let mut record = JobRecord::default();
         let log =
             |earlier: u64, count| Log { earlier, phases: phases(count, 1.0, 1), ..Log::default() };
         record.take(Seconds::ZERO, log(0, 100));

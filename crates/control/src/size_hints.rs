@@ -20,11 +20,11 @@ pub struct SizeHints {
     was_piecemeal: bool,
     unbroken_since: Option<Seconds>,
     /// What the Scheduler has been told.
-    told: (Claim, bool),
+    told: (StatedSize, bool),
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Claim {
+enum StatedSize {
     #[default]
     None,
     /// From the command line or through `ebbtide.h`, and so perhaps wrong.
@@ -49,17 +49,17 @@ impl SizeHints {
         self.unbroken_since = report.unbroken.then(|| self.unbroken_since.unwrap_or(now));
     }
 
-    fn claim(&self) -> Claim {
+    fn claim(&self) -> StatedSize {
         let known = |bytes: u64| (bytes > 0).then_some(Bytes::from(bytes));
         let is_whole = !self.is_piecemeal && !self.was_piecemeal;
-        let fact = known(self.announced).filter(|_| is_whole).map(Claim::Fact);
-        known(self.stated).or(self.given).map(Claim::Hint).or(fact).unwrap_or_default()
+        let fact = known(self.announced).filter(|_| is_whole).map(StatedSize::Fact);
+        known(self.stated).or(self.given).map(StatedSize::Hint).or(fact).unwrap_or_default()
     }
 
     /// The size to begin the phase with. A hint follows as an event.
     pub fn first_size(&mut self) -> Option<Bytes> {
-        let fact = if let Claim::Fact(bytes) = self.claim() { Some(bytes) } else { None };
-        self.told.0 = fact.map_or(Claim::None, Claim::Fact);
+        let fact = if let StatedSize::Fact(bytes) = self.claim() { Some(bytes) } else { None };
+        self.told.0 = fact.map_or(StatedSize::None, StatedSize::Fact);
         fact
     }
 
@@ -69,9 +69,9 @@ impl SizeHints {
         let claim = self.claim();
         let (told_claim, told_pinned) = std::mem::replace(&mut self.told, (claim, pinned));
         let sized = (claim != told_claim).then_some(match claim {
-            Claim::None => Event::Sized { job, bytes: None },
-            Claim::Hint(bytes) => Event::Hinted { job, bytes },
-            Claim::Fact(bytes) => Event::Sized { job, bytes: Some(bytes) },
+            StatedSize::None => Event::Sized { job, bytes: None },
+            StatedSize::Hint(bytes) => Event::Hinted { job, bytes },
+            StatedSize::Fact(bytes) => Event::Sized { job, bytes: Some(bytes) },
         });
         sized.into_iter().chain((pinned != told_pinned).then_some(Event::Pinned { job, pinned }))
     }
@@ -86,8 +86,8 @@ mod tests {
         let believe = |&(announced, moved)| {
             size_hints.update(Seconds::ZERO, &Report { announced, moved, ..Report::default() });
             match size_hints.claim() {
-                Claim::None => None,
-                Claim::Hint(bytes) | Claim::Fact(bytes) => Some(bytes.0),
+                StatedSize::None => None,
+                StatedSize::Hint(bytes) | StatedSize::Fact(bytes) => Some(bytes.0),
             }
         };
         reports.iter().map(believe).collect()

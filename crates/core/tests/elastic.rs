@@ -16,7 +16,7 @@ fn shape(most: u32) -> Shape {
         io: None,
     };
     let (reach, model) = (
-        Reach { seats: vec![(HERE, most.max(10))], spawns: false },
+        Reach { placement: vec![(HERE, most.max(10))], spawns: false },
         Model::new([10, 20].map(sample)),
     );
     Shape { size: 10, own: 10, most, reach, model, overhead: Seconds(1.0), step: Seconds::ZERO }
@@ -85,10 +85,10 @@ fn spawned_ranks_fill_a_job_s_own_nodes_first() {
         .into_iter()
         .zip(0..)
         .for_each(|((cores, is_open), id)| pool.set_node(NodeId(id), cores, is_open));
-    pool.hold(JobId(0), &Reach { seats: vec![(HERE, 2)], spawns: true }, 1);
+    pool.hold(JobId(0), &Reach { placement: vec![(HERE, 2)], spawns: true }, 1);
     assert_eq!(pool.lend(JobId(0), 99), 54);
     assert_eq!(pool.held(JobId(0)), [(HERE, 4), (NodeId(2), 50)]);
-    pool.hold(JobId(1), &Reach { seats: vec![(HERE, 1)], spawns: false }, 1);
+    pool.hold(JobId(1), &Reach { placement: vec![(HERE, 1)], spawns: false }, 1);
     assert_eq!(pool.recall(&[(JobId(0), 1)]), [(JobId(0), 3)]);
 }
 
@@ -103,7 +103,7 @@ proptest! {
     fn no_core_is_lent_twice(steps in prop::collection::vec((0..5_u32, 0..3_u32, 0..12_u32), 1..40)) {
         let mut pool = Pool::default();
         (0..3).for_each(|node| pool.set_node(NodeId(node), 6, node == 2));
-        let reach = |job: u32| Reach { seats: vec![(NodeId(job % 3), 4), (NodeId((job + 1) % 3), 3)], spawns: job < 2 };
+        let reach = |job: u32| Reach { placement: vec![(NodeId(job % 3), 4), (NodeId((job + 1) % 3), 3)], spawns: job < 2 };
         for (job, kind, size) in steps {
             match kind {
                 0 => pool.release(JobId(job)),

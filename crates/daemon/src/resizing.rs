@@ -258,21 +258,23 @@ impl Resizing {
         } else {
             job.ranks.max(job.hosts.len() as u32).max(1)
         };
-        let launched: u64 = report.seats.iter().map(|seat| u64::from(seat.ranks)).sum();
+        let launched: u64 =
+            report.placement.iter().map(|host_ranks| u64::from(host_ranks.ranks)).sum();
         let (hosts, each) = (job.hosts.clone(), size.div_ceil(job.hosts.len().max(1) as u32));
-        let mut seats = Vec::from_iter(hosts.iter().map(|host| (self.node(host, 0), each)));
-        seats.push((seats.first().map_or(HERE, |seat| seat.0), u32::MAX));
+        let mut placement = Vec::from_iter(hosts.iter().map(|host| (self.node(host, 0), each)));
+        placement.push((placement.first().map_or(HERE, |host_ranks| host_ranks.0), u32::MAX));
         if report.size > 0 && launched > 0 {
             // A launcher that has put more ranks on a node than it has cores is taken at its word.
-            let seat = |it: &HostRanks| (self.node(&it.host, it.cores.max(it.ranks)), it.ranks);
-            seats = report.seats.iter().map(seat).collect();
+            let host_ranks =
+                |it: &HostRanks| (self.node(&it.host, it.cores.max(it.ranks)), it.ranks);
+            placement = report.placement.iter().map(host_ranks).collect();
         }
         let each = model.at(size).map_or(Seconds::ZERO, |it| it.compute + it.communication);
         let shape = Shape {
             size,
             own: if report.max_size > 0 { report.own_size } else { size },
             most: report.max_size,
-            reach: Reach { seats, spawns: u64::from(report.max_size) > launched },
+            reach: Reach { placement, spawns: u64::from(report.max_size) > launched },
             model,
             overhead: Seconds(report.last_resize_s),
             step: each.max(LEAST_STEP),

@@ -12,7 +12,7 @@ use crate::output::progress;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Logs")]
-pub struct Reading {
+pub struct LogOptions {
     /// Take jobs' I/O from these Darshan logs or folders, by job id
     #[arg(long, value_name = "PATH")]
     darshan: Vec<PathBuf>,
@@ -69,7 +69,7 @@ impl Assuming {
     }
 }
 
-impl Reading {
+impl LogOptions {
     pub fn has_columns(&self) -> bool {
         !self.columns.is_empty()
     }

@@ -55,7 +55,7 @@ static bool share_rows(struct job *job, int size) {
     MPI_Allgather(&own, 3, MPI_DOUBLE, all, 3, MPI_DOUBLE, comm);
     const bool is_uneven = judge(all, present);
     job->speed = all[rank].speed;
-    if (!is_uneven && job->course.from == size)
+    if (!is_uneven && job->agreed.from == size)
         return false;
 
     double work = 0, speed = 0, before = 0, due = 0;

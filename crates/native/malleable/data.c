@@ -124,11 +124,11 @@ static void exchange(struct job *job, void *from, const int64_t *from_starts, vo
 
 /* Each newcomer gets its copy from one of those that were there. */
 static void copy_to_newcomers(struct job *job, const struct field *field) {
-    const int rank = rank_in(inner(job)), from = job->course.from;
+    const int rank = rank_in(inner(job)), from = job->agreed.from;
     int posted = 0;
     if (rank >= from)
         posted = post(job, false, field->address, field->bytes, rank % from, job->requests);
-    for (int peer = rank + from; rank < from && peer < job->course.to; peer += from)
+    for (int peer = rank + from; rank < from && peer < job->agreed.to; peer += from)
         posted += post(job, true, field->address, field->bytes, peer, job->requests + posted);
     wait_for(job->requests, posted);
 }

@@ -31,7 +31,7 @@ struct decision {
 };
 
 /* What the ranks at work agree on, and so what a newcomer is told. */
-struct course {
+struct agreement {
     int from, to; /* of the resize in hand; a newcomer is dismissed with zeros */
     int resizes, max_size, launched;
     int64_t iteration, check_at;
@@ -60,9 +60,9 @@ struct level {
 };
 
 /* The first rank's own affairs. */
-struct chair {
+struct leader {
     struct mailbox *mailbox;
-    void (*ring)(void);
+    void (*wake_agent)(void);
     struct order {
         uint32_t serial, kind;
         int size, back_to;
@@ -82,7 +82,7 @@ struct chair {
 
 struct job {
     ebbtide_job shown;
-    struct course course;
+    struct agreement agreed;
     MPI_Comm pool; /* all launched ranks; null on a spawned one */
     MPI_Comm base; /* those of them that are at work */
     struct level *levels;
@@ -98,7 +98,7 @@ struct job {
     /* This rank's speed against the others', and what is being measured for it. */
     double speed, began_at, busy;
     int64_t timed;
-    struct chair *chair;
+    struct leader *leader;
 };
 
 __attribute__((format(printf, 1, 2))) static void say(const char *format, ...) {

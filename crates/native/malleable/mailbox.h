@@ -58,7 +58,7 @@ struct mailbox {
     _Atomic uint64_t compute_ns;
     _Atomic uint64_t resize_ns;
     // The launched ranks in order, as lines of "host cores ranks".
-    char seats[MAILBOX_TEXT];
+    char placement[MAILBOX_TEXT];
     // The same for all the ranks of the order, which places spawned ones.
     char places[MAILBOX_TEXT];
 };

@@ -17,7 +17,7 @@ static void gather_launched(struct job *job, int size) {
 
 static void summon(const struct job *job, MPI_Comm comm, int from, int to) {
     for (int rank = from; rank < to; rank++)
-        MPI_Send(&job->course, sizeof job->course, MPI_BYTE, rank, TAG_SUMMONS, comm);
+        MPI_Send(&job->agreed, sizeof job->agreed, MPI_BYTE, rank, TAG_SUMMONS, comm);
 }
 
 /* Sleeps until this rank is called to a resize, which it then joins. False if the job has ended. */
@@ -28,13 +28,13 @@ static bool await_summons(struct job *job) {
     if (rest)
         rest();
     MPI_Request request;
-    MPI_Irecv(&job->course, sizeof job->course, MPI_BYTE, 0, TAG_SUMMONS,
+    MPI_Irecv(&job->agreed, sizeof job->agreed, MPI_BYTE, 0, TAG_SUMMONS,
               is_launched ? job->pool : inner(job), &request);
     for (int has_come = 0; MPI_Test(&request, &has_come, MPI_STATUS_IGNORE), !has_come;)
         nanosleep(&(struct timespec){0, SLEEP_NS}, NULL);
-    if (job->course.to && is_launched)
-        gather_launched(job, (int)least(job->course.to, job->course.launched));
-    return job->course.to != 0;
+    if (job->agreed.to && is_launched)
+        gather_launched(job, (int)least(job->agreed.to, job->agreed.launched));
+    return job->agreed.to != 0;
 }
 
 static void add_level(struct job *job, MPI_Comm bridge, bool is_newcomer) {
@@ -45,40 +45,40 @@ static void add_level(struct job *job, MPI_Comm bridge, bool is_newcomer) {
 }
 
 /* A launcher that cannot start a program may end the whole job, and a rebuilt one is another program. */
-static bool is_unchanged(const struct chair *chair) {
+static bool is_unchanged(const struct leader *leader) {
     struct stat now;
-    return stat(chair->program, &now) == 0 && access(chair->program, X_OK) == 0 &&
-           access(chair->directory, X_OK) == 0 && now.st_ino == chair->built.st_ino &&
-           now.st_mtime == chair->built.st_mtime;
+    return stat(leader->program, &now) == 0 && access(leader->program, X_OK) == 0 &&
+           access(leader->directory, X_OK) == 0 && now.st_ino == leader->built.st_ino &&
+           now.st_mtime == leader->built.st_mtime;
 }
 
-static void place(const struct chair *chair, int rank, MPI_Info info) {
+static void place(const struct leader *leader, int rank, MPI_Info info) {
     char host[HOST_BYTES], places[MAILBOX_TEXT] = "";
-    if (chair->mailbox && chair->order.stage == DECIDED)
-        memcpy(places, chair->mailbox->places, MAILBOX_TEXT - 1);
+    if (leader->mailbox && leader->order.stage == DECIDED)
+        memcpy(places, leader->mailbox->places, MAILBOX_TEXT - 1);
     int ranks, length;
     for (const char *rest = places; sscanf(rest, "%64s %*d %d%n", host, &ranks, &length) == 2; rest += length)
         if (ranks > 0 && (rank -= ranks) < 0) {
             MPI_Info_set(info, "host", host);
             break;
         }
-    MPI_Info_set(info, "wdir", chair->directory);
+    MPI_Info_set(info, "wdir", leader->directory);
 }
 
 static bool spawn(struct job *job) {
     const MPI_Comm comm = inner(job);
-    const struct chair *chair = job->chair;
-    int can = chair && is_unchanged(chair), code = MPI_SUCCESS;
+    const struct leader *leader = job->leader;
+    int can = leader && is_unchanged(leader), code = MPI_SUCCESS;
     MPI_Bcast(&can, 1, MPI_INT, 0, comm);
     if (!can)
         return false;
     MPI_Info info;
     MPI_Info_create(&info);
-    if (chair)
-        place(chair, size_of(comm), info);
+    if (leader)
+        place(leader, size_of(comm), info);
     MPI_Comm bridge = MPI_COMM_NULL;
     MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
-    const int result = MPI_Comm_spawn(chair ? chair->program : "", chair ? chair->arguments : MPI_ARGV_NULL,
+    const int result = MPI_Comm_spawn(leader ? leader->program : "", leader ? leader->arguments : MPI_ARGV_NULL,
                                       1, info, 0, comm, &bridge, &code);
     MPI_Comm_set_errhandler(comm, MPI_ERRORS_ARE_FATAL);
     MPI_Info_free(&info);
@@ -87,24 +87,24 @@ static bool spawn(struct job *job) {
     if (can) {
         add_level(job, bridge, false);
         /* So that it can make its tables before it is summoned. */
-        if (chair)
-            MPI_Send(&job->course.max_size, 1, MPI_INT, size_of(comm), TAG_GROUP, inner(job));
+        if (leader)
+            MPI_Send(&job->agreed.max_size, 1, MPI_INT, size_of(comm), TAG_GROUP, inner(job));
     }
     return can;
 }
 
 /* Collective, with newcomers joining in. Calls in ranks until there are enough for the resize. */
 static bool widen(struct job *job) {
-    const struct course *course = &job->course;
-    for (int size; (size = size_of(inner(job))) < course->to;) {
-        if (size < course->launched) {
-            const int wanted = (int)least(course->to, course->launched);
-            if (job->chair)
+    const struct agreement *agreed = &job->agreed;
+    for (int size; (size = size_of(inner(job))) < agreed->to;) {
+        if (size < agreed->launched) {
+            const int wanted = (int)least(agreed->to, agreed->launched);
+            if (job->leader)
                 summon(job, job->pool, size, wanted);
             gather_launched(job, wanted);
         } else if (!spawn(job)) {
             return false;
-        } else if (job->chair) {
+        } else if (job->leader) {
             summon(job, inner(job), size, size + 1);
         }
     }

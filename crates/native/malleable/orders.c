@@ -23,40 +23,40 @@ static double usual(const double *windows, int count) {
     return sorted[count / 2];
 }
 
-static void time_window(struct chair *chair, int64_t iteration, double now) {
-    const double iterations = (double)(iteration - chair->opened_in);
+static void time_window(struct leader *leader, int64_t iteration, double now) {
+    const double iterations = (double)(iteration - leader->opened_in);
     if (iterations > 0) {
-        const double each = (now - chair->opened_at) / iterations;
-        chair->windows[0][chair->window_count % WINDOWS] = each;
-        chair->windows[1][chair->window_count % WINDOWS] = chair->computed / iterations;
-        chair->window_count = chair->window_count + 1 - (chair->window_count == 2 * WINDOWS - 1) * WINDOWS;
+        const double each = (now - leader->opened_at) / iterations;
+        leader->windows[0][leader->window_count % WINDOWS] = each;
+        leader->windows[1][leader->window_count % WINDOWS] = leader->computed / iterations;
+        leader->window_count = leader->window_count + 1 - (leader->window_count == 2 * WINDOWS - 1) * WINDOWS;
         const int64_t fitting = each * LONGEST_STRIDE > CHECK_EVERY ? (int64_t)(CHECK_EVERY / each) : LONGEST_STRIDE;
-        chair->stride = most(1, least(fitting, 2 * chair->stride));
+        leader->stride = most(1, least(fitting, 2 * leader->stride));
     }
-    const int count = (int)least(chair->window_count, WINDOWS);
-    if (chair->mailbox && count >= 3 && count % 2) {
-        chair->mailbox->compute_ns = nanoseconds(usual(chair->windows[1], count));
-        chair->mailbox->iteration_ns = nanoseconds(usual(chair->windows[0], count));
+    const int count = (int)least(leader->window_count, WINDOWS);
+    if (leader->mailbox && count >= 3 && count % 2) {
+        leader->mailbox->compute_ns = nanoseconds(usual(leader->windows[1], count));
+        leader->mailbox->iteration_ns = nanoseconds(usual(leader->windows[0], count));
         if (count == 3)
-            chair->ring();
+            leader->wake_agent();
     }
-    chair->opened_at = now;
-    chair->opened_in = iteration;
-    chair->computed = 0;
+    leader->opened_at = now;
+    leader->opened_in = iteration;
+    leader->computed = 0;
 }
 
-static void answer(struct chair *chair, uint32_t verdict) {
-    chair->order.stage = NO_ORDER;
-    chair->mailbox->verdict = verdict;
-    chair->mailbox->answered = chair->order.serial;
-    chair->ring();
+static void answer(struct leader *leader, uint32_t verdict) {
+    leader->order.stage = NO_ORDER;
+    leader->mailbox->verdict = verdict;
+    leader->mailbox->answered = leader->order.serial;
+    leader->wake_agent();
 }
 
 static void take_order(struct job *job) {
-    struct chair *chair = job->chair;
-    struct mailbox *mailbox = chair->mailbox;
+    struct leader *leader = job->leader;
+    struct mailbox *mailbox = leader->mailbox;
     struct order order = {.serial = mailbox ? mailbox->order : 0, .stage = WAITING};
-    if (order.serial == chair->order.serial || order.serial % 2)
+    if (order.serial == leader->order.serial || order.serial % 2)
         return;
     order.kind = mailbox->order_kind;
     order.size = (int)least(mailbox->order_size, INT_MAX);
@@ -66,9 +66,9 @@ static void take_order(struct job *job) {
     order.back_to = job->shown.size;
     if (mailbox->order != order.serial)
         return;
-    chair->order = order;
-    if (order.kind != ORDER_STOP && (order.size < 1 || order.size > job->course.max_size))
-        answer(chair, BAD_SIZE);
+    leader->order = order;
+    if (order.kind != ORDER_STOP && (order.size < 1 || order.size > job->agreed.max_size))
+        answer(leader, BAD_SIZE);
 }
 
 static int64_t return_at(const struct order *order, int64_t from) {
@@ -77,38 +77,38 @@ static int64_t return_at(const struct order *order, int64_t from) {
 
 /* What is to be done at the next check, and when the one after it is. */
 static struct decision decide(struct job *job) {
-    struct chair *chair = job->chair;
-    struct order *order = &chair->order;
-    const int64_t check = job->course.check_at;
+    struct leader *leader = job->leader;
+    struct order *order = &leader->order;
+    const int64_t check = job->agreed.check_at;
     const double now = MPI_Wtime();
-    time_window(chair, job->course.iteration, now);
+    time_window(leader, job->agreed.iteration, now);
     if (order->stage != DECIDED)
         take_order(job);
-    struct decision decision = {.next_check = check + chair->stride};
+    struct decision decision = {.next_check = check + leader->stride};
     if (order->stage == WAITING && order->at > check) {
         decision.next_check = least(decision.next_check, order->at);
     } else if (order->stage == WAITING && order->span && return_at(order, check) <= check) {
-        answer(chair, OVERRULED);
+        answer(leader, OVERRULED);
     } else if (order->stage == WAITING) {
         order->stage = DECIDED;
         decision.stops = order->kind == ORDER_STOP;
         decision.size = order->size;
         if (order->span)
             decision.next_check = least(decision.next_check, return_at(order, check));
-    } else if (chair->may_balance && job->timed && job->shown.size > 1 && now >= chair->balance_at) {
+    } else if (leader->may_balance && job->timed && job->shown.size > 1 && now >= leader->balance_at) {
         decision.balances = true;
-        chair->balance_at = now + BALANCE_EVERY;
+        leader->balance_at = now + BALANCE_EVERY;
     }
     return decision;
 }
 
 /* After rows have moved, or failed to. */
 static void restart_timing(struct job *job, double took) {
-    struct chair *chair = job->chair;
-    chair->opened_at = MPI_Wtime();
-    chair->opened_in = job->course.iteration;
-    chair->computed = 0;
-    chair->balance_at = chair->opened_at + BALANCE_EVERY / 4 + took * BALANCE_THRIFT;
+    struct leader *leader = job->leader;
+    leader->opened_at = MPI_Wtime();
+    leader->opened_in = job->agreed.iteration;
+    leader->computed = 0;
+    leader->balance_at = leader->opened_at + BALANCE_EVERY / 4 + took * BALANCE_THRIFT;
 }
 
 /* `is_wish` says that the program asked for the size itself, which overrules any order. */
@@ -118,31 +118,31 @@ static void report(struct job *job, uint32_t verdict, bool is_wish, double took)
         [NO_SPAWN] = "a rank could not be spawned",
         [OTHER_DATA] = "the ranks have not registered the same data",
     };
-    struct chair *chair = job->chair;
-    struct order *order = &chair->order;
+    struct leader *leader = job->leader;
+    struct order *order = &leader->order;
     const int size = job->shown.size;
     if (verdict != DONE)
-        say("warning: the job stays at %d ranks and does not go to %d: %s", size, job->course.to,
+        say("warning: the job stays at %d ranks and does not go to %d: %s", size, job->agreed.to,
             causes[verdict]);
     else if (is_wish || order->kind == ORDER_OWN)
-        chair->own_size = size;
-    if (size != job->course.from)
-        chair->window_count = 0;
-    if (!chair->mailbox)
+        leader->own_size = size;
+    if (size != job->agreed.from)
+        leader->window_count = 0;
+    if (!leader->mailbox)
         return;
-    if (size != job->course.from) {
-        chair->mailbox->iteration_ns = 0;
-        chair->mailbox->resize_ns = nanoseconds(took);
+    if (size != job->agreed.from) {
+        leader->mailbox->iteration_ns = 0;
+        leader->mailbox->resize_ns = nanoseconds(took);
     }
-    chair->mailbox->own_size = (uint32_t)chair->own_size;
-    chair->mailbox->size = (uint32_t)size;
-    chair->mailbox->resizes = (uint32_t)job->course.resizes;
+    leader->mailbox->own_size = (uint32_t)leader->own_size;
+    leader->mailbox->size = (uint32_t)size;
+    leader->mailbox->resizes = (uint32_t)job->agreed.resizes;
     if (order->stage != NO_ORDER && (is_wish || verdict != DONE || !order->span)) {
-        answer(chair, is_wish ? OVERRULED : verdict);
+        answer(leader, is_wish ? OVERRULED : verdict);
     } else if (order->stage != NO_ORDER) {
         /* The way back is the job's own affair, whatever becomes of the daemon. */
         *order = (struct order){.serial = order->serial, .kind = ORDER_LOAN, .size = order->back_to,
-                                .at = return_at(order, job->course.iteration), .stage = WAITING};
+                                .at = return_at(order, job->agreed.iteration), .stage = WAITING};
     }
-    chair->ring();
+    leader->wake_agent();
 }

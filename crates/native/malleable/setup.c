@@ -17,7 +17,7 @@ static bool is_set(const char *name, const char *value) {
 }
 
 /* Returns why ranks cannot be spawned, or null. */
-static const char *prepare_spawning(struct chair *chair, char **argv) {
+static const char *prepare_spawning(struct leader *leader, char **argv) {
 #ifdef OPEN_MPI
     const bool may_hang = true;
 #else
@@ -30,19 +30,19 @@ static const char *prepare_spawning(struct chair *chair, char **argv) {
         return "it does not work under srun";
     if (!argv || !argv[0])
         return "ebbtide_start was given no arguments";
-    if (readlink("/proc/self/exe", chair->program, PATH_MAX - 1) < 0 || stat(chair->program, &chair->built) ||
-        !getcwd(chair->directory, PATH_MAX))
+    if (readlink("/proc/self/exe", leader->program, PATH_MAX - 1) < 0 || stat(leader->program, &leader->built) ||
+        !getcwd(leader->directory, PATH_MAX))
         return "the program's file or its directory cannot be found";
     size_t count = 0;
     while (argv[count + 1])
         count++;
-    chair->arguments = zeroed(count + 1, sizeof *argv);
+    leader->arguments = zeroed(count + 1, sizeof *argv);
     for (size_t i = 0; i < count; i++)
-        chair->arguments[i] = strcpy(zeroed(strlen(argv[i + 1]) + 1, 1), argv[i + 1]);
+        leader->arguments[i] = strcpy(zeroed(strlen(argv[i + 1]) + 1, 1), argv[i + 1]);
     return NULL;
 }
 
-static void read_script(struct course *course) {
+static void read_script(struct agreement *agreed) {
     const char *rest = getenv("EBBTIDE_RESIZES");
     long at, size;
     int length;
@@ -51,29 +51,29 @@ static void read_script(struct course *course) {
             say("warning: EBBTIDE_RESIZES must be like 100:4,250:2, for ITERATION:SIZE; the rest is left out");
             return;
         }
-        add_wish(course, size, at, true);
+        add_wish(agreed, size, at, true);
         rest += length;
     }
 }
 
 static void take_the_chair(struct job *job, char **argv) {
-    struct chair *chair = job->chair = zeroed(1, sizeof *chair);
-    struct course *course = &job->course;
-    course->max_size = course->launched;
+    struct leader *leader = job->leader = zeroed(1, sizeof *leader);
+    struct agreement *agreed = &job->agreed;
+    agreed->max_size = agreed->launched;
     if (is_set("EBBTIDE_RESIZE", "spawn")) {
-        const char *obstacle = prepare_spawning(chair, argv);
+        const char *obstacle = prepare_spawning(leader, argv);
         if (obstacle)
             say("warning: no ranks will be spawned, since %s", obstacle);
         else
-            course->max_size = (int)most(course->launched, setting("EBBTIDE_MAX_SIZE", 2 * course->launched, MOST_RANKS));
+            agreed->max_size = (int)most(agreed->launched, setting("EBBTIDE_MAX_SIZE", 2 * agreed->launched, MOST_RANKS));
     } else if (getenv("EBBTIDE_RESIZE") && !is_set("EBBTIDE_RESIZE", "park")) {
         say("warning: EBBTIDE_RESIZE must be park or spawn; park is used");
     }
-    course->to = chair->own_size = setting("EBBTIDE_SIZE", course->launched, course->launched);
-    course->check_at = chair->stride = 1;
-    course->owes_decision = true;
-    chair->may_balance = !is_set("EBBTIDE_BALANCE", "0");
-    read_script(course);
+    agreed->to = leader->own_size = setting("EBBTIDE_SIZE", agreed->launched, agreed->launched);
+    agreed->check_at = leader->stride = 1;
+    agreed->owes_decision = true;
+    leader->may_balance = !is_set("EBBTIDE_BALANCE", "0");
+    read_script(agreed);
 }
 
 /* Spares on the hosts where the job starts are the first to be called. */
@@ -83,46 +83,46 @@ static void order_pool(struct job *job) {
     MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
     MPI_Allreduce(&rank, &lowest, 1, MPI_INT, MPI_MIN, host);
     MPI_Comm_free(&host);
-    MPI_Comm_split(MPI_COMM_WORLD, 0, rank < job->course.to ? rank : job->course.to + lowest, &job->pool);
+    MPI_Comm_split(MPI_COMM_WORLD, 0, rank < job->agreed.to ? rank : job->agreed.to + lowest, &job->pool);
     MPI_Comm_set_errhandler(job->pool, MPI_ERRORS_ARE_FATAL);
 }
 
-struct seat {
+struct rank_host {
     char host[HOST_BYTES];
     int cores;
 };
 
 /* Under `ebbtide run`, unless another program of the same job has it. */
-static void claim_mailbox(struct job *job, const struct seat *seats) {
-    struct chair *chair = job->chair;
+static void claim_mailbox(struct job *job, const struct rank_host *placement) {
+    struct leader *leader = job->leader;
     struct mailbox *(*find)(void);
     *(void **)&find = dlsym(RTLD_DEFAULT, "ebbtide_shim_desk_1");
-    *(void **)&chair->ring = dlsym(RTLD_DEFAULT, "ebbtide_shim_ring_1");
-    struct mailbox *mailbox = find && chair->ring ? find() : NULL;
+    *(void **)&leader->wake_agent = dlsym(RTLD_DEFAULT, "ebbtide_shim_ring_1");
+    struct mailbox *mailbox = find && leader->wake_agent ? find() : NULL;
     uint32_t owner = mailbox ? mailbox->owner : 0;
     if (!mailbox || (owner && kill((pid_t)owner, 0) == 0) ||
         !atomic_compare_exchange_strong(&mailbox->owner, &owner, (uint32_t)getpid()))
         return;
     mailbox->size = 0;
     size_t used = 0;
-    for (int rank = 0, run = 1; rank < job->course.launched && used < MAILBOX_TEXT - 100; rank++, run++)
-        if (rank + 1 == job->course.launched || strcmp(seats[rank].host, seats[rank + 1].host)) {
-            used += (size_t)snprintf(mailbox->seats + used, 100, "%.64s %d %d\n", seats[rank].host, seats[rank].cores, run);
+    for (int rank = 0, run = 1; rank < job->agreed.launched && used < MAILBOX_TEXT - 100; rank++, run++)
+        if (rank + 1 == job->agreed.launched || strcmp(placement[rank].host, placement[rank + 1].host)) {
+            used += (size_t)snprintf(mailbox->placement + used, 100, "%.64s %d %d\n", placement[rank].host, placement[rank].cores, run);
             run = 0;
         }
     mailbox->iteration = mailbox->iteration_ns = 0;
     mailbox->resizes = 0;
     mailbox->verdict = OVERRULED;
-    mailbox->answered = chair->order.serial = mailbox->order;
-    mailbox->max_size = (uint32_t)job->course.max_size;
-    mailbox->size = mailbox->own_size = (uint32_t)chair->own_size;
-    chair->mailbox = mailbox;
-    chair->ring();
+    mailbox->answered = leader->order.serial = mailbox->order;
+    mailbox->max_size = (uint32_t)job->agreed.max_size;
+    mailbox->size = mailbox->own_size = (uint32_t)leader->own_size;
+    leader->mailbox = mailbox;
+    leader->wake_agent();
 }
 
 static void make_tables(struct job *job) {
-    const size_t ranks = (size_t)job->course.max_size + 1;
-    job->shown.max_size = job->course.max_size;
+    const size_t ranks = (size_t)job->agreed.max_size + 1;
+    job->shown.max_size = job->agreed.max_size;
     job->shown.firsts = job->firsts = zeroed(ranks, sizeof(int));
     job->shown.counts = job->counts = zeroed(ranks, sizeof(int));
     job->next_firsts = zeroed(ranks, sizeof(int));
@@ -133,26 +133,26 @@ static void make_tables(struct job *job) {
 }
 
 static void start_launched(struct job *job, char **argv) {
-    struct course *course = &job->course;
-    course->launched = size_of(MPI_COMM_WORLD);
+    struct agreement *agreed = &job->agreed;
+    agreed->launched = size_of(MPI_COMM_WORLD);
     if (rank_in(MPI_COMM_WORLD) == 0)
         take_the_chair(job, argv);
-    MPI_Bcast(course, sizeof *course, MPI_BYTE, 0, MPI_COMM_WORLD);
+    MPI_Bcast(agreed, sizeof *agreed, MPI_BYTE, 0, MPI_COMM_WORLD);
     make_tables(job);
     order_pool(job);
-    struct seat own = {.cores = (int)sysconf(_SC_NPROCESSORS_ONLN)};
-    struct seat *seats = zeroed(job->chair ? (size_t)course->launched : 0, sizeof own);
+    struct rank_host own = {.cores = (int)sysconf(_SC_NPROCESSORS_ONLN)};
+    struct rank_host *placement = zeroed(job->leader ? (size_t)agreed->launched : 0, sizeof own);
     gethostname(own.host, HOST_BYTES - 1);
-    MPI_Gather(&own, sizeof own, MPI_BYTE, seats, sizeof own, MPI_BYTE, 0, job->pool);
-    if (job->chair)
-        claim_mailbox(job, seats);
-    free(seats);
-    gather_launched(job, course->to);
+    MPI_Gather(&own, sizeof own, MPI_BYTE, placement, sizeof own, MPI_BYTE, 0, job->pool);
+    if (job->leader)
+        claim_mailbox(job, placement);
+    free(placement);
+    gather_launched(job, agreed->to);
     if (job->base != MPI_COMM_NULL)
         MPI_Comm_dup(job->base, &job->shown.comm);
-    for (int rank = 0; rank <= course->to; rank++)
-        job->firsts[rank] = (int)((int64_t)job->shown.rows * rank / course->to);
-    show_rows(job, course->to);
+    for (int rank = 0; rank <= agreed->to; rank++)
+        job->firsts[rank] = (int)((int64_t)job->shown.rows * rank / agreed->to);
+    show_rows(job, agreed->to);
 }
 
 ebbtide_job *ebbtide_start(char **argv, int rows) {
@@ -175,26 +175,26 @@ ebbtide_job *ebbtide_start(char **argv, int rows) {
     } else {
         job->levels = zeroed(1, sizeof(struct level));
         add_level(job, parent, true);
-        MPI_Recv(&job->course.max_size, 1, MPI_INT, 0, TAG_GROUP, inner(job), MPI_STATUS_IGNORE);
+        MPI_Recv(&job->agreed.max_size, 1, MPI_INT, 0, TAG_GROUP, inner(job), MPI_STATUS_IGNORE);
         make_tables(job);
     }
-    if (job->chair)
+    if (job->leader)
         restart_timing(job, 0);
     return &job->shown;
 }
 
 static void leave_the_chair(struct job *job, int size) {
-    struct chair *chair = job->chair;
-    job->course.to = 0;
-    summon(job, job->pool, size, job->course.launched);
-    if (chair->mailbox) {
-        chair->mailbox->size = chair->mailbox->owner = 0;
-        chair->ring();
+    struct leader *leader = job->leader;
+    job->agreed.to = 0;
+    summon(job, job->pool, size, job->agreed.launched);
+    if (leader->mailbox) {
+        leader->mailbox->size = leader->mailbox->owner = 0;
+        leader->wake_agent();
     }
-    for (char **argument = chair->arguments; argument && *argument; argument++)
+    for (char **argument = leader->arguments; argument && *argument; argument++)
         free(*argument);
-    free(chair->arguments);
-    free(chair);
+    free(leader->arguments);
+    free(leader);
 }
 
 void ebbtide_stop(ebbtide_job *shown) {
@@ -203,11 +203,11 @@ void ebbtide_stop(ebbtide_job *shown) {
     if (shown->comm != MPI_COMM_NULL) {
         MPI_Wait(&job->decision, MPI_STATUS_IGNORE);
         MPI_Comm_free(&shown->comm);
-        narrow(job, job->course.launched);
+        narrow(job, job->agreed.launched);
     } else if (!job->has_begun) {
         insist(job->pool != MPI_COMM_NULL && !await_summons(job), "a rank has stopped before its first control point");
     }
-    if (job->chair)
+    if (job->leader)
         leave_the_chair(job, shown->size);
     if (job->base != MPI_COMM_NULL)
         MPI_Comm_free(&job->base);

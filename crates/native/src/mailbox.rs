@@ -48,7 +48,7 @@ pub struct ResizeMailbox {
     pub compute_ns: U64,
     pub resize_ns: U64,
     /// The launched ranks in order, as lines of "host cores ranks".
-    pub seats: [Char; MAILBOX_TEXT],
+    pub placement: [Char; MAILBOX_TEXT],
     /// The same for all the ranks of the order, which places spawned ones.
     pub places: [Char; MAILBOX_TEXT],
 }
@@ -90,8 +90,9 @@ impl ResizeMailbox {
         serial
     }
 
-    pub fn seats(&self) -> String {
-        let text = self.seats.iter().map(|byte| byte.load(Relaxed)).take_while(|byte| *byte != 0);
+    pub fn placement(&self) -> String {
+        let text =
+            self.placement.iter().map(|byte| byte.load(Relaxed)).take_while(|byte| *byte != 0);
         String::from_utf8_lossy(&Vec::from_iter(text)).into_owned()
     }
 }

@@ -104,7 +104,7 @@ impl Harness {
     pub fn in_directory(program: &Path, parent: &Path) -> anyhow::Result<Self> {
         let scratch = |parent: &Path| {
             let made = parent.canonicalize().and_then(|parent| {
-                tempfile::Builder::new().prefix("ebbtide-stage-").tempdir_in(parent)
+                tempfile::Builder::new().prefix("ebbtide-harness-").tempdir_in(parent)
             });
             made.with_context(|| format!("cannot write in {parent:?}"))
         };
@@ -124,7 +124,7 @@ impl Harness {
         Self::in_directory(program, &std::env::temp_dir())?.mount(options, None)
     }
 
-    /// Its files can be read at full speed in [`Stage::backing`].
+    /// Its files can be read at full speed in [`Harness::backing`].
     pub fn on_backed_testbed(program: &Path, bandwidth: Rate) -> anyhow::Result<Self> {
         let harness = Self::in_directory(program, &std::env::temp_dir())?;
         let backing = harness.backing();
@@ -174,7 +174,7 @@ impl Harness {
         self.home().join("server")
     }
 
-    /// `ebbtide`, set to use this stage's server directory.
+    /// `ebbtide`, set to use this harness's server directory.
     pub fn command(&self) -> Command {
         let mut command = Command::new(&self.program);
         command.env("EBBTIDE_DIR", self.server_dir()).stdin(Stdio::null());
@@ -189,7 +189,7 @@ impl Harness {
         )
     }
 
-    /// Starts a daemon and waits until it answers. It logs to `daemon.log` in [`Stage::home`].
+    /// Starts a daemon and waits until it answers. It logs to `daemon.log` in [`Harness::home`].
     pub fn serve(&self, config: &str) -> anyhow::Result<Process> {
         let (config_path, log) = (self.home().join("config.toml"), self.home().join("daemon.log"));
         fs::write(&config_path, config)?;

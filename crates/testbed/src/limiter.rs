@@ -10,12 +10,12 @@ use crate::timer::Timer;
 /// that it takes to issue its next request.
 const BURST_CREDIT: Duration = Duration::from_millis(30);
 
-struct Timetable {
+struct Bookings {
     bandwidth: Rate,
     busy_until: Instant,
 }
 
-impl Timetable {
+impl Bookings {
     fn book(&mut self, now: Instant, bytes: usize) -> Instant {
         let start = self.busy_until.max(now.checked_sub(BURST_CREDIT).unwrap_or(now));
         self.busy_until = start + (Bytes(bytes as f64) / self.bandwidth).duration();
@@ -24,14 +24,14 @@ impl Timetable {
 }
 
 pub struct Limiter {
-    timetable: Timetable,
+    timetable: Bookings,
     timer: Timer,
 }
 
 impl Limiter {
     pub fn new(bandwidth: Rate) -> Self {
         Self {
-            timetable: Timetable { bandwidth, busy_until: Instant::now() },
+            timetable: Bookings { bandwidth, busy_until: Instant::now() },
             timer: Timer::start(),
         }
     }
@@ -50,7 +50,7 @@ mod tests {
     fn requests_queue_up_and_idle_time_earns_only_a_little() {
         let start = Instant::now();
         let at = |seconds| start + Duration::from_secs(seconds);
-        let mut timetable = Timetable { bandwidth: Rate(1000.0), busy_until: start };
+        let mut timetable = Bookings { bandwidth: Rate(1000.0), busy_until: start };
         assert_eq!(timetable.book(start, 1000), at(1));
         assert_eq!(timetable.book(start, 2000), at(3));
         assert_eq!(timetable.book(at(10), 1000), at(11) - BURST_CREDIT);

@@ -3,14 +3,14 @@
 use std::path::Path;
 
 use ebbtide_sim::Random;
-use ebbtide_trials::faults::{Bug, Promise, Tally, play};
+use ebbtide_trials::faults::{Bug, Promise, TrialCounts, play};
 use ebbtide_trials::fuzz::TARGETS;
 use rayon::prelude::*;
 
 #[test]
 fn every_promise_holds_under_faults() {
     let kept = |seed| play(seed, None, None).unwrap_or_else(|it| panic!("--seed {seed}: {it}"));
-    let all = (0..400).into_par_iter().map(kept).reduce(Tally::default, |a, b| a + b);
+    let all = (0..400).into_par_iter().map(kept).reduce(TrialCounts::default, |a, b| a + b);
     assert!(all.paused_for.0 > 400.0 && all.resizes > 400 && all.faults > 1600, "{all:?}");
 }
 

@@ -33,7 +33,8 @@ impl SizeSample {
 
 impl Size {
     pub(super) fn is_sound(&self) -> bool {
-        let counts = self.seats.iter().flat_map(|seat| [seat.cores, seat.ranks]);
+        let counts =
+            self.placement.iter().flat_map(|host_ranks| [host_ranks.cores, host_ranks.ranks]);
         let pace = self.pace.iter().flat_map(|it| [it.pause_s - 1e-6, it.duration_s, it.next_s]);
         counts.chain([self.size, self.own_size, self.max_size]).all(|count| count <= MOST_RANKS)
             && pace.chain([self.last_resize_s]).all(is_time)

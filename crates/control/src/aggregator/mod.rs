@@ -4,8 +4,8 @@
 //! to those, which gather them in turn. So its work for a phase is bounded, whatever the job's size.
 //! A lone agent's messages pass through as they are.
 
-mod past;
 mod phases;
+mod record;
 mod slots;
 #[cfg(test)]
 mod tests;
@@ -13,8 +13,8 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use ebbtide_core::Seconds;
-use past::Past;
-use phases::Joint;
+use phases::JointPhase;
+use record::AgentRecord;
 
 use ebbtide_wire::{JobInfo, Log, REMEMBERED_PHASES, Reply, Request, Totals};
 
@@ -31,7 +31,7 @@ struct Agent {
     host: String,
     /// Where it takes further agents.
     relay: Option<String>,
-    past: Past,
+    record: AgentRecord,
     /// Its share of the timetable, and the last slot that it has given back.
     slots: Option<Option<i64>>,
 }
@@ -41,12 +41,12 @@ pub struct JobAggregator {
     /// Boxed, since the map keeps room for eleven and most jobs have one.
     agents: BTreeMap<AgentId, Box<Agent>>,
     /// By token.
-    absent: VecDeque<(u64, Past)>,
+    absent: VecDeque<(u64, AgentRecord)>,
     /// The sum of those that have left for good.
-    departed: Option<Past>,
+    departed: Option<AgentRecord>,
     /// It has had more than one agent.
     is_joint: bool,
-    joints: Vec<Joint>,
+    joints: Vec<JointPhase>,
     numbered: u64,
     /// When the daemon last spoke; unlimited in the daemon itself.
     heard_at: Seconds,
@@ -97,19 +97,19 @@ impl JobAggregator {
         self.is_joint |=
             !self.agents.is_empty() || !self.absent.is_empty() || self.departed.is_some();
         let (token, host) = (info.token, info.host.clone());
-        let agent = Agent { token, host, relay, past: Past::new(now), slots: None };
+        let agent = Agent { token, host, relay, record: AgentRecord::new(now), slots: None };
         self.agents.insert(id, agent.into());
     }
 
     /// It has gone without a farewell.
     pub fn leave(&mut self, now: Seconds, id: AgentId) {
         // Those that it gathered will be back by themselves, with their own accounts.
-        if let Some(agent) = self.remove(now, id).filter(|agent| agent.past.totals.nodes <= 1) {
-            self.absent.push_back((agent.token, agent.past));
+        if let Some(agent) = self.remove(now, id).filter(|agent| agent.record.totals.nodes <= 1) {
+            self.absent.push_back((agent.token, agent.record));
             if let Some((_, oldest)) =
                 (self.absent.len() > MOST_ABSENT).then(|| self.absent.pop_front()).flatten()
             {
-                self.departed = Some(Past::sum(self.departed.iter().chain([&oldest]), now));
+                self.departed = Some(AgentRecord::sum(self.departed.iter().chain([&oldest]), now));
             }
         }
         self.send_totals(now);
@@ -149,7 +149,7 @@ impl JobAggregator {
             Request::Report(report) => self.report(now, id, report),
             Request::Ended(ended) => self.ended(now, id, ended),
             Request::Totals(totals) => {
-                agent.past.take_totals(now, totals);
+                agent.record.take_totals(now, totals);
                 self.send_totals(now);
                 if self.unlogged.is_some_and(|(_, since)| now - since > LOG_DELAY) {
                     self.send_log(now, false);
@@ -178,13 +178,14 @@ impl JobAggregator {
                 self.down.extend(self.agents.keys().map(|id| (*id, reply.clone())))
             }
             Reply::Renew(()) => {
-                let seated = self
+                let enrolled = self
                     .agents
                     .iter()
                     .filter(|(_, agent)| agent.slots.is_some())
                     .map(|(id, _)| *id);
-                let leased =
-                    BTreeSet::from_iter(seated.chain(self.joints.iter().flat_map(Joint::agents)));
+                let leased = BTreeSet::from_iter(
+                    enrolled.chain(self.joints.iter().flat_map(JointPhase::agents)),
+                );
                 self.down.extend(leased.into_iter().map(|id| (id, Reply::Renew(()))));
             }
             _ => {}
@@ -206,10 +207,10 @@ impl JobAggregator {
         if !self.is_joint {
             self.up.push_back(Request::Log(log.clone()));
         }
-        self.agents.get_mut(&id).expect("it is there").past.take_log(now, log, most);
+        self.agents.get_mut(&id).expect("it is there").record.take_log(now, log, most);
         if is_last {
-            let past = self.remove(now, id).expect("it is there").past;
-            self.departed = Some(Past::sum(self.departed.iter().chain([&past]), now));
+            let record = self.remove(now, id).expect("it is there").record;
+            self.departed = Some(AgentRecord::sum(self.departed.iter().chain([&record]), now));
         }
         if self.is_joint && is_last && self.agents.is_empty() {
             self.send_totals(now);
@@ -223,28 +224,32 @@ impl JobAggregator {
         }
     }
 
-    fn pasts(&self) -> impl Iterator<Item = &Past> + Clone {
-        let absent = self.absent.iter().map(|(_, past)| past);
-        self.agents.values().map(|agent| &agent.past).chain(absent).chain(&self.departed)
+    fn records(&self) -> impl Iterator<Item = &AgentRecord> + Clone {
+        let absent = self.absent.iter().map(|(_, record)| record);
+        self.agents.values().map(|agent| &agent.record).chain(absent).chain(&self.departed)
     }
 
     fn send_totals(&mut self, now: Seconds) {
-        let beyond = self.agents.values().map(|agent| agent.past.totals.nodes.saturating_sub(1));
+        let beyond = self.agents.values().map(|agent| agent.record.totals.nodes.saturating_sub(1));
         let nodes = beyond.fold(self.hosts().len() as u32, u32::saturating_add);
-        let ranks =
-            self.agents.values().map(|agent| agent.past.totals.ranks).fold(0, u32::saturating_add);
+        let ranks = self
+            .agents
+            .values()
+            .map(|agent| agent.record.totals.ranks)
+            .fold(0, u32::saturating_add);
         if self.is_joint || !self.agents.is_empty() {
             self.up.push_back(Request::Totals(Totals {
                 nodes,
                 ranks,
-                ..Past::totals(self.pasts(), now)
+                ..AgentRecord::totals(self.records(), now)
             }));
         }
     }
 
     fn send_log(&mut self, now: Seconds, is_last: bool) {
         self.unlogged = None;
-        self.up
-            .extend(Past::sum(self.pasts(), now).logs(now, is_last).into_iter().map(Request::Log));
+        self.up.extend(
+            AgentRecord::sum(self.records(), now).logs(now, is_last).into_iter().map(Request::Log),
+        );
     }
 }

@@ -25,7 +25,7 @@ struct Part {
     terms: Terms,
 }
 
-pub(super) struct Joint {
+pub(super) struct JointPhase {
     /// With the joint phase's own number.
     began: Began,
     parts: BTreeMap<AgentId, Part>,
@@ -71,7 +71,7 @@ fn add(sum: Report, part: Report) -> Report {
     }
 }
 
-impl Joint {
+impl JointPhase {
     pub fn agents(&self) -> impl Iterator<Item = AgentId> {
         self.parts.keys().copied()
     }
@@ -114,8 +114,9 @@ impl Joint {
 impl JobAggregator {
     pub(super) fn began(&mut self, now: Seconds, id: AgentId, began: Began) -> Result<(), String> {
         let place = |it: &Began| (it.writes, it.target.clone(), it.more_targets.clone());
-        let find =
-            |joints: &[Joint]| joints.iter().position(|joint| place(&joint.began) == place(&began));
+        let find = |joints: &[JointPhase]| {
+            joints.iter().position(|joint| place(&joint.began) == place(&began))
+        };
         if let Some(index) =
             find(&self.joints).filter(|index| self.joints[*index].parts.contains_key(&id))
         {
@@ -130,7 +131,7 @@ impl JobAggregator {
             let (phase, parts) = (self.numbered, BTreeMap::new());
             let (done, terms) =
                 (Report { phase, ..Report::default() }, Terms { phase, ..Terms::default() });
-            self.joints.push(Joint {
+            self.joints.push(JointPhase {
                 began: Began { phase, ..began },
                 parts,
                 done,

@@ -5,10 +5,10 @@ use ebbtide_wire::{Reply, Request, SlotRelease, Slots};
 
 impl JobAggregator {
     pub(super) fn share_slots(&mut self, slots: Slots) {
-        let all: f64 = self.agents.values().map(|agent| agent.past.last_written() as f64).sum();
+        let all: f64 = self.agents.values().map(|agent| agent.record.last_written() as f64).sum();
         let is_alone = self.agents.len() == 1;
         for (id, agent) in &mut self.agents {
-            let share = if is_alone { 1.0 } else { agent.past.last_written() as f64 / all };
+            let share = if is_alone { 1.0 } else { agent.record.last_written() as f64 / all };
             let is_seated = share > 0.0 && !slots.slots.is_empty();
             let was_seated =
                 std::mem::replace(&mut agent.slots, is_seated.then_some(None)).is_some();

@@ -19,7 +19,7 @@ const LEAST_GIVEN_UP: Seconds = Seconds(0.5);
 
 /// Who a job is, and what it has lost.
 #[derive(Default)]
-pub(super) struct Account {
+pub(super) struct LossAccount {
     name: Arc<str>,
     uid: u32,
     lost_to: Vec<(Option<Arc<str>>, Seconds)>,
@@ -27,7 +27,7 @@ pub(super) struct Account {
     told: Seconds,
 }
 
-impl Account {
+impl LossAccount {
     pub(super) fn new(name: &str, uid: u32) -> Self {
         Self { name: name.into(), uid, ..Self::default() }
     }

@@ -14,7 +14,7 @@ use ebbtide_core::policy::Policy;
 use ebbtide_core::{
     Bytes, Event, JobId, Rate, Request, Rules, Scheduler, Seconds, Sharing, TargetId,
 };
-use losses::Account;
+use losses::LossAccount;
 use plans::Plans;
 pub use plans::{PlanOrder, Planned};
 
@@ -65,7 +65,7 @@ pub struct Coordinator {
     scheduler: Scheduler,
     plans: Option<Plans>,
     streams: Streams,
-    accounts: BTreeMap<ClientId, Account>,
+    accounts: BTreeMap<ClientId, LossAccount>,
     targets: Vec<Target>,
     /// Only configured directories are scheduled.
     configured: bool,
@@ -131,7 +131,7 @@ impl Coordinator {
 
     pub fn joined(&mut self, now: Seconds, client: ClientId, name: &str, uid: u32) {
         self.streams.joined_at.insert(client, now);
-        self.accounts.insert(client, Account::new(name, uid));
+        self.accounts.insert(client, LossAccount::new(name, uid));
     }
 
     pub fn expect(&mut self, client: ClientId, first_sizes: [Option<Bytes>; 2]) {

@@ -6,7 +6,7 @@ use ebbtide_core::{JobId, Rate, Seconds, TargetId};
 
 use super::{ClientId, Coordinator};
 use crate::controller::NEARLY_ALL;
-use crate::record::Record;
+use crate::record::JobRecord;
 use ebbtide_wire::{LEASE, Reply, SlotRelease, Slots};
 
 /// Plans are at most this far apart while there is reason to plan again.
@@ -60,7 +60,7 @@ impl Plans {
 
 impl Coordinator {
     /// Takes in what a job's record now says of it.
-    pub fn review_io_pattern(&mut self, now: Seconds, client: ClientId, record: &Record) {
+    pub fn review_io_pattern(&mut self, now: Seconds, client: ClientId, record: &JobRecord) {
         let Some(id) = self.writer(client).filter(|_| self.plans.is_some()) else { return };
         self.streams[id].ended_at = record.last_write();
         let profile = self.profile(id, record);
@@ -123,7 +123,7 @@ impl Coordinator {
     /// Withdraws every timetable, and carries on with these plans, if any.
     pub(super) fn drop_plans(&mut self, mut new: Option<Plans>) {
         if let Some(old) = &self.plans {
-            let clients = old.plan_coordinator.seated().map(|id| self.streams[id].client);
+            let clients = old.plan_coordinator.enrolled().map(|id| self.streams[id].client);
             self.replies.extend(clients.map(|client| (client, Reply::Slots(Slots::default()))));
             new.iter_mut().for_each(|new| new.serial = old.serial + 1);
         }
@@ -149,7 +149,7 @@ impl Coordinator {
             }
             let mut is_planned = vec![false; self.targets.len()];
             plans.renew_at = Seconds::UNLIMITED;
-            for stream in plans.plan_coordinator.seated().map(|id| &self.streams[id]) {
+            for stream in plans.plan_coordinator.enrolled().map(|id| &self.streams[id]) {
                 stream.targets.iter().for_each(|target| is_planned[target.index()] = true);
                 self.replies.push_back((stream.client, Reply::Renew(())));
                 plans.renew_at = now + LEASE / 3.0;
@@ -174,7 +174,7 @@ impl Coordinator {
     }
 
     /// None for a job that is not periodic, that the page cache serves, or whose storage is unknown.
-    fn profile(&self, id: JobId, record: &Record) -> Option<Periodic> {
+    fn profile(&self, id: JobId, record: &JobRecord) -> Option<Periodic> {
         let stream = &self.streams[id];
         let io_pattern = record.io_pattern().filter(|io_pattern| {
             io_pattern.writes && stream.has_felt_storage && !stream.privileges.is_exempt

@@ -76,7 +76,7 @@ impl Coordinator {
     pub fn plan_status(&self) -> Option<PlanStatus> {
         let plans = self.plans.as_ref()?;
         let Figures { period_s, system_efficiency, max_dilation } = plans.figures?;
-        let jobs = plans.plan_coordinator.seated().count() as u32;
+        let jobs = plans.plan_coordinator.enrolled().count() as u32;
         (jobs > 0).then_some(PlanStatus { period_s, system_efficiency, max_dilation, jobs })
     }
 

@@ -2,7 +2,7 @@
 
 use ebbtide_core::{Event, Seconds, TargetId};
 
-use super::losses::Account;
+use super::losses::LossAccount;
 use super::{ClientId, Coordinator, Settings};
 use crate::streams::{Privileges, Role};
 
@@ -28,7 +28,7 @@ impl Coordinator {
             std::mem::take(&mut old.streams.standings),
         );
         self.accounts = old.accounts;
-        self.accounts.values_mut().for_each(Account::forget_targets);
+        self.accounts.values_mut().for_each(LossAccount::forget_targets);
     }
 
     /// A new Scheduler is told of the phases in progress, as if they had just begun. What has been

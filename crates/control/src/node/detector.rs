@@ -84,7 +84,7 @@ impl Reading {
 }
 
 impl PhaseDetector {
-    /// Comes before each [`Watch::update`].
+    /// Comes before each [`PhaseDetector::update`].
     pub fn hear(&mut self, rank_activity: RankActivity, synced_at: Seconds) {
         self.announcements.update(rank_activity);
         (self.rank_activity, self.synced_at) = (rank_activity, synced_at);

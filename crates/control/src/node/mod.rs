@@ -1,6 +1,6 @@
 //! What an agent decides for one channel, that is, one target and direction of its job.
 //!
-//! Threads' counts become a [`Reading`]. A [`Track`] finds the phases in those, says what the daemon
+//! Threads' counts become a [`Reading`]. A [`ChannelState`] finds the phases in those, says what the daemon
 //! is to hear, and turns the daemon's terms into a [`Setting`] for the shim.
 
 mod announcements;
@@ -52,7 +52,7 @@ pub struct Setting {
 }
 
 #[derive(Default)]
-pub struct Track {
+pub struct ChannelState {
     pub detector: PhaseDetector,
     /// Of the phase in progress, once the daemon has been told of it.
     pub terms: Option<Terms>,
@@ -65,7 +65,7 @@ pub struct Track {
     pace: Rate,
 }
 
-impl Track {
+impl ChannelState {
     pub fn new(hints: MountHints) -> Self {
         Self { backlog: Backlog::new(hints), ..Self::default() }
     }
@@ -113,7 +113,7 @@ impl Track {
         Some(Report { phase: terms.phase, rate, mount, is_unverified, ..report })
     }
 
-    /// Comes after each [`Track::update`], with the terms that are in force.
+    /// Comes after each [`ChannelState::update`], with the terms that are in force.
     pub fn set(&mut self, terms: Terms) -> Setting {
         let limit = terms.limit.filter(|rate| *rate >= 0.0).map(Rate);
         let allowance = SMALL_BURST.saturating_sub(self.detector.bytes_asked());

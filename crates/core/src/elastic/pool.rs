@@ -15,7 +15,7 @@ pub struct NodeId(pub u32);
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Reach {
     /// Those that were launched, in order, with how many follow each other on each node.
-    pub seats: Vec<(NodeId, u32)>,
+    pub placement: Vec<(NodeId, u32)>,
     /// Further ones can be started: on its own nodes, and then on open ones.
     pub spawns: bool,
 }
@@ -50,12 +50,12 @@ impl Node {
 impl Tenant {
     /// Where its next rank would go, and how many could follow it there.
     fn next(&self, nodes: &[Node]) -> Option<(NodeId, u32)> {
-        let mut seated = 0_u32;
-        let seat = self.reach.seats.iter().find_map(|&(node, count)| {
-            seated = seated.saturating_add(count);
-            (seated > self.size).then(|| (node, seated - self.size))
+        let mut enrolled = 0_u32;
+        let host_ranks = self.reach.placement.iter().find_map(|&(node, count)| {
+            enrolled = enrolled.saturating_add(count);
+            (enrolled > self.size).then(|| (node, enrolled - self.size))
         });
-        seat.or_else(|| {
+        host_ranks.or_else(|| {
             let is_own = |id: NodeId| self.held.iter().any(|(node, _)| *node == id);
             let all = nodes.iter().zip((0..).map(NodeId)).filter(|_| self.reach.spawns);
             let allowed = all.filter(|(node, id)| node.is_open || is_own(*id));
@@ -88,7 +88,7 @@ impl Tenant {
 }
 
 impl Pool {
-    /// Declares a node, before any job has a seat on it. Any job may spawn ranks on an open one.
+    /// Declares a node, before any job has a rank on it. Any job may spawn ranks on an open one.
     pub fn set_node(&mut self, node: NodeId, cores: u64, is_open: bool) {
         let node = grown(&mut self.nodes, node.0 as usize);
         (node.cores, node.is_open) = (cores, is_open);

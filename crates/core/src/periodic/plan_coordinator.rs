@@ -155,7 +155,7 @@ impl PlanCoordinator {
 
     /// Puts these timetables in the place of all earlier ones, and returns whose has changed.
     pub fn adopt(&mut self, now: Seconds, timetables: Vec<(JobId, Timetable)>) -> BTreeSet<JobId> {
-        let mut changed = BTreeSet::from_iter(self.seated());
+        let mut changed = BTreeSet::from_iter(self.enrolled());
         changed.iter().for_each(|job| self.unseat(*job));
         for (job, timetable) in timetables {
             // It may have left since it was drafted.
@@ -195,7 +195,7 @@ impl PlanCoordinator {
     }
 
     /// The jobs that have a timetable.
-    pub fn seated(&self) -> impl Iterator<Item = JobId> {
+    pub fn enrolled(&self) -> impl Iterator<Item = JobId> {
         self.members.iter().filter(|(_, member)| member.enrolment.is_some()).map(|(job, _)| *job)
     }
 

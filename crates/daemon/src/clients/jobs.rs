@@ -3,7 +3,7 @@
 use ebbtide_client::net::Key;
 use ebbtide_control::aggregator::JobAggregator;
 use ebbtide_control::coordinator::Coordinator;
-use ebbtide_control::record::{IoPattern, Record};
+use ebbtide_control::record::{IoPattern, JobRecord};
 use ebbtide_control::streams::Privileges;
 use ebbtide_core::Seconds;
 use ebbtide_history::{PastJob, Query};
@@ -22,7 +22,7 @@ pub(super) struct Job {
     pub info: JobInfo,
     pub aggregator: JobAggregator,
     pub totals: Totals,
-    pub record: Record,
+    pub record: JobRecord,
     pub privileges: Privileges,
     /// As its agents have been told.
     pub permits: Option<Permits>,
@@ -89,7 +89,7 @@ impl Clients {
         if id == agent {
             tracing::debug!(job = ?info.name, uid, "a job joined");
             let (aggregator, record, privileges) =
-                (JobAggregator::in_daemon(), Record::new(now), Privileges::default());
+                (JobAggregator::in_daemon(), JobRecord::new(now), Privileges::default());
             let job = Job {
                 uid,
                 info: info.clone(),

@@ -12,7 +12,7 @@ use ebbtide_studies::logs::of_log;
 use ebbtide_traces::{Import, Kind, LoggedJob, Skipped};
 use serde::Serialize;
 
-use crate::logs::{Assuming, Reading};
+use crate::logs::{Assuming, LogOptions};
 use crate::output::paths::claim;
 use crate::output::{date, print, print_json, shell_word, table};
 
@@ -36,13 +36,13 @@ pub struct Options {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    reading: Reading,
+    reading: LogOptions,
     #[command(flatten)]
     assuming: Assuming,
 }
 
 #[derive(Serialize)]
-struct Line<'a> {
+struct ImportedJob<'a> {
     name: &'a str,
     processes: u32,
     nodes: Option<u32>,
@@ -58,7 +58,7 @@ struct Line<'a> {
 
 #[derive(Serialize)]
 struct Report<'a> {
-    jobs: Vec<Line<'a>>,
+    jobs: Vec<ImportedJob<'a>>,
     skipped: &'a [Skipped],
 }
 
@@ -93,8 +93,8 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn line(job: &LoggedJob, measured: Measured) -> Line<'_> {
-    Line {
+fn line(job: &LoggedJob, measured: Measured) -> ImportedJob<'_> {
+    ImportedJob {
         name: &job.id,
         processes: job.processes,
         nodes: job.nodes,

@@ -29,7 +29,7 @@ pub struct Span {
 }
 
 #[derive(Default)]
-pub struct Track {
+pub struct JobTimeline {
     pub job: JobStatus,
     /// From when it was first seen to when it last was.
     pub life: Range<f64>,
@@ -44,7 +44,7 @@ pub struct Monitor {
     pub status: Status,
     pub at: f64,
     pub pause: f64,
-    pub tracks: BTreeMap<u64, Track>,
+    pub tracks: BTreeMap<u64, JobTimeline>,
     pub users: HashMap<u32, String>,
 }
 
@@ -88,7 +88,7 @@ impl Monitor {
         self.at > 0.0 && now().0 - self.at < self.pause + 3.0
     }
 
-    pub fn is_running(&self, track: &Track) -> bool {
+    pub fn is_running(&self, track: &JobTimeline) -> bool {
         track.life.end == self.at
     }
 
@@ -98,7 +98,7 @@ impl Monitor {
             let track = self
                 .tracks
                 .entry(job.id)
-                .or_insert_with(|| Track { life: since..at, ..Track::default() });
+                .or_insert_with(|| JobTimeline { life: since..at, ..JobTimeline::default() });
             track.take(since..at, Reason::of(&job, &status), job);
         }
         let mut ended = self.tracks.values().filter(|track| track.life.end < at).count();
@@ -115,7 +115,7 @@ impl Monitor {
     }
 }
 
-impl Track {
+impl JobTimeline {
     fn take(&mut self, time: Range<f64>, reason: Option<Reason>, job: JobStatus) {
         let (rate, size) = (job.bytes_per_s, job.malleable.map(|it| it.size));
         let resized = size.filter(|size| self.job.malleable.is_some_and(|old| old.size != *size));

@@ -6,7 +6,7 @@ use ebbtide_views::{Block, Page, Table};
 use ebbtide_wire::status::{Collision, FilesystemStatus};
 
 use super::access::Viewer;
-use super::monitor::Track;
+use super::monitor::JobTimeline;
 use super::view::View;
 use crate::output::jobs::{capacity, next_in, rate, time};
 use crate::output::{figure, signed_time};
@@ -68,8 +68,8 @@ fn figures(view: &View) -> Block {
     ])
 }
 
-fn jobs(view: &View, tracks: &[&Track]) -> Block {
-    let row = |track: &&Track| {
+fn jobs(view: &View, tracks: &[&JobTimeline]) -> Block {
+    let row = |track: &&JobTimeline| {
         let job = &track.job;
         let texts = [
             view.name(job),
@@ -152,7 +152,7 @@ pub fn page(view: &View) -> Page {
         .values()
         .filter(|it| it.life.end > monitor.at - view.window)
         .map(|it| (view.name(&it.job), it));
-    let matches = |(name, track): &(String, &Track)| {
+    let matches = |(name, track): &(String, &JobTimeline)| {
         [name, view.user(track.job.uid), &track.job.state]
             .iter()
             .any(|it| it.to_lowercase().contains(&filter))
@@ -165,8 +165,9 @@ pub fn page(view: &View) -> Page {
     );
     let mut blocks = vec![figures(view), view.bandwidth(&recent)];
     if !recent.is_empty() {
-        let (mut lanes, last_busy) =
-            (recent.clone(), |track: &Track| track.spans.back().map_or(0.0, |it| it.time.end));
+        let (mut lanes, last_busy) = (recent.clone(), |track: &JobTimeline| {
+            track.spans.back().map_or(0.0, |it| it.time.end)
+        });
         lanes.sort_by(|a, b| last_busy(b).total_cmp(&last_busy(a)));
         lanes.truncate(MOST_LANES);
         lanes.sort_by_key(|track| track.job.id);

@@ -10,7 +10,7 @@ use ebbtide_wire::status::{JobStatus, Status};
 use maud::html;
 
 use super::access::Viewer;
-use super::monitor::{Monitor, Track};
+use super::monitor::{JobTimeline, Monitor};
 use crate::output::charts::{bandwidth, spread, states};
 use crate::output::jobs::{Order, Reason, capacity, settings};
 use crate::savings::RecentSavings;
@@ -66,7 +66,7 @@ impl<'a> View<'a> {
         }
     }
 
-    pub fn state(&self, track: &Track) -> String {
+    pub fn state(&self, track: &JobTimeline) -> String {
         match Reason::of(&track.job, &self.monitor.status) {
             _ if !self.monitor.is_running(track) => "ended".into(),
             Some(reason) => format!("waiting {}", self.reason(&reason)),
@@ -74,7 +74,7 @@ impl<'a> View<'a> {
         }
     }
 
-    pub fn running(&self) -> impl Iterator<Item = &'a Track> {
+    pub fn running(&self) -> impl Iterator<Item = &'a JobTimeline> {
         self.monitor.tracks.values().filter(|track| self.monitor.is_running(track))
     }
 
@@ -97,7 +97,7 @@ impl<'a> View<'a> {
         serde_json::to_string(&status).expect("a status has a JSON form")
     }
 
-    pub fn bandwidth(&self, tracks: &[&Track]) -> Block {
+    pub fn bandwidth(&self, tracks: &[&JobTimeline]) -> Block {
         let (now, time) = (self.monitor.at, -self.window..0.0);
         let rates = tracks.iter().filter_map(|track| {
             let mut rates = vec![0.0; STEPS];
@@ -121,7 +121,7 @@ impl<'a> View<'a> {
         Axis::time("Time from now", -self.window..0.0)
     }
 
-    pub fn timeline(&self, tracks: &[&Track], note: String) -> Block {
+    pub fn timeline(&self, tracks: &[&JobTimeline], note: String) -> Block {
         let (now, ahead) = (self.monitor.at, self.window / 2.0);
         let (mut marks, mut expected, mut resizes) =
             ([Vec::new(), Vec::new(), Vec::new()], Vec::new(), Vec::new());

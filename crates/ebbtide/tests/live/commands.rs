@@ -100,5 +100,5 @@ fn an_interrupted_demo_cleans_up_real_storage() {
     until("it is writing", || text(&site.shell("ls ./*").output().unwrap().stdout).contains(".0"));
     demo.signal(Signal::TERM);
     assert_eq!(demo.0.wait().unwrap().code(), Some(130));
-    assert_eq!(site.sh("ls . $AWAY | grep -c ebbtide-stage-.*[^:]$ || true"), "0\n");
+    assert_eq!(site.sh("ls . $AWAY | grep -c ebbtide-harness-.*[^:]$ || true"), "0\n");
 }

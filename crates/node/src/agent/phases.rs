@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use ebbtide_control::SMALL_BURST;
-use ebbtide_control::node::{FinishedPhase, GateState, PhaseDetector, Setting, Track};
+use ebbtide_control::node::{ChannelState, FinishedPhase, GateState, PhaseDetector, Setting};
 use ebbtide_core::Seconds;
 use ebbtide_host::procfs::Threads;
 use ebbtide_native::layout::{Channel, Job, TARGETS};
@@ -46,7 +46,7 @@ pub struct Phases {
     pub time_breakdown: TimeBreakdown,
     meter: Meter,
     ranks: Ranks,
-    tracks: BTreeMap<Channel, Track>,
+    tracks: BTreeMap<Channel, ChannelState>,
     /// By channel, since when the daemon has owed the job an answer.
     asked_at: BTreeMap<Channel, Seconds>,
     numbered: u64,
@@ -82,8 +82,9 @@ impl Phases {
         if self.plan_pacer.is_none() {
             self.plan_pacer = PlanPacer::alone(now, slots);
             // Files are written back as they are written, so nothing need be known of their mounts.
-            self.tracks
-                .extend((0..TARGETS).map(|index| (Channel::new(index, true), Track::default())));
+            self.tracks.extend(
+                (0..TARGETS).map(|index| (Channel::new(index, true), ChannelState::default())),
+            );
             self.permits = Permits::SPLITS;
         }
     }
@@ -140,7 +141,7 @@ impl Phases {
         let elapsed = now - std::mem::replace(&mut self.stepped_at, now);
         job.lease_until.store(self.lease_until().min(now + AGENT_LEASE).nanos(), SeqCst);
         job.agent_until.store((now + AGENT_LEASE).nanos(), SeqCst);
-        let gate = |channel| self.tracks.get(&channel).map(Track::gate).unwrap_or_default();
+        let gate = |channel| self.tracks.get(&channel).map(ChannelState::gate).unwrap_or_default();
         // Ranks first: a call that is seen to have returned must have its bytes seen too.
         let rank_states = self.ranks.read(now, job, threads);
         let mut readings = self.meter.read(now, job, threads, gate);
@@ -161,7 +162,9 @@ impl Phases {
         self.prepare_unseen(job, permits);
         let mut tracks = std::mem::take(&mut self.tracks);
         for channel in readings.keys() {
-            tracks.entry(*channel).or_insert_with(|| Track::new(self.targets.hints(job, *channel)));
+            tracks
+                .entry(*channel)
+                .or_insert_with(|| ChannelState::new(self.targets.hints(job, *channel)));
         }
         for (&channel, track) in &mut tracks {
             let reading = readings.get(&channel).copied().unwrap_or_default();
@@ -246,7 +249,7 @@ impl Phases {
         now: Seconds,
         job: &Job,
         channel: Channel,
-        track: &mut Track,
+        track: &mut ChannelState,
         output: &mut Output,
     ) {
         let is_new = track.detector.in_phase() && track.terms.is_none() && self.heard_at.is_some();

@@ -130,7 +130,7 @@ impl Resizer {
         let before = self.sent.replace(gist.clone());
         (before.as_ref() != Some(&gist) || written.is_some()).then(|| Size {
             is_first: before.is_none(),
-            seats: mailbox.seats().lines().filter_map(seat).take(200).collect(),
+            placement: mailbox.placement().lines().filter_map(host_ranks).take(200).collect(),
             samples: self.samples(),
             last_resize_s: Seconds::from_nanos(mailbox.resize_ns.load(SeqCst)).0.min(1e6),
             failure: self.answered.1.clone(),
@@ -230,7 +230,7 @@ impl Resizer {
     }
 }
 
-fn seat(line: &str) -> Option<HostRanks> {
+fn host_ranks(line: &str) -> Option<HostRanks> {
     let [host, cores, ranks] = Vec::from_iter(line.split(' '))[..] else { return None };
     let [cores, ranks] =
         [cores, ranks].map(|it| it.parse().ok().filter(|count| *count <= MOST_RANKS));

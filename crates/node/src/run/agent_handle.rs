@@ -35,7 +35,7 @@ const MEETING_TRIES: u32 = 50;
 
 /// What the agent has told of the job. Times are still on the host's clock.
 #[derive(Default)]
-pub struct Account {
+pub struct AgentReport {
     pub phases: Vec<PhaseSummary>,
     pub periods: Vec<Period>,
     /// Missing if the agent was lost.
@@ -51,7 +51,7 @@ pub struct AgentHandle {
     stream: UnixStream,
     /// Yields once when the agent is ready, and closes when it has had its last word.
     signs: mpsc::Receiver<()>,
-    listener: JoinHandle<Account>,
+    listener: JoinHandle<AgentReport>,
 }
 
 /// The job's memory, the agent if it was started here, and its notes.
@@ -89,7 +89,7 @@ impl AgentHandle {
             .map(|line| (&self.stream).write_all((line + "\n").as_bytes()));
     }
 
-    pub fn dismiss(self) -> Account {
+    pub fn dismiss(self) -> AgentReport {
         let is_last = self.preload.memory.members.fetch_sub(1, SeqCst) <= 1;
         let _ = self.stream.shutdown(Shutdown::Write);
         let deadline = Instant::now() + EXIT_PATIENCE;
@@ -161,8 +161,8 @@ fn lead(
     Ok((preload, Some(agent), BufReader::new(stream)))
 }
 
-fn listen(notes: BufReader<UnixStream>, preload: &Preload, sign: &mpsc::Sender<()>) -> Account {
-    let mut account = Account::default();
+fn listen(notes: BufReader<UnixStream>, preload: &Preload, sign: &mpsc::Sender<()>) -> AgentReport {
+    let mut account = AgentReport::default();
     for line in notes.lines().map_while(Result::ok) {
         match serde_json::from_str(&line) {
             Ok(FromAgent::Ready) => drop(sign.send(())),
@@ -176,9 +176,9 @@ fn listen(notes: BufReader<UnixStream>, preload: &Preload, sign: &mpsc::Sender<(
             Ok(FromAgent::Period(period)) if account.periods.len() < MOST_PHASES => {
                 account.periods.push(period);
             }
-            Ok(FromAgent::Bye) => return Account { goes_on: true, ..account },
+            Ok(FromAgent::Bye) => return AgentReport { goes_on: true, ..account },
             Ok(FromAgent::Done(job_result)) => {
-                return Account { job_result: Some(job_result), ..account };
+                return AgentReport { job_result: Some(job_result), ..account };
             }
             Ok(FromAgent::Memory(_) | FromAgent::Phase(_) | FromAgent::Period(_)) | Err(_) => {}
         }

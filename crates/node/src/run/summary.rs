@@ -9,7 +9,7 @@ use ebbtide_wire::status::Times;
 use ebbtide_wire::{Loss, Reason, SizeSample};
 use serde::Serialize;
 
-use super::agent_handle::Account;
+use super::agent_handle::AgentReport;
 use crate::agent::{self, EscapeEvidence, JobResult, Period, PhaseSummary};
 
 /// The loader and libc do some I/O of their own in every process. Less than this goes unreported.
@@ -89,10 +89,10 @@ impl Summary {
         name: &str,
         job: Option<&Job>,
         span: Range<Seconds>,
-        account: Account,
+        account: AgentReport,
         job_result: &JobResult,
     ) -> Self {
-        let Account { mut phases, mut periods, .. } = account;
+        let AgentReport { mut phases, mut periods, .. } = account;
         let within = |at: f64| rounded(Seconds(at).min(span.end) - span.start);
         for phase in &mut phases {
             (phase.start_s, phase.end_s) = (within(phase.start_s), within(phase.end_s));

@@ -2,7 +2,7 @@
 
 use ebbtide_control::ClientId;
 use ebbtide_control::coordinator::Coordinator;
-use ebbtide_control::node::{MountHints, RankActivity, Reading, TICK, ThreadMeter, Track};
+use ebbtide_control::node::{ChannelState, MountHints, RankActivity, Reading, TICK, ThreadMeter};
 use ebbtide_core::{Bytes, Seconds};
 use ebbtide_wire::{Began, Ended, Terms};
 
@@ -13,7 +13,7 @@ use crate::scenario::{CacheKind, Client, Io, Job};
 pub struct Agent {
     id: ClientId,
     writes: bool,
-    track: Track,
+    track: ChannelState,
     meters: Vec<ThreadMeter>,
     phases: u64,
     stepped_at: Seconds,
@@ -28,7 +28,7 @@ impl Agent {
         Self {
             id,
             writes: job.io != Io::Read,
-            track: Track::new(hints),
+            track: ChannelState::new(hints),
             meters: vec![ThreadMeter::default(); job.processes as usize],
             phases: 0,
             stepped_at: Seconds::ZERO,

@@ -137,7 +137,8 @@ impl<'a> ElasticDriver<'a> {
             (shape.most, shape.overhead) = (malleable.max_nodes, malleable.resize_cost);
             shape.model = malleable.model_on(job, storage);
         }
-        shape.reach = Reach { seats: vec![(PLATFORM, shape.most.max(job.nodes))], spawns: false };
+        shape.reach =
+            Reach { placement: vec![(PLATFORM, shape.most.max(job.nodes))], spawns: false };
         self.controller.describe(now, id, shape);
     }
 

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::Parser;
-use ebbtide_trials::faults::{Bug, Tally, play};
+use ebbtide_trials::faults::{Bug, TrialCounts, play};
 use rayon::prelude::*;
 
 #[derive(Parser)]
@@ -25,8 +25,8 @@ fn main() -> ExitCode {
         let outcome = play(seed, plant, if count == 1 { Some(&mut tell) } else { None });
         outcome.inspect_err(|violation| println!("--seed {seed}: {violation}")).ok()
     });
-    let kept: Vec<Tally> = outcomes.collect();
-    let all = kept.iter().fold(Tally::default(), |all, it| all + *it);
+    let kept: Vec<TrialCounts> = outcomes.collect();
+    let all = kept.iter().fold(TrialCounts::default(), |all, it| all + *it);
     println!("{} of {count} seeds kept every promise: {all:.0?}", kept.len());
     if kept.len() as u64 == count { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -19,7 +19,7 @@ use checks::Checker;
 use ebbtide_core::units::MIB;
 use ebbtide_core::{Bytes, Seconds};
 pub(crate) use node::Outbox;
-use script::JobSpec;
+use script::ScriptedJob;
 pub(crate) use server::daemon;
 use world::World;
 
@@ -62,7 +62,7 @@ pub struct Violation {
 
 /// What happened in a run that kept every promise.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Tally {
+pub struct TrialCounts {
     pub time: Seconds,
     pub paused_for: Seconds,
     pub faults: u64,
@@ -85,7 +85,7 @@ impl fmt::Display for Violation {
     }
 }
 
-impl std::ops::Add for Tally {
+impl std::ops::Add for TrialCounts {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
@@ -104,7 +104,7 @@ pub fn play(
     seed: u64,
     bug: Option<Bug>,
     tell: Option<&mut dyn FnMut(String)>,
-) -> Result<Tally, Violation> {
+) -> Result<TrialCounts, Violation> {
     let mut run = Run {
         world: World::new(seed, bug),
         checker: Checker::default(),
@@ -118,7 +118,7 @@ pub fn play(
 }
 
 impl Run<'_> {
-    fn play(&mut self) -> Result<Tally, Violation> {
+    fn play(&mut self) -> Result<TrialCounts, Violation> {
         self.introduce();
         self.pass(self.world.script.calm_at)?;
         self.wait_for(Promise::Recovery, RECOVERS_WITHIN, checks::jobs_are_known)?;
@@ -128,7 +128,7 @@ impl Run<'_> {
         nodes.iter_mut().for_each(|node| node.finish(*now, network));
         self.wait_for(Promise::NoLeakedGrant, RECOVERS_WITHIN, checks::nothing_is_left)?;
         let (world, programs) = (&self.world, self.world.nodes.iter().map(|node| &node.program));
-        Ok(Tally {
+        Ok(TrialCounts {
             time: world.now,
             paused_for: self.checker.paused_for,
             faults: world.script.faults.len() as u64,
@@ -144,7 +144,7 @@ impl Run<'_> {
         self.world.nodes.iter_mut().for_each(|node| node.is_gone |= node.agent.is_none());
         let (start, compute, volume) = (self.world.now, Seconds(0.5), Bytes(60.0 * MIB));
         for host in 0..2 {
-            self.world.submit(JobSpec {
+            self.world.submit(ScriptedJob {
                 start,
                 host,
                 nodes: 1,

@@ -14,7 +14,7 @@ use ebbtide_wire::{Hello, JobInfo, Reply, Request, VERSION};
 use super::Bug;
 use super::network::{Network, Packet, Way};
 use super::program::Program;
-use super::script::{DAEMONS, HOSTS, JobSpec};
+use super::script::{DAEMONS, HOSTS, ScriptedJob};
 
 /// What the agent has sent since the network last looked.
 #[derive(Clone, Default)]
@@ -73,7 +73,7 @@ pub struct Node {
 
 impl Node {
     /// `rank` counts the job's nodes.
-    pub fn new(index: usize, job: usize, spec: JobSpec, rank: usize) -> Self {
+    pub fn new(index: usize, job: usize, spec: ScriptedJob, rank: usize) -> Self {
         let (memory, host) =
             (JobMemory::anonymous().expect("there is memory"), (spec.host + rank) % HOSTS);
         let info = JobInfo {

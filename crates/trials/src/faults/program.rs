@@ -8,7 +8,7 @@ use ebbtide_native::layout::*;
 use ebbtide_native::mailbox::ORDER_OWN;
 use ebbtide_node::agent::Threads;
 
-use super::script::{CORES, JobSpec};
+use super::script::{CORES, ScriptedJob};
 
 const CALL: Bytes = Bytes(MIB);
 const ITERATIONS: u64 = 12;
@@ -32,7 +32,7 @@ struct Order {
 }
 
 pub struct Program {
-    spec: JobSpec,
+    spec: ScriptedJob,
     threads: Vec<Thread>,
     /// Until the next control point.
     busy_for: Seconds,
@@ -58,7 +58,7 @@ fn gate(job: &Job) -> &Gate {
 }
 
 impl Program {
-    pub fn new(spec: JobSpec, job: &Job) -> Self {
+    pub fn new(spec: ScriptedJob, job: &Job) -> Self {
         for (thread_counter, tid) in
             job.thread_counters[CHANNELS..][..spec.threads].iter().zip(PID..)
         {
@@ -68,11 +68,11 @@ impl Program {
         }
         job.thread_counters_used.store((CHANNELS + spec.threads) as u32, Relaxed);
         if spec.is_malleable {
-            let seats = format!("node{} {CORES} {CORES}\n", spec.host);
+            let placement = format!("node{} {CORES} {CORES}\n", spec.host);
             job.mailbox
-                .seats
+                .placement
                 .iter()
-                .zip(seats.bytes())
+                .zip(placement.bytes())
                 .for_each(|(it, byte)| it.store(byte, Relaxed));
             job.mailbox.max_size.store(CORES, Relaxed);
             job.mailbox.owner.store(PID, Relaxed);

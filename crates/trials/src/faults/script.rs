@@ -15,7 +15,7 @@ const STORMY_FOR: Seconds = Seconds(6.0);
 const UNTIL_PLANNED: Seconds = Seconds(14.0);
 
 #[derive(Clone, Copy, Debug)]
-pub struct JobSpec {
+pub struct ScriptedJob {
     pub start: Seconds,
     pub host: usize,
     pub nodes: usize,
@@ -99,7 +99,7 @@ pub struct Script {
     pub config: Config,
     /// Of virtual time. Agents look every 5 ms, or less often on a busy node.
     pub tick: Seconds,
-    pub jobs: Vec<JobSpec>,
+    pub jobs: Vec<ScriptedJob>,
     /// With its start and end.
     pub faults: Vec<(Seconds, Seconds, Fault)>,
     pub calm_at: Seconds,
@@ -133,11 +133,11 @@ fn draw_config(random: &mut Random) -> Config {
     config
 }
 
-fn draw_job(random: &mut Random, is_planned: bool) -> JobSpec {
+fn draw_job(random: &mut Random, is_planned: bool) -> ScriptedJob {
     let (nodes, threads) = (pick(random, &[1, 1, 1, 2, 3]), pick(random, &[1, 1, 2, 4]));
     let volume =
         if is_planned { random.between(20.0, 40.0) } else { random.log_between(15.0, 250.0) };
-    JobSpec {
+    ScriptedJob {
         start: Seconds(random.between(0.0, 1.5)),
         host: below(random, HOSTS),
         nodes,
@@ -148,7 +148,7 @@ fn draw_job(random: &mut Random, is_planned: bool) -> JobSpec {
     }
 }
 
-fn draw_fault(random: &mut Random, jobs: &[JobSpec]) -> Fault {
+fn draw_fault(random: &mut Random, jobs: &[ScriptedJob]) -> Fault {
     let node = below(random, jobs.iter().map(|job| job.nodes).sum());
     let (daemon, quietly) = (pick(random, &[0, 0, 0, 1]), chance(random, 0.3));
     let (share, by) = (random.between(0.05, 0.9), Seconds(random.log_between(0.1, 1e5)));

@@ -6,7 +6,7 @@ use ebbtide_wire::{Request, Resize, Switch};
 use super::Bug;
 use super::network::{Network, Weather};
 use super::node::Node;
-use super::script::{BANDWIDTH, DAEMONS, Fault, JobSpec, Script};
+use super::script::{BANDWIDTH, DAEMONS, Fault, Script, ScriptedJob};
 use super::server::Server;
 
 pub struct World {
@@ -34,7 +34,7 @@ impl World {
         world
     }
 
-    pub fn submit(&mut self, spec: JobSpec) {
+    pub fn submit(&mut self, spec: ScriptedJob) {
         for rank in 0..spec.nodes {
             self.nodes.push(Node::new(self.nodes.len(), self.script.jobs.len(), spec, rank));
             self.network.weather.push(Weather::default());

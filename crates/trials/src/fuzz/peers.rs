@@ -142,7 +142,7 @@ pub fn request_seeds() -> Vec<Vec<u8>> {
         size: 2,
         own_size: 1,
         max_size: 6,
-        seats: vec![HostRanks { host: "a".into(), cores: 8, ranks: 4 }],
+        placement: vec![HostRanks { host: "a".into(), cores: 8, ranks: 4 }],
         samples: vec![sample(1), sample(2)],
         pace: Some(Pace { pause_s: 3.0, duration_s: 1.0, next_s: 2.0 }),
         ..Size::default()

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::world::{Choice, JobState, Tally, World};
+use super::world::{Choice, JobState, Progress, World};
 
 const MOST_CHOICES: usize = 6;
 
@@ -19,7 +19,7 @@ struct Branch {
     signature: u64,
     parent: u32,
     choice: Choice,
-    tally: Tally,
+    tally: Progress,
     /// Where its jobs are in the buffer.
     at: usize,
 }
@@ -28,7 +28,7 @@ impl Beam {
     /// The choices of the best run found, and what it costs each second.
     pub fn search(&self, world: &mut World, start: &[JobState]) -> (Vec<Choice>, f64) {
         let (size, most) = (start.len(), if self.width == 1 { 1 } else { MOST_CHOICES });
-        let (mut tallies, mut states) = (vec![Tally::default()], start.to_vec());
+        let (mut tallies, mut states) = (vec![Progress::default()], start.to_vec());
         // For each step, where each kept state came from.
         let (mut trail, mut steps) = (Vec::<(u32, Choice)>::new(), Vec::new());
         let (mut branches, mut grown) = (Vec::<Branch>::new(), Vec::new());

@@ -6,7 +6,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::world::{Choice, JobState, Tally, World};
+use super::world::{Choice, JobState, Progress, World};
 use crate::plan::{Figures, Grid, Periodic, Plan, Problem, Transfer, extend};
 use crate::units::Seconds;
 
@@ -38,7 +38,7 @@ impl<'a> Record<'a> {
         start: &[JobState],
         choices: &[Choice],
     ) -> Self {
-        let (mut tally, mut state) = (Tally::default(), start.to_vec());
+        let (mut tally, mut state) = (Progress::default(), start.to_vec());
         let phases = vec![vec![Vec::new()]; start.len()];
         let mut record = Self { problem, marks: Vec::new(), done: Vec::new(), phases };
         let times: Vec<(f64, f64)> =

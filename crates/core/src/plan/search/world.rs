@@ -42,7 +42,7 @@ pub struct JobState {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Tally {
+pub struct Progress {
     pub now: f64,
     /// Node-seconds of computing lost.
     pub cost: f64,
@@ -167,7 +167,7 @@ impl<'a> World<'a> {
     /// `watch` is shown the state before each stretch, the speeds in it, and when it ends.
     pub fn step(
         &mut self,
-        tally: &mut Tally,
+        tally: &mut Progress,
         jobs: &mut [JobState],
         choice: Choice,
         mut watch: impl FnMut(&[JobState], &[f64], f64),

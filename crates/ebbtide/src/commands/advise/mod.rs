@@ -18,7 +18,7 @@ use ebbtide_studies::logs::{of_history, of_log};
 use ebbtide_traces::Kind;
 use report::Report;
 
-use crate::logs::{Assuming, Reading};
+use crate::logs::{Assuming, LogOptions};
 use crate::output::export::Export;
 use crate::output::paths::is_history;
 use crate::output::{print, print_json, spinner};
@@ -47,7 +47,7 @@ pub struct Options {
     #[command(flatten)]
     export: Export,
     #[command(flatten)]
-    reading: Reading,
+    reading: LogOptions,
     #[command(flatten)]
     assuming: Assuming,
 }

@@ -15,14 +15,14 @@ use super::scenes::Part;
 const INTERVAL: Duration = Duration::from_millis(25);
 
 /// One job in one run.
-pub struct Track {
+pub struct RecordedJob {
     pub start: Seconds,
     pub end: Seconds,
     /// The bytes written by each moment, rising.
     samples: Vec<(Seconds, Bytes)>,
 }
 
-impl Track {
+impl RecordedJob {
     pub fn io_time(&self) -> Seconds {
         self.end - self.start
     }
@@ -54,7 +54,7 @@ impl Recorder<'_> {
         caption: &str,
         parts: &[Part],
         coordinated: bool,
-    ) -> anyhow::Result<Vec<Track>> {
+    ) -> anyhow::Result<Vec<RecordedJob>> {
         let display = MultiProgress::new();
         if display.is_hidden() {
             ebbtide_host::say(&format!("running: {caption}"));
@@ -98,7 +98,7 @@ impl Recorder<'_> {
             samples.retain(|(at, _)| start < *at && *at < end);
             samples.insert(0, (start, Bytes::ZERO));
             samples.push((end, phase.bytes.into()));
-            Track { start, end, samples }
+            RecordedJob { start, end, samples }
         });
         self.harness.clear()?;
         Ok(tracks.collect())

@@ -5,7 +5,7 @@ use ebbtide_core::{Bytes, Rate, Seconds};
 use ebbtide_views::Table;
 use serde::Serialize;
 
-use super::recording::Track;
+use super::recording::RecordedJob;
 use super::scenes::Scene;
 use crate::output::show;
 
@@ -28,11 +28,16 @@ pub struct SceneReport {
     pub title: &'static str,
     pub jobs: Vec<JobReport>,
     #[serde(skip)]
-    pub runs: [Vec<Track>; 2],
+    pub runs: [Vec<RecordedJob>; 2],
 }
 
 impl SceneReport {
-    pub fn new(scene: &Scene, alone: &[Seconds], before: Vec<Track>, after: Vec<Track>) -> Self {
+    pub fn new(
+        scene: &Scene,
+        alone: &[Seconds],
+        before: Vec<RecordedJob>,
+        after: Vec<RecordedJob>,
+    ) -> Self {
         let jobs = scene.parts.iter().enumerate().map(|(i, part)| JobReport {
             name: part.name,
             processes: part.processes,
@@ -102,7 +107,7 @@ impl SceneReport {
 }
 
 /// A bar for each slice of time, as tall as the job's rate then.
-fn timeline(track: &Track, span: Seconds, full: Rate) -> String {
+fn timeline(track: &RecordedJob, span: Seconds, full: Rate) -> String {
     let slice = span / COLUMNS as f64;
     let cell = |column: usize| {
         let middle = slice * (column as f64 + 0.5);

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Verdict {
+pub enum CheckResult {
     Ok,
     Warning,
     Failed,
@@ -15,14 +15,14 @@ pub enum Verdict {
 #[derive(Serialize)]
 pub struct Check {
     name: &'static str,
-    pub verdict: Verdict,
+    pub verdict: CheckResult,
     pub finding: String,
     remedy: Option<String>,
 }
 
 impl Check {
     pub fn ok(name: &'static str, finding: impl Into<String>) -> Self {
-        Self { name, verdict: Verdict::Ok, finding: finding.into(), remedy: None }
+        Self { name, verdict: CheckResult::Ok, finding: finding.into(), remedy: None }
     }
 
     pub fn warning(
@@ -30,7 +30,11 @@ impl Check {
         finding: impl Into<String>,
         remedy: impl Into<String>,
     ) -> Self {
-        Self { verdict: Verdict::Warning, remedy: Some(remedy.into()), ..Self::ok(name, finding) }
+        Self {
+            verdict: CheckResult::Warning,
+            remedy: Some(remedy.into()),
+            ..Self::ok(name, finding)
+        }
     }
 
     pub fn failed(
@@ -38,15 +42,15 @@ impl Check {
         finding: impl Into<String>,
         remedy: impl Into<String>,
     ) -> Self {
-        Self { verdict: Verdict::Failed, ..Self::warning(name, finding, remedy) }
+        Self { verdict: CheckResult::Failed, ..Self::warning(name, finding, remedy) }
     }
 }
 
 pub fn describe(check: &Check) -> String {
     let verdict = match check.verdict {
-        Verdict::Ok => style("ok     ").green(),
-        Verdict::Warning => style("warning").yellow(),
-        Verdict::Failed => style("FAILED ").red().bold(),
+        CheckResult::Ok => style("ok     ").green(),
+        CheckResult::Warning => style("warning").yellow(),
+        CheckResult::Failed => style("FAILED ").red().bold(),
     };
     let finding: Vec<String> = check.finding.lines().map(printable).collect();
     let remedy = check

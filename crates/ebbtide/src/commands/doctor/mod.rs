@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::atomic::Ordering::Relaxed;
 
-use check::{Verdict, describe};
+use check::{CheckResult, describe};
 use ebbtide_client::Connection;
 use ebbtide_daemon::config::Config;
 use ebbtide_host::dirs::ServerDir;
@@ -65,7 +65,7 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
         checks.extend(findings);
         mount = Some(report);
     }
-    let healthy = checks.iter().all(|check| check.verdict != Verdict::Failed);
+    let healthy = checks.iter().all(|check| check.verdict != CheckResult::Failed);
     if options.json {
         let mut report = serde_json::json!({ "ok": healthy, "checks": checks });
         if let Some(mount) = mount {

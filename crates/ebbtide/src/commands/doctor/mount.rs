@@ -131,14 +131,16 @@ fn syncing(latency: Seconds) -> Check {
 
 #[cfg(test)]
 mod tests {
-    use super::super::check::Verdict;
+    use super::super::check::CheckResult;
     use super::*;
 
     #[test]
     fn only_a_slow_sync_earns_a_warning_and_that_gives_the_time() {
-        for (latency, interval, verdict) in
-            [(0.0002, 0.04, Verdict::Ok), (0.004, 0.2, Verdict::Ok), (0.02, 1.0, Verdict::Warning)]
-        {
+        for (latency, interval, verdict) in [
+            (0.0002, 0.04, CheckResult::Ok),
+            (0.004, 0.2, CheckResult::Ok),
+            (0.02, 1.0, CheckResult::Warning),
+        ] {
             let check = syncing(Seconds(latency));
             assert_eq!(check.verdict, verdict);
             assert!(check.finding.contains(&format!("every {}.", Seconds(interval))));

@@ -10,7 +10,7 @@ use ebbtide_wire::{Log, LoggedPhase, Totals, logs_of};
 const QUIET: f64 = 0.4;
 
 #[derive(Clone, Default)]
-pub struct Past {
+pub struct AgentRecord {
     pub totals: Totals,
     totalled_at: Seconds,
     started_at: Seconds,
@@ -19,7 +19,7 @@ pub struct Past {
     exit_code: Option<i32>,
 }
 
-impl Past {
+impl AgentRecord {
     pub fn new(now: Seconds) -> Self {
         Self { started_at: now, ..Self::default() }
     }
@@ -40,10 +40,10 @@ impl Past {
 
     /// Bytes add up. Times are those of the node with most to show, since nodes run side by side.
     pub fn totals<'a>(all: impl Iterator<Item = &'a Self>, now: Seconds) -> Totals {
-        all.fold(Totals::default(), |sum, past| {
-            let own = past.totals;
+        all.fold(Totals::default(), |sum, record| {
+            let own = record.totals;
             let io = |totals: &Totals| totals.times.map(|times| times.io_s);
-            let left = own.time_left_s.map(|left| left - (now - past.totalled_at).0);
+            let left = own.time_left_s.map(|left| left - (now - record.totalled_at).0);
             Totals {
                 bytes_written: sum.bytes_written.saturating_add(own.bytes_written),
                 bytes_read: sum.bytes_read.saturating_add(own.bytes_read),
@@ -55,15 +55,15 @@ impl Past {
     }
 
     pub fn sum<'a>(all: impl Iterator<Item = &'a Self> + Clone, now: Seconds) -> Self {
-        let started_at = all.clone().map(|past| past.started_at).fold(now, Seconds::min);
+        let started_at = all.clone().map(|record| record.started_at).fold(now, Seconds::min);
         // An agent that has dropped its early phases would make the job's look small.
-        let clipped = all.clone().filter(|past| past.count > past.phases.len() as u64);
+        let clipped = all.clone().filter(|record| record.count > record.phases.len() as u64);
         let horizon = clipped
             .filter_map(|it| Some((it.started_at - started_at).0 + it.phases.front()?.start_s));
         let horizon = horizon.fold(0.0, f64::max);
-        let mut parts = Vec::from_iter(all.clone().flat_map(|past| {
-            let shift = (past.started_at - started_at).0;
-            past.phases.iter().map(move |it| LoggedPhase {
+        let mut parts = Vec::from_iter(all.clone().flat_map(|record| {
+            let shift = (record.started_at - started_at).0;
+            record.phases.iter().map(move |it| LoggedPhase {
                 start_s: it.start_s + shift,
                 end_s: it.end_s + shift,
                 ..*it
@@ -88,8 +88,8 @@ impl Past {
         });
         parts.sort_by(|a, b| a.end_s.total_cmp(&b.end_s));
         let dropped =
-            all.clone().map(|past| past.count - past.phases.len() as u64).max().unwrap_or(0);
-        let codes = all.clone().filter_map(|past| past.exit_code);
+            all.clone().map(|record| record.count - record.phases.len() as u64).max().unwrap_or(0);
+        let codes = all.clone().filter_map(|record| record.exit_code);
         Self {
             totals: Totals { time_left_s: None, ..Self::totals(all, now) },
             totalled_at: now,
