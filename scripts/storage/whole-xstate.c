@@ -1,4 +1,4 @@
-/* Preloaded into User Mode Linux. Before Linux 6.13 it restores a process's vector registers from a buffer
+/* Preloaded into User Mode Linux. Debian 12's build restores a process's vector registers from a buffer
  * of a fixed size, and the host refuses that as too short on a processor with AMX. So this pads the buffer.
  * The host takes as much of it as it needs, and the guest never uses the registers that the rest is for. */
 #include <dlfcn.h>
