@@ -41,6 +41,13 @@ fn a_signal_arrives_once_whether_sent_to_run_to_its_group_or_to_every_process() 
 }
 
 #[test]
+fn a_process_group_from_outside_its_pid_namespace_changes_nothing() {
+    need!(has_namespaces(), NAMESPACES);
+    let script = "unshare -rpf --mount-proc $EBBTIDE run -q -- sh -c 'sleep 0.5; echo done' 2>&1";
+    assert_eq!(Site::new("").sh(script), "done\n");
+}
+
+#[test]
 fn ctrl_c_at_a_terminal_arrives_once_and_ctrl_z_stops_the_job() {
     need!(has("python3"), "the package python3");
     assert_eq!(

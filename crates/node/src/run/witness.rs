@@ -14,7 +14,7 @@ use ebbtide_host::procfs;
 use ebbtide_host::signals::{self, Received};
 use libc::c_int;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{Pid, Signal, WaitOptions, getpgid, getpid, getppid, setpgid, waitpid};
+use rustix::process::{Pid, Signal, WaitOptions, getpid, getppid, setpgid, waitpid};
 
 /// How long a sender that goes through a job's processes may take from `run` to the witness.
 const GRACE: Duration = Duration::from_millis(50);
@@ -61,8 +61,8 @@ impl Witness {
 
     /// Moves to the command's process group or, if that is in another session, out of `run`'s.
     pub fn follow(&mut self, command: &Child) {
-        let group = getpgid(Some(Pid::from_child(command))).ok();
-        if group != getpgid(Some(self.pid)).ok() && setpgid(Some(self.pid), group).is_err() {
+        let group = group_of(Pid::from_child(command));
+        if group != group_of(self.pid) && setpgid(Some(self.pid), group).is_err() {
             let _ = setpgid(Some(self.pid), Some(self.pid));
         }
         while self.hear(Instant::now()).is_some() {}
@@ -75,7 +75,7 @@ impl Witness {
             signals::send(self.pid, libc::SIGCONT);
         }
         let groups =
-            [self.pid, Pid::from_child(command), getpid()].map(|it| getpgid(Some(it)).ok());
+            [self.pid, Pid::from_child(command), getpid()].map(group_of);
         let is_left_behind = groups[0] != groups[1] && groups[0] == groups[2];
         let began = Instant::now();
         self.unmatched.retain(|(_, _, at)| began - *at < MEMORY);
@@ -122,6 +122,13 @@ impl Drop for Witness {
         signals::send(self.pid, libc::SIGKILL);
         let _ = waitpid(Some(self.pid), WaitOptions::empty());
     }
+}
+
+/// None also for a group that has no number here, as in a container that was started from outside it.
+/// The kernel then gives zero, which rustix's own call takes for impossible.
+fn group_of(process: Pid) -> Option<Pid> {
+    // SAFETY: the call touches no memory.
+    Pid::from_raw(unsafe { libc::getpgid(process.as_raw_nonzero().get()) }.max(0))
 }
 
 /// Returns when `run` has gone.
