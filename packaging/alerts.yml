@@ -21,6 +21,18 @@ groups:
         expr: avg_over_time(ebbtide_filesystem_let_go[1h]) > 0.5
         annotations:
           summary: Holding jobs does not pay on {{ $labels.filesystem }}. Look for outside traffic.
+      - alert: JobsSlowTheStorage
+        expr: avg_over_time(ebbtide_filesystem_verdict{verdict=~"bandwidth|metadata"}[10m]) > 0.5
+        annotations:
+          summary: Jobs have slowed {{ $labels.filesystem }} by their {{ $labels.verdict }}. `ebbtide why` names them.
+      - alert: StorageSlowFromOutside
+        expr: avg_over_time(ebbtide_filesystem_verdict{verdict="outside"}[10m]) > 0.5
+        annotations:
+          summary: "{{ $labels.filesystem }} is slow, and no known job explains it. Look at its servers."
+      - alert: JobsLoseTime
+        expr: increase(ebbtide_filesystem_lost_seconds_total[1h]) > 36000
+        annotations:
+          summary: Jobs have lost over ten hours on {{ $labels.filesystem }} within one. See `ebbtide report --since 1h`.
       - alert: StorageSaturated
         expr: avg_over_time(ebbtide_filesystem_bytes_per_second[1h]) > 0.9 * ebbtide_filesystem_capacity_bytes_per_second
         for: 30m

@@ -2,8 +2,10 @@
 
 const WRITTEN: &str = "JobInfo LoggedPhase Slots Slot SizeSample Losses Loss GaveUp Reason PastJob Status \
     Lifetime NodeStatus Malleable Collision PlanStatus Forecast NextPhase \
-    FilesystemStatus JobStatus Times";
-const READ: &str = "JobInfo Slots Slot SizeSample Losses Loss GaveUp Times";
+    FilesystemStatus JobStatus Times Owner Party Diagnosis Finding Directory \
+    CallTotals Transfer Usage";
+const READ: &str = "JobInfo Slots Slot SizeSample Losses Loss GaveUp Times Directory CallTotals \
+    Transfer Usage";
 const FIELDS: &[(&str, &str)] = &[
     (
         "LoggedPhase.writes",
@@ -13,7 +15,13 @@ const FIELDS: &[(&str, &str)] = &[
     ("LoggedPhase.target", "skip"),
     ("PastJob.phases", r#"skip_serializing_if = "Vec::is_empty""#),
     ("PastJob.sizes", r#"skip_serializing_if = "Vec::is_empty""#),
+    ("PastJob.owner", "flatten"),
+    ("PastJob.usage", "skip"),
+    ("Losses.losing", "skip"),
+    ("Losses.counted_ago_s", "skip"),
     ("Status.admins", "skip"),
+    ("Status.diagnoses", "skip"),
+    ("JobStatus.owner", "flatten"),
     ("JobStatus.times", "flatten"),
     ("JobStatus.forecast", "flatten"),
 ];
@@ -31,6 +39,6 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         config.field_attribute(format!(".ebbtide.{field}"), format!("#[serde({attribute})]"));
     }
     config.type_attribute(".ebbtide.Reason", r#"#[serde(rename_all = "kebab-case")]"#);
-    config.boxed(".ebbtide.ReplyFrame.reply.status");
+    config.boxed(".ebbtide.ReplyFrame.reply.status").boxed(".ebbtide.RequestFrame.request.usage");
     Ok(config.compile_fds(protox::compile(["ebbtide.proto"], ["."])?)?)
 }

@@ -7,6 +7,8 @@
 pub mod aggregator;
 mod controller;
 pub mod coordinator;
+pub mod diagnosis;
+pub mod findings;
 pub mod node;
 pub mod record;
 mod size_hints;

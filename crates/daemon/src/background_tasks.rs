@@ -8,7 +8,7 @@ use ebbtide_control::coordinator::{PlanOrder, Planned};
 use ebbtide_control::record::{IoPattern, Profile};
 use ebbtide_history::{HistoryOp, HistoryWriter, Page, PastJob, Query, Retention};
 use ebbtide_host::dirs::ServerDir;
-use ebbtide_wire::{JobInfo, SizeSample};
+use ebbtide_wire::{JobInfo, LoadRecord, SizeSample};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::ClientId;
@@ -16,7 +16,8 @@ use crate::config::Config;
 
 pub enum BackgroundTask {
     Plan(PlanOrder),
-    Store(JobInfo, PastJob),
+    Store(JobInfo, Box<PastJob>),
+    StoreLoad(Vec<LoadRecord>),
     Recall(ClientId, u32, JobInfo),
     /// With a user, only that one's jobs.
     List(ClientId, Query, Option<u32>),
@@ -74,7 +75,7 @@ impl BackgroundTasks {
                 let finish = move || {
                     let period_s = IoPattern::of(&job.phases)
                         .map(|io_pattern| io_pattern.rhythm.main.period.0);
-                    (info, PastJob { period_s, ..job })
+                    (info, PastJob { period_s, ..*job })
                 };
                 self.writer.give(HistoryOp::Add(Box::new(finish)));
             }
@@ -84,6 +85,7 @@ impl BackgroundTasks {
                 };
                 self.writer.give(HistoryOp::Recall(uid, job, Box::new(answer)));
             }
+            BackgroundTask::StoreLoad(records) => self.writer.give(HistoryOp::AddLoad(records)),
             BackgroundTask::Retain(retention) => self.writer.give(HistoryOp::Retain(retention)),
             BackgroundTask::Reload(asker) => {
                 let file = self.config_file.clone();

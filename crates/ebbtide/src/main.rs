@@ -3,6 +3,7 @@
 mod commands;
 mod dashboard;
 mod logs;
+mod moment;
 mod output;
 mod savings;
 mod source;
@@ -12,8 +13,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use commands::{
     advise, agent, calibrate, compare, delta, demo, doctor, forecast, history, import, manual,
-    mpicc, plan, profile, reproduce, resize, run, scenario, sdk, serve, simulate, slurm, status,
-    steer, store, testbed, top, workload,
+    mpicc, plan, profile, report, reproduce, resize, run, scenario, sdk, serve, simulate, slurm,
+    status, steer, store, testbed, top, why, workload,
 };
 
 /// An I/O scheduler for HPC clusters: jobs take turns at shared storage instead of slowing each
@@ -35,6 +36,10 @@ enum Command {
     Run(run::Options),
     /// List the running jobs and the storage that they use
     Status(status::Options),
+    /// Say whether the storage is slow, who causes that, and who pays
+    Why(why::Options),
+    /// Sum a period up by file system, user and account
+    Report(report::Options),
     /// Watch the jobs and the storage in a terminal
     Top(top::Options),
     /// Print the link to the daemon's dashboard
@@ -115,7 +120,7 @@ enum Command {
 /// Each task, and its commands in the order in which `--help` lists them.
 const TASKS: [(&str, &str); 7] = [
     ("Run jobs", "run demo doctor"),
-    ("Watch them", "status top dashboard history savings"),
+    ("Watch them", "why status top dashboard history report savings"),
     ("Operate a daemon", "serve policy pause resume reload slurm-plugin"),
     ("Learn from a site's logs", "advise import forecast"),
     ("Simulate and plan", "scenario simulate compare merge plan delta reproduce"),
@@ -148,6 +153,8 @@ fn main() -> ExitCode {
     let result = match parse().command {
         Command::Run(options) => run::main(options),
         Command::Status(options) => status::main(&options),
+        Command::Why(options) => why::main(&options),
+        Command::Report(options) => report::main(&options),
         Command::Top(options) => top::main(&options),
         Command::Dashboard(options) => commands::dashboard::main(&options),
         Command::Completions(options) => manual::completions(&options, &Cli::command()),

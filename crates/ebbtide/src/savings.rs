@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use ebbtide_core::Seconds;
 use ebbtide_core::policy::PolicyName;
-use ebbtide_history::PastJob;
 use ebbtide_host::dirs::ServerDir;
 use ebbtide_host::users;
 use ebbtide_studies::savings::Report;
@@ -21,8 +20,6 @@ const PAUSE: (Duration, u32) = (Duration::from_secs(2), 30);
 
 pub struct RecentSavings {
     pub report: Report,
-    /// Without their phases.
-    pub finished: Vec<PastJob>,
 }
 
 impl RecentSavings {
@@ -53,11 +50,9 @@ impl SavingsCache {
                     thread::sleep(Duration::from_millis(250));
                     continue;
                 };
-                if let Ok((mut jobs, finished)) = ebbtide_history::recent(&dir, SPAN, MOST_JOBS) {
+                if let Ok((jobs, finished)) = ebbtide_history::recent(&dir, SPAN, MOST_JOBS) {
                     let report = Report::new(&jobs, finished, policy, users::name_of);
-                    jobs.truncate(finished);
-                    jobs.iter_mut().for_each(|job| job.phases = Vec::new());
-                    own.shared().latest = Some(Arc::new(RecentSavings { report, finished: jobs }));
+                    own.shared().latest = Some(Arc::new(RecentSavings { report }));
                 }
                 thread::sleep(PAUSE.0.max(began.elapsed() * PAUSE.1));
             }

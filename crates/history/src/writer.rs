@@ -8,7 +8,7 @@ use std::{fs, io, thread};
 
 use ebbtide_core::text::counted;
 use ebbtide_host::wall_clock;
-use ebbtide_wire::JobInfo;
+use ebbtide_wire::{JobInfo, LoadRecord};
 
 use super::store::{LOCK_PATIENCE, Memories, Store, StoreError};
 use super::{Page, PastJob, Query, Retention};
@@ -16,7 +16,10 @@ use super::{Page, PastJob, Query, Retention};
 /// Of operations, and of jobs that wait for room on the disk.
 const BACKLOG: usize = 20_000;
 const UNSAVED: usize = 1000;
-const RETRY: Duration = Duration::from_secs(30);
+/// Of records of load that wait likewise.
+const UNSAVED_LOAD: usize = 5000;
+/// Load alone is saved this often, and what could not be saved is tried again.
+const SAVE_EVERY: Duration = Duration::from_secs(5);
 /// A daemon that is stopping waits this long for the disk.
 const PATIENCE: Duration = Duration::from_secs(3);
 
@@ -25,6 +28,7 @@ pub enum HistoryOp {
     /// Other work on the same disk.
     Other(Box<dyn FnOnce() + Send>),
     Add(Box<dyn FnOnce() -> (JobInfo, PastJob) + Send>),
+    AddLoad(Vec<LoadRecord>),
     /// What a user's job did when it last ran.
     Recall(u32, JobInfo, Box<dyn FnOnce(Memories) + Send>),
     /// With a user, only that one's jobs.
@@ -42,6 +46,8 @@ struct OpenHistory {
     path: PathBuf,
     retention: Retention,
     unsaved: Vec<(JobInfo, PastJob)>,
+    unsaved_load: Vec<LoadRecord>,
+    saved_at: Instant,
     /// The last one logged.
     complaint: Option<String>,
     /// Jobs that could not be kept until there was room.
@@ -57,6 +63,8 @@ impl HistoryWriter {
             path,
             retention,
             unsaved: Vec::new(),
+            unsaved_load: Vec::new(),
+            saved_at: Instant::now(),
             complaint: None,
             dropped: 0,
             locked_at: None,
@@ -88,9 +96,12 @@ impl Drop for HistoryWriter {
 
 impl OpenHistory {
     fn keep(&mut self, inbox: &mpsc::Receiver<HistoryOp>) {
-        let _ = self.read(Store::check);
+        // A file of an older version is brought up to date now, and not copied for each use.
+        if self.path.exists() && self.read(Store::check).is_ok() {
+            let _ = self.attempt(|history| Store::create(&history.path));
+        }
         loop {
-            let first = match inbox.recv_timeout(RETRY) {
+            let first = match inbox.recv_timeout(SAVE_EVERY) {
                 Err(RecvTimeoutError::Disconnected) => return self.close(),
                 operation => operation.ok(),
             };
@@ -99,15 +110,16 @@ impl OpenHistory {
                 match operation {
                     HistoryOp::Retain(retention) => self.retention = retention,
                     HistoryOp::Other(work) => work(),
-                    HistoryOp::Add(..) if self.retention.jobs == 0 => {}
+                    HistoryOp::Add(..) | HistoryOp::AddLoad(..) if self.retention.jobs == 0 => {}
                     HistoryOp::Add(job) => self.unsaved.push(job()),
+                    HistoryOp::AddLoad(records) => self.unsaved_load.extend(records),
                     HistoryOp::Recall(uid, job, answer) => {
                         answer(self.read(|store| store.recall(uid, &job)).unwrap_or_default());
                     }
                     HistoryOp::List(query, uid, answer) => answer(self.list(&query, uid)),
                 }
             }
-            self.save();
+            self.save_if_due();
         }
     }
 
@@ -123,9 +135,10 @@ impl OpenHistory {
     }
 
     fn list(&mut self, query: &Query, uid: Option<u32>) -> Page {
-        let mut jobs = self.read(|store| store.page(query, uid));
+        self.save();
+        let mut page = self.read(|store| store.page(query, uid, wall_clock()));
         if query.tries_writing && self.retention.jobs > 0 {
-            jobs = self.attempt(|history| Store::create(&history.path)?.try_writing()).and(jobs);
+            page = self.attempt(|history| Store::create(&history.path)?.try_writing()).and(page);
         }
         let warning = self.complaint.as_ref().filter(|_| !self.unsaved.is_empty()).map(|cause| {
             let lost = (self.dropped > 0).then(|| format!(", and has lost {} more", self.dropped));
@@ -135,26 +148,34 @@ impl OpenHistory {
                 lost.unwrap_or_default()
             )
         });
-        let error = jobs.as_ref().err().map(|error| self.describe(error));
-        Page { jobs: jobs.unwrap_or_default(), error, warning }
+        let error = page.as_ref().err().map(|error| self.describe(error));
+        Page { error, warning, ..page.unwrap_or_default() }
     }
 
     fn read<T: Default>(
         &mut self,
         read: impl Fn(&Store) -> Result<T, StoreError>,
     ) -> Result<T, StoreError> {
-        self.save();
+        self.save_if_due();
         self.attempt(|history| Store::open(&history.path)?.as_ref().map_or(Ok(T::default()), &read))
+    }
+
+    fn save_if_due(&mut self) {
+        if !self.unsaved.is_empty() || self.saved_at.elapsed() >= SAVE_EVERY {
+            self.save();
+        }
     }
 
     fn save(&mut self) {
         let add = |history: &Self| {
-            Store::create(&history.path)?.add(&history.unsaved, history.retention, wall_clock())
+            let Self { path, unsaved, unsaved_load, retention, .. } = history;
+            Store::create(path)?.add(unsaved, unsaved_load, *retention, wall_clock())
         };
-        if !self.unsaved.is_empty() && self.attempt(add).is_ok() {
-            self.unsaved.clear();
-            self.complaint = None;
+        if !(self.unsaved.is_empty() && self.unsaved_load.is_empty()) && self.attempt(add).is_ok() {
+            (self.unsaved, self.unsaved_load, self.complaint) = Default::default();
         }
+        self.saved_at = Instant::now();
+        self.unsaved_load.drain(..self.unsaved_load.len().saturating_sub(UNSAVED_LOAD));
         self.dropped += self.unsaved.drain(..self.unsaved.len().saturating_sub(UNSAVED)).len();
     }
 

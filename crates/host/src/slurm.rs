@@ -31,8 +31,25 @@ pub fn step_key() -> Option<String> {
     Some(format!("{}.{step}", job_key()?))
 }
 
+fn text(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|text| !text.is_empty() && job_id().is_some())
+}
+
 pub fn job_name() -> Option<String> {
-    env::var("SLURM_JOB_NAME").ok().filter(|name| !name.is_empty() && job_id().is_some())
+    text("SLURM_JOB_NAME")
+}
+
+pub fn account() -> Option<String> {
+    text("SLURM_JOB_ACCOUNT")
+}
+
+pub fn node_list() -> Option<String> {
+    text("SLURM_JOB_NODELIST")
+}
+
+/// The id of the whole array, and this task's index in it.
+pub fn array_task() -> Option<(u64, u32)> {
+    number("SLURM_ARRAY_JOB_ID").zip(text("SLURM_ARRAY_TASK_ID")?.parse().ok())
 }
 
 pub fn nodes() -> u64 {

@@ -8,6 +8,11 @@
 #define UNTIMED_KIB 512
 #define LOOK_EVERY MILLISECOND
 
+/* Small calls are timed for the tally on a new descriptor, and after one that has reached a server. */
+#define WATCH_NEW 4
+#define WATCH_SERVED 512
+
+THREAD_LOCAL bool is_in_piece;
 static THREAD_LOCAL uint64_t looked_at;
 static THREAD_LOCAL long blocks_read;
 
@@ -55,6 +60,7 @@ bool call_begin_slowly(struct call *call, int fd, enum direction direction, size
     *call = (struct call){.fd = fd, .offset = offset};
     if (!is_in_job())
         return true;
+    const bool is_new = file_entry(fd) && !(LOAD(files[fd].kind) >> FILE_EPOCH_SHIFT);
     const unsigned channel = call->channel = channel_of(fd, direction);
     call->thread_counter = thread_counter_of(channel);
     struct way *way = &ways[channel];
@@ -70,6 +76,11 @@ bool call_begin_slowly(struct call *call, int fd, enum direction direction, size
         call_begin_timed(call, size);
     if (may_fail)
         way->credit_kib = -1;
+    way->watch = (uint16_t)larger(way->watch, is_new ? WATCH_NEW : 0);
+    way->tally = tally_index(channel / 2);
+    call->sizes = is_in_piece ? NULL : job->tallies[way->tally - 1].sizes[direction];
+    call->kind = (size >= SMALL_CALL || is_in_piece ? CALL_BULK_READ : CALL_SMALL_READ) + direction;
+    call->started = stopwatch_start();
     return true;
 }
 
@@ -106,6 +117,12 @@ static void write_ended(struct call *call, size_t size) {
 }
 
 void call_end_timed(struct call *call, ssize_t result) {
+    const struct timing timing = stopwatch_stop(call->started);
+    struct way *way = &ways[call->channel];
+    way->watch = timing.is_server ? WATCH_SERVED : way->watch - (way->watch > 0);
+    tally_call(call->channel / 2, call->kind, timing, call->fd, "");
+    if (!call->began)
+        return;
     KEEP_ERRNO;
     if (call->has_claim)
         range_release();

@@ -29,7 +29,10 @@ static int submit_piece(struct chain *chain, const struct aiocb *whole) {
         .aio_nbytes = smaller(whole->aio_nbytes - chain->done, piece_size(whole->aio_fildes, chain->direction)),
         .aio_sigevent.sigev_notify = SIGEV_NONE,
     };
-    return aio_submit(&chain->piece, chain->direction);
+    is_in_piece = true;
+    const int result = aio_submit(&chain->piece, chain->direction);
+    is_in_piece = false;
+    return result;
 }
 
 bool chain_start(struct aiocb *whole, enum direction direction) {
@@ -48,6 +51,7 @@ bool chain_start(struct aiocb *whole, enum direction direction) {
             atomic_store(&chain->whole, NULL);
             return false;
         }
+        tally_size(channel_of(whole->aio_fildes, direction), (ssize_t)whole->aio_nbytes);
         /* glibc's aio_error and aio_return read these two fields, and nothing else. */
         whole->__error_code = EINPROGRESS;
         whole->__return_value = 0;

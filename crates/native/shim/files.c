@@ -12,17 +12,23 @@
 struct file files[FILES];
 static _Atomic unsigned files_end; /* past the highest entry in use */
 
-struct file_facts file_facts(int fd) {
-    /* DONT_SYNC: a plain fstat can cost a round trip, and a flush, on a network file system. */
+/* Returns false if the kernel will not say. A plain stat could cost a round trip, and a flush, on a
+ * network file system. */
+static bool ask_facts(int dir, const char *path, int flags, struct file_facts *facts) {
     struct statx x;
-    if (syscall(SYS_statx, fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC,
-                STATX_TYPE | STATX_INO | STATX_SIZE, &x) == 0)
-        return (struct file_facts){S_ISREG(x.stx_mode), makedev(x.stx_dev_major, x.stx_dev_minor),
-                                   x.stx_ino, x.stx_size};
+    if (syscall(SYS_statx, dir, path, flags | AT_STATX_DONT_SYNC, STATX_TYPE | STATX_INO | STATX_SIZE, &x) != 0)
+        return false;
+    *facts = (struct file_facts){S_ISREG(x.stx_mode), S_ISDIR(x.stx_mode),
+                                 makedev(x.stx_dev_major, x.stx_dev_minor), x.stx_ino, x.stx_size};
+    return true;
+}
+
+struct file_facts file_facts(int fd) {
+    struct file_facts facts = {0};
     struct stat s;
-    if (syscall(SYS_fstat, fd, &s) == 0)
-        return (struct file_facts){S_ISREG(s.st_mode), s.st_dev, s.st_ino, (uint64_t)s.st_size};
-    return (struct file_facts){0};
+    if (!ask_facts(fd, "", AT_EMPTY_PATH, &facts) && syscall(SYS_newfstatat, fd, "", &s, AT_EMPTY_PATH) == 0)
+        facts = (struct file_facts){S_ISREG(s.st_mode), S_ISDIR(s.st_mode), s.st_dev, s.st_ino, (uint64_t)s.st_size};
+    return facts;
 }
 
 uint64_t file_size(int fd) {
@@ -45,7 +51,7 @@ static bool is_real_storage(int fd) {
         SECURITYFS_MAGIC,   CGROUP2_SUPER_MAGIC, SELINUX_MAGIC,    BPF_FS_MAGIC,
         EFIVARFS_MAGIC,     PSTOREFS_MAGIC,      NSFS_MAGIC,       ANON_INODE_FS_MAGIC,
         BINFMTFS_MAGIC,     0x19800202 /* mqueue */, 0x62656570 /* configfs */,
-        0x50494446 /* pidfs */, 0x65735543 /* fusectl */,
+        0x50494446 /* pidfs */, 0x65735543 /* fusectl */, DEVPTS_SUPER_MAGIC, AUTOFS_SUPER_MAGIC,
     };
     struct statfs fs;
     if (syscall(SYS_fstatfs, fd, &fs) != 0)
@@ -56,11 +62,16 @@ static bool is_real_storage(int fd) {
     return true;
 }
 
-static unsigned target_by_device(int fd, uint64_t device) {
-    const uint64_t wanted = device << 2 | KEY_DEVICE;
+static uint64_t device_key(uint64_t device) {
+    return device << 2 | KEY_DEVICE;
+}
+
+/* A new device gets an entry only among the first `room`. */
+static unsigned target_by_device(int fd, uint64_t device, unsigned room) {
+    const uint64_t wanted = device_key(device);
     for (unsigned i = 0; i < TARGETS; i++) {
         uint64_t key = LOAD(job->targets[i].key);
-        if (key == 0 && !is_real_storage(fd))
+        if (key == 0 && (i >= room || !is_real_storage(fd)))
             break;
         if ((key == 0 && atomic_compare_exchange_strong(&job->targets[i].key, &key, wanted)) ||
             key == wanted)
@@ -69,17 +80,23 @@ static unsigned target_by_device(int fd, uint64_t device) {
     return ELSEWHERE;
 }
 
-/* The deepest directory that holds the file. Only as much of the path is read as a directory's can
- * fill: this may run on a signal handler's small stack. */
-static unsigned target_by_path(int fd) {
-    char link[40] = "/proc/thread-self/fd/", path[PATH_BYTES];
+long file_path(int fd, char *path, size_t size) {
+    if (fd == AT_FDCWD)
+        return syscall(SYS_readlinkat, AT_FDCWD, "/proc/thread-self/cwd", path, size);
+    char link[40] = "/proc/thread-self/fd/";
     char *end = link + strlen(link);
     for (int rest = fd / 10; rest; rest /= 10)
         end++;
     for (int rest = fd; *end == '\0'; rest /= 10)
         *end-- = (char)('0' + rest % 10);
-    long length = syscall(SYS_readlinkat, AT_FDCWD, link, path, sizeof path);
+    return syscall(SYS_readlinkat, AT_FDCWD, link, path, size);
+}
 
+/* The deepest directory that holds the file. Only as much of the path is read as a directory's can
+ * fill: this may run on a signal handler's small stack. */
+static unsigned target_by_path(int fd) {
+    char path[PATH_BYTES];
+    const long length = file_path(fd, path, sizeof path);
     unsigned best = ELSEWHERE;
     long best_length = -1;
     for (unsigned i = 0; i < TARGETS; i++) {
@@ -117,12 +134,16 @@ static unsigned target_by_other_name(uint64_t device) {
     return ELSEWHERE;
 }
 
-static void set_kind(int fd, uint32_t kind) {
-    if (!file_entry(fd))
-        return;
+static void cover(int fd) {
     unsigned end = LOAD(files_end);
     while (end <= (unsigned)fd && !atomic_compare_exchange_weak(&files_end, &end, (unsigned)fd + 1)) {
     }
+}
+
+static void set_kind(int fd, uint32_t kind) {
+    if (!file_entry(fd))
+        return;
+    cover(fd);
     STORE(files[fd].kind, kind);
 }
 
@@ -130,8 +151,8 @@ static uint32_t ownership(int fd) {
     return file_entry(fd) ? LOAD(files[fd].kind) & FILE_OWN : 0;
 }
 
-static unsigned target_of(int fd, uint64_t device) {
-    unsigned target = LOAD(job->by_directory) ? target_by_path(fd) : target_by_device(fd, device);
+static unsigned target_of(int fd, uint64_t device, unsigned room) {
+    unsigned target = LOAD(job->by_directory) ? target_by_path(fd) : target_by_device(fd, device, room);
     if (target == ELSEWHERE && LOAD(job->by_directory))
         target = target_by_other_name(device);
     return target != ELSEWHERE && LOAD(job->striped) ? 0 : target;
@@ -143,9 +164,51 @@ unsigned target_of_path(const char *path) {
     const int fd = (int)syscall(SYS_openat, AT_FDCWD, path, O_PATH | O_CLOEXEC, 0);
     if (fd < 0)
         return ELSEWHERE;
-    const unsigned target = target_of(fd, file_facts(fd).device);
+    const unsigned target = target_of(fd, file_facts(fd).device, TARGETS);
     syscall(SYS_close, fd);
     return target;
+}
+
+/* A walk over many mounts must leave entries for those that the job moves data on. */
+#define ROOM_FOR_METADATA (TARGETS / 2)
+
+unsigned target_of_descriptor(int fd) {
+    const struct file_facts facts = file_facts(fd);
+    if (!facts.regular && !facts.directory)
+        return facts.inode ? ELSEWHERE : NO_TARGET;
+    if (fd != AT_FDCWD || LOAD(job->by_directory))
+        return target_of(fd, facts.device, ROOM_FOR_METADATA);
+    return target_of_directory(AT_FDCWD, ".", NO_TARGET);
+}
+
+/* Most directories are settled by one call, with no descriptor: their device is known or, being no link,
+ * they are scheduled as their parent is. */
+unsigned target_of_directory(int dir, const char *path, unsigned parent) {
+    struct file_facts facts;
+    if (ask_facts(dir, path, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT, &facts) && facts.directory) {
+        for (unsigned i = 0; i < TARGETS; i++) {
+            const struct target *target = &job->targets[i];
+            const uint64_t key = LOAD(target->key);
+            const bool is_itself = key == KEY_DIRECTORY && LOAD(target->device) == facts.device && LOAD(target->inode) == facts.inode;
+            if (LOAD(job->by_directory) ? is_itself : key == device_key(facts.device))
+                return LOAD(job->striped) ? 0 : i;
+        }
+        if (LOAD(job->by_directory) && parent != NO_TARGET)
+            return parent;
+    }
+    const int fd = (int)syscall(SYS_openat, dir, path, O_PATH | O_CLOEXEC, 0);
+    if (fd < 0)
+        return NO_TARGET;
+    const unsigned target = target_of_descriptor(fd);
+    syscall(SYS_close, fd);
+    return target;
+}
+
+void file_set_home(int fd, unsigned target) {
+    if (!file_entry(fd))
+        return;
+    cover(fd);
+    STORE(files[fd].home, (uint8_t)(target + 1));
 }
 
 uint32_t file_classify(int fd) {
@@ -165,7 +228,7 @@ uint32_t file_classify(int fd) {
         if (atomic_exchange(&files[fd].identity, identity) != identity)
             STORE(files[fd].cache, major(facts.device) ? CACHE_PAGES : CACHE_UNKNOWN);
     }
-    uint32_t kind = epoch | ownership(fd) | FILE_REGULAR | target_of(fd, facts.device);
+    uint32_t kind = epoch | ownership(fd) | FILE_REGULAR | target_of(fd, facts.device, TARGETS);
     set_kind(fd, kind);
     return kind;
 }
@@ -183,6 +246,7 @@ int file_duplicated(int from, int to) {
         STORE(files[to].identity, LOAD(files[from].identity));
         STORE(files[to].extent, LOAD(files[from].extent));
         STORE(files[to].cache, LOAD(files[from].cache));
+        STORE(files[to].home, LOAD(files[from].home));
     }
     set_kind(to, ownership(from) | FILE_DUPLICATE);
     return to;
@@ -193,6 +257,7 @@ void file_forget(unsigned first, unsigned last) {
         STORE(files[fd].kind, 0);
         STORE(files[fd].identity, 0);
         STORE(files[fd].extent, 0);
+        STORE(files[fd].home, 0);
         files[fd].flight.span = files[fd].flight.bytes = 0;
     }
 }

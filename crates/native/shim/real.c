@@ -65,7 +65,60 @@ static void raw_closefrom(int first) {
             raw_close(fd);
 }
 
+/* glibc has the first four of these from 2.33 on, and offers the next four only before that. */
+static int raw_fstatat(int dir, const char *path, struct stat *facts, int flags) {
+    return (int)syscall(SYS_newfstatat, dir, path, facts, flags);
+}
+
+static int raw_stat(const char *path, struct stat *facts) {
+    return raw_fstatat(AT_FDCWD, path, facts, 0);
+}
+
+static int raw_lstat(const char *path, struct stat *facts) {
+    return raw_fstatat(AT_FDCWD, path, facts, AT_SYMLINK_NOFOLLOW);
+}
+
+static int raw_fstat(int fd, struct stat *facts) {
+    return (int)syscall(SYS_fstat, fd, facts);
+}
+
+#define ANY_VERSION int version __attribute__((unused))
+
+static int raw_xstat(ANY_VERSION, const char *path, struct stat *facts) {
+    return raw_stat(path, facts);
+}
+
+static int raw_lxstat(ANY_VERSION, const char *path, struct stat *facts) {
+    return raw_lstat(path, facts);
+}
+
+static int raw_fxstat(ANY_VERSION, int fd, struct stat *facts) {
+    return raw_fstat(fd, facts);
+}
+
+static int raw_fxstatat(ANY_VERSION, int dir, const char *path, struct stat *facts, int flags) {
+    return raw_fstatat(dir, path, facts, flags);
+}
+
+static int raw_statx(int dir, const char *path, int flags, unsigned mask, struct statx *facts) {
+    return (int)syscall(SYS_statx, dir, path, flags, mask, facts);
+}
+
+static int raw_access(const char *path, int mode) {
+    return (int)syscall(SYS_faccessat, AT_FDCWD, path, mode);
+}
+
 struct real_functions real = {
+    .stat = raw_stat,
+    .lstat = raw_lstat,
+    .fstat = raw_fstat,
+    .fstatat = raw_fstatat,
+    .__xstat = raw_xstat,
+    .__lxstat = raw_lxstat,
+    .__fxstat = raw_fxstat,
+    .__fxstatat = raw_fxstatat,
+    .statx = raw_statx,
+    .access = raw_access,
     .read = raw_read,
     .write = raw_write,
     .pread = raw_pread,

@@ -13,6 +13,7 @@
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/sendfile.h>
+#include <sys/stat.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -20,6 +21,10 @@ int __open_2(const char *path, int flags);
 int __openat_2(int dir, const char *path, int flags);
 int close_range(unsigned first, unsigned last, int flags);
 void closefrom(int first);
+int __xstat(int version, const char *path, struct stat *facts);
+int __lxstat(int version, const char *path, struct stat *facts);
+int __fxstat(int version, int fd, struct stat *facts);
+int __fxstatat(int version, int dir, const char *path, struct stat *facts, int flags);
 
 /* Looked up when the shim starts, since dlsym is not safe in a signal handler or after fork. */
 #define EAGER_FUNCTIONS(X)                                                                         \
@@ -28,11 +33,15 @@ void closefrom(int first);
     X(open) X(openat) X(creat) X(__open_2) X(__openat_2) X(close) X(close_range) X(closefrom)      \
     X(dup) X(dup2) X(dup3) X(fcntl) X(sigaction) X(signal) X(sysv_signal) X(pthread_testcancel)  \
     X(sync) X(syncfs) X(lockf) X(syscall) X(prctl) X(execve) X(execvpe) X(posix_spawn) X(posix_spawnp)  \
-    X(truncate) X(ftruncate)
+    X(truncate) X(ftruncate) X(stat) X(lstat) X(fstat) X(fstatat) X(statx) X(__xstat) X(__lxstat)  \
+    X(__fxstat) X(__fxstatat) X(access) X(faccessat) X(rename) X(renameat) X(renameat2) X(unlink)  \
+    X(unlinkat) X(rmdir) X(mkdir) X(mkdirat) X(link) X(linkat) X(symlink) X(symlinkat) X(chmod)    \
+    X(fchmod) X(fchmodat) X(chown) X(fchown) X(fchownat) X(futimens) X(utimensat) X(chdir)         \
+    X(fchdir) X(remove) X(opendir) X(fdopendir) X(readdir) X(closedir)
 /* Looked up on first use. None of these is safe in a signal handler anyway. */
 #define LAZY_FUNCTIONS(X)                                                                          \
     X(mkstemp) X(mkostemp) X(mkstemps) X(mkostemps) X(fopen) X(freopen) X(fdopen) X(tmpfile)       \
-    X(fclose) X(pclose) X(closedir) X(fread) X(fwrite) X(fread_unlocked) X(fwrite_unlocked)        \
+    X(fclose) X(pclose) X(scandir) X(fread) X(fwrite) X(fread_unlocked) X(fwrite_unlocked)        \
     X(aio_read) X(aio_write) X(lio_listio) X(aio_error) X(aio_return) X(aio_suspend) X(popen)  \
     X(system) X(putenv)
 

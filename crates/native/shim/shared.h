@@ -13,7 +13,7 @@
 enum direction { READ, WRITE };
 
 // Its last byte is the layout's version.
-#define JOB_MAGIC 4999666788458587395
+#define JOB_MAGIC 4999666788458587396
 
 #define TARGETS 32
 
@@ -117,6 +117,58 @@ enum direction { READ, WRITE };
 #define STRIPED_BY_RUN 1
 
 #define STRIPED_BY_HINT 2
+
+// The kinds of call that are counted, as `CallKind` in the wire protocol explains them.
+#define CALL_SMALL_READ 0
+
+#define CALL_SMALL_WRITE 1
+
+#define CALL_BULK_READ 2
+
+#define CALL_BULK_WRITE 3
+
+#define CALL_OPEN 4
+
+#define CALL_OPEN_NEW 5
+
+#define CALL_CLOSE 6
+
+#define CALL_BULK_CLOSE 7
+
+#define CALL_SYNC 8
+
+#define CALL_BULK_SYNC 9
+
+#define CALL_STAT 10
+
+#define CALL_LIST 11
+
+#define CALL_RENAME 12
+
+#define CALL_REMOVE 13
+
+#define CALL_CREATE 14
+
+#define CALL_CHANGE 15
+
+#define CALL_KINDS 16
+
+// The first class of sizes is below 256 bytes, and each later one's bound is four times the last.
+#define SIZE_CLASSES 8
+
+#define TALLIES (TARGETS + 256)
+
+#define DIRECTORY_SLOTS 4096
+
+#define PATH_SAMPLES 64
+
+#define SAMPLE_BYTES 244
+
+#define SAMPLE_FREE 0
+
+#define SAMPLE_FILLING 1
+
+#define SAMPLE_READY 2
 
 // Why some program of the job was started without the shim.
 #define MISSED_SLURM 1
@@ -275,6 +327,33 @@ struct target {
     char path[PATH_BYTES];
 };
 
+// The calls of one kind that were timed, which is all of them except for small reads and writes.
+struct call_times {
+    _Atomic uint64_t timed;
+    _Atomic uint64_t cached_ns;
+    _Atomic uint64_t server_calls;
+    _Atomic uint64_t server_ns;
+};
+
+// Calls on one target. The first `TARGETS` tallies are shared by threads that have only just begun, and a
+// thread that lasts takes one of the rest.
+struct ALIGNED(64) tally {
+    // Every read and then every write, by the size that it moved.
+    _Atomic uint64_t sizes[2][SIZE_CLASSES];
+    struct call_times times[CALL_KINDS];
+    // Plus one, and zero until it is taken.
+    _Atomic uint32_t target;
+};
+
+// The path of one call in many, from which the agent finds the busiest directories. All that comes before
+// its last slash is the directory.
+struct path_sample {
+    _Atomic uint32_t state;
+    _Atomic uint32_t target;
+    _Atomic uint32_t kind;
+    char path[SAMPLE_BYTES];
+};
+
 struct job {
     _Atomic uint64_t magic;
     // From 1 to 65535. It changes with the set of targets.
@@ -311,6 +390,10 @@ struct job {
     _Atomic uint32_t missed;
     _Atomic uint32_t extents_started;
     _Atomic uint32_t ranges_used;
+    _Atomic uint32_t tallies_taken;
+    _Atomic uint32_t samples_taken;
+    // The length of the shim's tick, in units of 2⁻¹⁶ ns.
+    _Atomic uint32_t tick_length;
     struct gate gates[CHANNELS];
     struct cache_control caches[CHANNELS];
     struct extent extents[EXTENTS];
@@ -322,8 +405,12 @@ struct job {
     struct target targets[TARGETS];
     _Atomic uint8_t hinted_targets[PATH_BYTES];
     struct mailbox mailbox;
+    struct tally tallies[TALLIES];
+    // A cache. Each entry is the hash of a directory's path, with its target in the low byte.
+    _Atomic uint64_t directories[DIRECTORY_SLOTS];
+    struct path_sample samples[PATH_SAMPLES];
 };
 
 #endif  /* EBBTIDE_JOB_LAYOUT_H */
 
-_Static_assert(sizeof(struct job) == 807296, "as in Rust");
+_Static_assert(sizeof(struct job) == 1059200, "as in Rust");

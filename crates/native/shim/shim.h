@@ -73,6 +73,7 @@ static inline bool is_in_job(void) {
 #define FILE_OWN 0x200u /* opened by this process, and not since shared by a fork */
 #define FILE_DUPLICATE 0x400u /* made by dup, and not used since */
 #define FILE_EPOCH_SHIFT 16
+#define NO_TARGET 0xffu
 
 /* A piece of a file that is on its way from the page cache to storage. */
 struct flight {
@@ -89,12 +90,13 @@ struct file {
     _Atomic uint32_t small_bytes; /* let past a closed gate during small_second */
     _Atomic uint32_t small_second;
     _Atomic uint16_t splits, closes; /* that are under way on it */
+    _Atomic uint8_t home;            /* the target that its metadata calls count on, plus one */
     _Atomic uint64_t identity;
     struct flight flight;
 };
 
 struct file_facts {
-    bool regular;
+    bool regular, directory;
     uint64_t device, inode, size;
 };
 
@@ -102,6 +104,14 @@ extern struct file files[FILES];
 
 uint32_t file_classify(int fd);
 unsigned target_of_path(const char *path);
+/* Of the directory at `path` under `dir`, whose parent's is `parent` or else NO_TARGET. NO_TARGET if
+ * there is no such directory. */
+unsigned target_of_directory(int dir, const char *path, unsigned parent);
+/* Of a descriptor that may be anything, or of AT_FDCWD. */
+unsigned target_of_descriptor(int fd);
+/* Writes up to `size` bytes of its path, with no end mark, and returns their number or -1. */
+long file_path(int fd, char *path, size_t size);
+void file_set_home(int fd, unsigned target);
 struct file_facts file_facts(int fd);
 /* The size in the facts can be stale on a network file system. This one may cost a round trip. */
 uint64_t file_size(int fd);
@@ -136,11 +146,108 @@ static inline bool is_scheduled(unsigned channel) {
     return channel < 2 * TARGETS;
 }
 
-/* thread counters.c: each thread's counters */
+/* stopwatch.c: how long a call took, and whether it reached a server */
+
+struct stopwatch {
+    uint64_t looked_at, first_looked_at; /* in ticks */
+    long sleeps;                         /* the thread's, at the last look */
+};
+
+/* In ticks, but for the length of one, which is in units of 2^-16 ns. */
+extern struct tick_scale {
+    uint64_t length, slow_from, look_every;
+} tick_scale;
+
+struct timing {
+    uint64_t ns;
+    bool is_server;
+};
+
+extern THREAD_LOCAL struct stopwatch stopwatch;
+
+void stopwatch_calibrate(const struct job *shared);
+uint64_t stopwatch_look(void);
+struct timing stopwatch_judge(uint64_t took);
+
+static inline uint64_t ticks(void) {
+#if defined(__x86_64__)
+    return __builtin_ia32_rdtsc();
+#else
+    return now_ns();
+#endif
+}
+
+/* Zero outside a job. */
+static inline uint64_t stopwatch_start(void) {
+    if (!LIKELY(is_in_job()))
+        return 0;
+    const uint64_t now = ticks();
+    return LIKELY(now - stopwatch.looked_at < tick_scale.look_every) ? now : stopwatch_look();
+}
+
+static inline struct timing stopwatch_stop(uint64_t started) {
+    const uint64_t took = ticks() - started;
+    return LIKELY(took < tick_scale.slow_from) ? (struct timing){took * tick_scale.length >> 16, false}
+                                               : stopwatch_judge(took);
+}
+
+/* homes.c: the target that a metadata call counts on */
+
+extern _Atomic uint64_t working_directory; /* its identity, or zero if that must be asked for */
+
+/* With `is_directory` it is the home of what is in `path`, and otherwise that of `path` itself. */
+unsigned home_of_path(int dir, const char *path, bool is_directory);
+unsigned home_of_descriptor(int fd);
+/* ELSEWHERE if it would have to ask. */
+unsigned known_home(int fd);
+
+/* tally.c: calls by target and kind */
+
+/* The thread's, plus one. */
+uint16_t tally_index(unsigned target);
+void tallies_after_fork(void);
+/* Counts a call on `path` under `dir` or, with an empty path, on `dir` itself. */
+void tally_call(unsigned target, unsigned kind, struct timing timing, int dir, const char *path);
+/* Adds the time of a call that is no call of its own. */
+void tally_time(unsigned target, unsigned kind, struct timing timing);
+/* Ends a call that has taken a path, and returns the target that it counts on. */
+unsigned tally_path(unsigned kind, uint64_t started, bool has_failed, int dir, const char *path, bool is_directory);
+/* Counts a read or a write that does not go through call_begin. */
+void tally_size(unsigned channel, ssize_t result);
+
+static inline unsigned size_class(ssize_t size) {
+    const unsigned bits = 64 - (unsigned)__builtin_clzll((size > 0 ? (uint64_t)size : 0) | 255);
+    return (unsigned)smaller((bits - 7) / 2, SIZE_CLASSES - 1);
+}
+
+/* The value of `real_call`, timed and counted on the descriptor's home. */
+#define TALLIED_ON(fd, kind, real_call)                                                            \
+    ({                                                                                             \
+        const uint64_t started_ = stopwatch_start();                                               \
+        const __auto_type result_ = real_call;                                                     \
+        if (started_) {                                                                            \
+            const struct timing timing_ = stopwatch_stop(started_);                                \
+            tally_call(home_of_descriptor(fd), kind, timing_, fd, "");                             \
+        }                                                                                          \
+        result_;                                                                                   \
+    })
+
+/* The same for a call on a path, which returns -1 if it fails. */
+#define TALLIED(kind, dir, path, real_call)                                                        \
+    ({                                                                                             \
+        const uint64_t started_ = stopwatch_start();                                               \
+        const __auto_type result_ = real_call;                                                     \
+        tally_path(kind, started_, result_ < 0, dir, path, false);                                 \
+        result_;                                                                                   \
+    })
+
+/* thread_counters.c: each thread's counters */
 
 /* A thread's private state on one channel. */
 struct way {
     uint16_t thread_counter, async_thread_counter; /* index plus one */
+    uint16_t tally;            /* index plus one, and zero where nothing is scheduled */
+    uint16_t watch;            /* this many more small calls are to be timed for the tally */
     int16_t credit_kib;        /* small calls go untimed until this runs out */
     bool cold;                 /* the last call that was looked into slept or had blocks read */
     bool is_caching;           /* its writes are going no further than the page cache */
@@ -228,14 +335,20 @@ struct call {
     long sleeps;    /* negative unless the call is looked into */
     long blocks;    /* that the thread had written by then */
     bool has_claim;
+    _Atomic uint64_t *sizes; /* null when the call is not tallied */
+    uint64_t started;        /* on the stopwatch; zero unless it is timed for the tally */
+    unsigned kind;
 };
+
+/* A piece of a split call is under way, which is no call of its own. */
+extern THREAD_LOCAL bool is_in_piece;
 
 /* How often the thread has left its processor. */
 long thread_switches(void);
 bool call_begin_slowly(struct call *call, int fd, enum direction direction, size_t size, off_t offset);
 void call_end_timed(struct call *call, ssize_t result);
 
-/* The usual small call costs two table look-ups here and one addition in call_end. It takes no
+/* The usual small call costs two table look-ups here and two additions in call_end. It takes no
  * branch, since a system call leaves the processor's predictions cold.
  *
  * Returns false, with errno set, if the call is to fail with an error that we owe the program. */
@@ -247,11 +360,13 @@ static inline bool call_begin(struct call *call, int fd, enum direction directio
         const unsigned channel = 2 * (kind & FILE_TARGET) + direction;
         struct way *way = &ways[channel];
         const int credit = way->credit_kib - 1 - (int)(size / KIB);
-        if (LIKELY((kind >> FILE_EPOCH_SHIFT == LOAD(shared->epoch)) & (way->thread_counter != 0) & !way->cold &
+        if (LIKELY((kind >> FILE_EPOCH_SHIFT == LOAD(shared->epoch)) & (way->thread_counter != 0) &
+                   !(way->cold | way->watch) &
                    (size < SMALL_CALL) & (credit >= 0) & !LOAD(shared->gates[channel].flags))) {
             way->credit_kib = (int16_t)credit;
             call->thread_counter = &shared->thread_counters[way->thread_counter - 1];
-            call->began = 0;
+            call->sizes = way->tally ? shared->tallies[way->tally - 1].sizes[direction] : NULL;
+            call->started = 0;
             return true;
         }
     }
@@ -261,7 +376,9 @@ static inline bool call_begin(struct call *call, int fd, enum direction directio
 static inline ssize_t call_end(struct call *call, ssize_t result) {
     if (LIKELY(call->thread_counter && result > 0))
         ADD(call->thread_counter->moved, (uint64_t)result);
-    if (!LIKELY(call->began == 0))
+    if (LIKELY(call->sizes))
+        ADD(call->sizes[size_class(result)], 1);
+    if (!LIKELY(call->started == 0))
         call_end_timed(call, result);
     return result;
 }
@@ -366,6 +483,11 @@ struct wait wait_begin_close(int fd);
 void wait_end(struct wait wait);
 /* Ends the wait, and returns the call's result or else an error that we owe the program. */
 int wait_result(struct wait wait, int result);
+
+/* Waiting for less is small I/O, such as a log's. */
+static inline bool is_bulk(const struct wait *wait) {
+    return larger(wait->bytes, wait->written) >= SMALL_CALL;
+}
 
 /* faults.c: write-back errors that we owe the program */
 

@@ -63,9 +63,15 @@ ssize_t split_run(unsigned channel, size_t size, piece_mover *move, void *contex
     while (done < size) {
         size_t piece = smaller(size - done, split_piece_size(channel));
         range_renew();
+        /* Even a small piece takes the slow way, where it is known for one. */
+        ways[channel].credit_kib = -1;
+        is_in_piece = true;
         ssize_t result = move(context, done, &piece);
-        if (result < 0 && done == 0)
+        is_in_piece = false;
+        if (result < 0 && done == 0) {
+            tally_size(channel, 0);
             return result;
+        }
         if (result < 0) {
             errno = before; /* as the kernel does, report the progress and not the error */
             break;
@@ -74,6 +80,7 @@ ssize_t split_run(unsigned channel, size_t size, piece_mover *move, void *contex
         if ((size_t)result < piece)
             break;
     }
+    tally_size(channel, (ssize_t)done);
     return (ssize_t)done;
 }
 

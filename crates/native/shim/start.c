@@ -33,6 +33,7 @@ __attribute__((constructor)) static void start(int count, char **arguments) {
     if (!shared)
         return;
     after_fork(files_disown, thread_counters_after_fork);
+    stopwatch_calibrate(shared);
     job = shared;
     stdio_start();
     launchers_start(arguments);

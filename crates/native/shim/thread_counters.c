@@ -1,5 +1,5 @@
 /* Gives each thread counters of its own, so that threads don't fight over a cache line. Nothing is
- * given back on exit, since a killed process runs no hook: the agent frees the thread counters of the dead. */
+ * given back on exit, since a killed process runs no hook: the agent frees the counters of the dead. */
 #include "shim.h"
 
 #include <string.h>
@@ -35,6 +35,7 @@ uint16_t thread_counter_take(unsigned channel, uint32_t state) {
 void thread_counters_after_fork(void) {
     pins_after_fork();
     memset(ways, 0, sizeof ways);
+    tallies_after_fork();
     ranks_after_fork();
     aio_after_fork();
 }

@@ -99,6 +99,8 @@ static void submit(const struct aiocb *control, enum direction direction, bool i
         size = smaller(size, end - smaller(end, (size_t)control->aio_offset));
     }
     const unsigned channel = channel_of(fd, direction);
+    if (!is_in_piece)
+        tally_size(channel, (ssize_t)size);
     const bool timed = is_scheduled(channel) && size >= SMALL_CALL;
     if (is_scheduled(channel)) {
         if (direction == WRITE) {

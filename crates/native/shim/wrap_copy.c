@@ -48,6 +48,7 @@ static ssize_t copy_piece(void *context, size_t done, size_t *size) {
         result = real_copy(c, *size);
         gate_refund(channel, taken, result);
         count(channel, result);
+        tally_size(channel, result);
     }
     count(c->to_leads ? channel_of(c->from, READ) : channel_of(c->to, WRITE), result);
     return result;
@@ -72,9 +73,10 @@ static ssize_t copy(struct copy c, size_t size) {
     const int fd = c.to_leads ? c.to : c.from;
     const enum direction direction = c.to_leads ? WRITE : READ;
     /* The limit on file size matters even when only the source is scheduled. */
-    if (may_split && split_is_safe(fd, direction, c.most, false) && (c.to_leads || !has_size_limit()))
-        return split_run(channel_of(fd, direction), size, copy_piece, &c);
-    return copy_piece(&c, 0, &size);
+    may_split = may_split && split_is_safe(fd, direction, c.most, false) && (c.to_leads || !has_size_limit());
+    const ssize_t result = may_split ? split_run(channel_of(fd, direction), size, copy_piece, &c) : copy_piece(&c, 0, &size);
+    tally_size(c.to_leads ? channel_of(c.from, READ) : channel_of(c.to, WRITE), result);
+    return result;
 }
 
 EXPORT ssize_t copy_file_range(int from, off_t *from_at, int to, off_t *to_at, size_t size,

@@ -23,49 +23,64 @@
     })
 
 EXPORT int truncate(const char *path, off_t size) {
-    return TRUNCATING(true, AT_FDCWD, path, REAL(truncate)(path, size));
+    return TRUNCATING(true, AT_FDCWD, path, TALLIED(CALL_CHANGE, AT_FDCWD, path, REAL(truncate)(path, size)));
 }
 
 EXPORT int ftruncate(int fd, off_t size) {
-    return TRUNCATING(true, fd, NULL, REAL(ftruncate)(fd, size));
+    return TRUNCATING(true, fd, NULL, TALLIED_ON(fd, CALL_CHANGE, REAL(ftruncate)(fd, size)));
 }
+
+static int opened(int fd, uint64_t started, int flags, int dir, const char *path) {
+    const unsigned kind = flags & (O_CREAT | O_TRUNC) ? CALL_OPEN_NEW : CALL_OPEN;
+    const unsigned home = tally_path(kind, started, fd < 0, dir, path, flags & O_DIRECTORY);
+    file_opened(fd);
+    if (started)
+        file_set_home(fd, home);
+    return fd;
+}
+
+#define OPENING(flags, dir, path, real_call)                                                       \
+    return TRUNCATING((flags) & O_TRUNC, dir, path, ({                                             \
+                          const uint64_t started = stopwatch_start();                              \
+                          opened(real_call, started, flags, dir, path);                            \
+                      }))
 
 EXPORT int open(const char *path, int flags, ...) {
     VARIADIC(flags);
-    return file_opened(TRUNCATING(flags & O_TRUNC, AT_FDCWD, path, real.open(path, flags, argument)));
+    OPENING(flags, AT_FDCWD, path, real.open(path, flags, argument));
 }
 
 EXPORT int openat(int dir, const char *path, int flags, ...) {
     VARIADIC(flags);
-    return file_opened(TRUNCATING(flags & O_TRUNC, dir, path, real.openat(dir, path, flags, argument)));
+    OPENING(flags, dir, path, real.openat(dir, path, flags, argument));
 }
 
 EXPORT int __open_2(const char *path, int flags) {
-    return file_opened(TRUNCATING(flags & O_TRUNC, AT_FDCWD, path, real.__open_2(path, flags)));
+    OPENING(flags, AT_FDCWD, path, real.__open_2(path, flags));
 }
 
 EXPORT int __openat_2(int dir, const char *path, int flags) {
-    return file_opened(TRUNCATING(flags & O_TRUNC, dir, path, REAL(__openat_2)(dir, path, flags)));
+    OPENING(flags, dir, path, REAL(__openat_2)(dir, path, flags));
 }
 
 EXPORT int creat(const char *path, mode_t mode) {
-    return file_opened(TRUNCATING(true, AT_FDCWD, path, REAL(creat)(path, mode)));
+    OPENING(O_TRUNC, AT_FDCWD, path, REAL(creat)(path, mode));
 }
 
 EXPORT int mkstemp(char *pattern) {
-    return file_opened(REAL(mkstemp)(pattern));
+    OPENING(O_CREAT, AT_FDCWD, pattern, REAL(mkstemp)(pattern));
 }
 
 EXPORT int mkostemp(char *pattern, int flags) {
-    return file_opened(REAL(mkostemp)(pattern, flags));
+    OPENING(O_CREAT, AT_FDCWD, pattern, REAL(mkostemp)(pattern, flags));
 }
 
 EXPORT int mkstemps(char *pattern, int suffix) {
-    return file_opened(REAL(mkstemps)(pattern, suffix));
+    OPENING(O_CREAT, AT_FDCWD, pattern, REAL(mkstemps)(pattern, suffix));
 }
 
 EXPORT int mkostemps(char *pattern, int suffix, int flags) {
-    return file_opened(REAL(mkostemps)(pattern, suffix, flags));
+    OPENING(O_CREAT, AT_FDCWD, pattern, REAL(mkostemps)(pattern, suffix, flags));
 }
 
 EXPORT int dup(int from) {
@@ -103,22 +118,26 @@ EXPORT int lockf(int fd, int command, off_t size) {
 }
 
 /* The entry goes after the call too, in case another thread used the descriptor meanwhile. */
-#define CLOSING(fd, real_call)                                                                     \
+#define CLOSING(fd, is_tallied, real_call)                                                         \
     const int closing = fd;                                                                        \
+    const unsigned home = (is_tallied) ? known_home(closing) : ELSEWHERE;                          \
     descriptor_close_begin(closing);                                                               \
     const struct wait wait = wait_begin_close(closing);                                            \
     file_forget((unsigned)closing, (unsigned)closing);                                             \
+    const uint64_t started = home < TARGETS ? stopwatch_start() : 0;                               \
     const __auto_type result = real_call;                                                          \
+    if (started)                                                                                   \
+        tally_call(home, is_bulk(&wait) ? CALL_BULK_CLOSE : CALL_CLOSE, stopwatch_stop(started), NO_DESCRIPTOR, ""); \
     file_forget((unsigned)closing, (unsigned)closing);                                             \
     descriptor_close_end(closing)
 
 EXPORT int close(int fd) {
-    CLOSING(fd, real.close(fd));
+    CLOSING(fd, true, real.close(fd));
     return wait_result(wait, result);
 }
 
 long close_by_number(int fd) {
-    CLOSING(fd, (int)(real.syscall)(SYS_close, fd));
+    CLOSING(fd, true, (int)(real.syscall)(SYS_close, fd));
     return wait_result(wait, result);
 }
 
@@ -144,17 +163,21 @@ static int descriptor_of_directory(DIR *directory) {
     return directory ? dirfd(directory) : -1;
 }
 
-static FILE *stream_opened(FILE *stream) {
-    file_opened(descriptor_of(stream));
+static FILE *stream_opened(FILE *stream, uint64_t started, const char *path, const char *mode) {
+    opened(descriptor_of(stream), started, *mode == 'r' ? 0 : O_CREAT, AT_FDCWD, path);
     return stream;
 }
 
 EXPORT FILE *fopen(const char *path, const char *mode) {
-    return stream_opened(TRUNCATING(*mode == 'w', AT_FDCWD, path, REAL(fopen)(path, mode)));
+    return TRUNCATING(*mode == 'w', AT_FDCWD, path, ({
+                          const uint64_t started = stopwatch_start();
+                          stream_opened(REAL(fopen)(path, mode), started, path, mode);
+                      }));
 }
 
 EXPORT FILE *tmpfile(void) {
-    return stream_opened(REAL(tmpfile)());
+    const uint64_t started = stopwatch_start();
+    return stream_opened(REAL(tmpfile)(), started, P_tmpdir "/", "w");
 }
 
 EXPORT FILE *fdopen(int fd, const char *mode) {
@@ -164,26 +187,27 @@ EXPORT FILE *fdopen(int fd, const char *mode) {
 
 /* freopen drops any error of closing. */
 EXPORT FILE *freopen(const char *path, const char *mode, FILE *stream) {
-    CLOSING(descriptor_of(stream), REAL(freopen)(path, mode, stream));
+    CLOSING(descriptor_of(stream), true, REAL(freopen)(path, mode, stream));
     wait_end(wait);
-    return stream_opened(result);
+    return stream_opened(result, path ? stopwatch_start() : 0, path, mode);
 }
 
 /* A large buffer is written out first, so that the wait covers it. */
 EXPORT int fclose(FILE *stream) {
     const bool has_failed = is_in_job() && stream && __fpending(stream) >= SMALL_CALL && fflush(stream) != 0;
-    CLOSING(descriptor_of(stream), REAL(fclose)(stream));
+    CLOSING(descriptor_of(stream), true, REAL(fclose)(stream));
     return wait_result(wait, has_failed ? EOF : result);
 }
 
 EXPORT int pclose(FILE *stream) {
-    CLOSING(descriptor_of(stream), REAL(pclose)(stream));
+    CLOSING(descriptor_of(stream), false, REAL(pclose)(stream));
     wait_end(wait);
     return result;
 }
 
+/* A listing counts as one call, with its end. */
 EXPORT int closedir(DIR *directory) {
-    CLOSING(descriptor_of_directory(directory), REAL(closedir)(directory));
+    CLOSING(descriptor_of_directory(directory), false, REAL(closedir)(directory));
     wait_end(wait);
     return result;
 }

@@ -1,4 +1,4 @@
-/* Calls that change what the shim may assume: a close by number, and entering seccomp. */
+/* Calls that programs make by number, and entering seccomp, which changes what the shim may assume. */
 #include "shim.h"
 
 #include <linux/filter.h>
@@ -53,12 +53,18 @@ static __attribute__((noinline)) long watched_prctl(long mode, long filter, long
     return confining((real.syscall)(SYS_prctl, PR_SET_SECCOMP, mode, filter, d, e), mode == SECCOMP_MODE_FILTER, filter);
 }
 
-/* libuv closes files this way, and libseccomp loads its filters. Other calls go on with no frame of
+static __attribute__((noinline)) long watched_statx(long dir, long path, long flags, long mask, long facts) {
+    return TALLIED(CALL_STAT, (int)dir, (const char *)path, (real.syscall)(SYS_statx, dir, path, flags, mask, facts));
+}
+
+/* libuv closes and looks at files this way, and libseccomp loads its filters. Other calls go on with no frame of
  * ours left on the stack, as clone needs. */
 EXPORT long wrapped_syscall(long number, long a, long b, long c, long d, long e, long f) __asm__("syscall");
 long wrapped_syscall(long number, long a, long b, long c, long d, long e, long f) {
     if (number == SYS_close || number == SYS_CLOSE_RANGE || number == SYS_seccomp)
         return watched_call(number, a, b, c);
+    if (number == SYS_statx)
+        return watched_statx(a, b, c, d, e);
     if (number == SYS_prctl && (int)a == PR_SET_SECCOMP)
         return watched_prctl(b, c, d, e);
     return (real.syscall)(number, a, b, c, d, e, f);

@@ -68,7 +68,30 @@ impl ThreadCounter {
     }
 }
 
+impl Tally {
+    pub fn target(&self) -> Option<usize> {
+        (self.target.load(SeqCst) as usize).checked_sub(1).filter(|target| *target < TARGETS)
+    }
+}
+
+impl PathSample {
+    /// Its target, kind of call and path, if it is ready. It is then free again.
+    pub fn take(&self) -> Option<(usize, usize, String)> {
+        (self.state.load(SeqCst) == SAMPLE_READY).then(|| {
+            let path = self.path.iter().map(|byte| byte.load(Relaxed));
+            let path = Vec::from_iter(path.take_while(|byte| *byte != 0));
+            let (target, kind) = (self.target.load(Relaxed), self.kind.load(Relaxed));
+            self.state.store(SAMPLE_FREE, SeqCst);
+            (target as usize, kind as usize, String::from_utf8_lossy(&path).into_owned())
+        })
+    }
+}
+
 impl Job {
+    pub fn used_tallies(&self) -> &[Tally] {
+        &self.tallies[..(TARGETS + self.tallies_taken.load(SeqCst) as usize).min(TALLIES)]
+    }
+
     pub fn used_thread_counters(&self) -> &[ThreadCounter] {
         &self.thread_counters
             [..(self.thread_counters_used.load(SeqCst) as usize).clamp(CHANNELS, THREAD_COUNTERS)]

@@ -12,7 +12,7 @@ pub use crate::access::Channel;
 use crate::mailbox::ResizeMailbox;
 
 /// Its last byte is the layout's version.
-pub const JOB_MAGIC: u64 = 0x4562_6274_6964_6503;
+pub const JOB_MAGIC: u64 = 0x4562_6274_6964_6504;
 pub const TARGETS: usize = 32;
 /// The target that stands for every descriptor that is not scheduled.
 pub const ELSEWHERE: usize = TARGETS;
@@ -238,6 +238,65 @@ pub struct Range {
     pub is_split: U64,
 }
 
+/// The kinds of call that are counted, as `CallKind` in the wire protocol explains them.
+pub const CALL_SMALL_READ: u32 = 0;
+pub const CALL_SMALL_WRITE: u32 = 1;
+pub const CALL_BULK_READ: u32 = 2;
+pub const CALL_BULK_WRITE: u32 = 3;
+pub const CALL_OPEN: u32 = 4;
+pub const CALL_OPEN_NEW: u32 = 5;
+pub const CALL_CLOSE: u32 = 6;
+pub const CALL_BULK_CLOSE: u32 = 7;
+pub const CALL_SYNC: u32 = 8;
+pub const CALL_BULK_SYNC: u32 = 9;
+pub const CALL_STAT: u32 = 10;
+pub const CALL_LIST: u32 = 11;
+pub const CALL_RENAME: u32 = 12;
+pub const CALL_REMOVE: u32 = 13;
+pub const CALL_CREATE: u32 = 14;
+pub const CALL_CHANGE: u32 = 15;
+pub const CALL_KINDS: usize = 16;
+/// The first class of sizes is below 256 bytes, and each later one's bound is four times the last.
+pub const SIZE_CLASSES: usize = 8;
+pub const TALLIES: usize = TARGETS + 256;
+pub const DIRECTORY_SLOTS: usize = 4096;
+pub const PATH_SAMPLES: usize = 64;
+pub const SAMPLE_BYTES: usize = 244;
+
+/// The calls of one kind that were timed, which is all of them except for small reads and writes.
+#[repr(C)]
+pub struct CallTimes {
+    pub timed: U64,
+    pub cached_ns: U64,
+    pub server_calls: U64,
+    pub server_ns: U64,
+}
+
+/// Calls on one target. The first `TARGETS` tallies are shared by threads that have only just begun, and a
+/// thread that lasts takes one of the rest.
+#[repr(C, align(64))]
+pub struct Tally {
+    /// Every read and then every write, by the size that it moved.
+    pub sizes: [[U64; SIZE_CLASSES]; 2],
+    pub times: [CallTimes; CALL_KINDS],
+    /// Plus one, and zero until it is taken.
+    pub target: U32,
+}
+
+pub const SAMPLE_FREE: u32 = 0;
+pub const SAMPLE_FILLING: u32 = 1;
+pub const SAMPLE_READY: u32 = 2;
+
+/// The path of one call in many, from which the agent finds the busiest directories. All that comes before
+/// its last slash is the directory.
+#[repr(C)]
+pub struct PathSample {
+    pub state: U32,
+    pub target: U32,
+    pub kind: U32,
+    pub path: [Char; SAMPLE_BYTES],
+}
+
 /// Why some program of the job was started without the shim.
 pub const MISSED_SLURM: u32 = 1;
 pub const MISSED_MPI: u32 = 2;
@@ -282,6 +341,10 @@ pub struct Job {
     pub missed: U32,
     pub extents_started: U32,
     pub ranges_used: U32,
+    pub tallies_taken: U32,
+    pub samples_taken: U32,
+    /// The length of the shim's tick, in units of 2⁻¹⁶ ns.
+    pub tick_length: U32,
     pub gates: [Gate; CHANNELS],
     pub caches: [CacheControl; CHANNELS],
     pub extents: [Extent; EXTENTS],
@@ -293,4 +356,8 @@ pub struct Job {
     pub targets: [Target; TARGETS],
     pub hinted_targets: [U8; PATH_BYTES],
     pub mailbox: ResizeMailbox,
+    pub tallies: [Tally; TALLIES],
+    /// A cache. Each entry is the hash of a directory's path, with its target in the low byte.
+    pub directories: [U64; DIRECTORY_SLOTS],
+    pub samples: [PathSample; PATH_SAMPLES],
 }

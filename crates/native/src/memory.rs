@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::layout::{CHANNELS, JOB_MAGIC, Job};
+use crate::layout::{CHANNELS, JOB_MAGIC, Job, TARGETS};
 
 const SIZE: usize = size_of::<Job>();
 const ACCESS: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
@@ -20,6 +20,22 @@ const ACCESS: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 pub fn monotonic_ns() -> u64 {
     let now = clock_gettime(ClockId::Monotonic);
     now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}
+
+/// The clock that the shim times calls by, which is cheaper to read than any other.
+fn ticks() -> u64 {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
+    return unsafe { std::arch::x86_64::_rdtsc() };
+    #[cfg(not(target_arch = "x86_64"))]
+    monotonic_ns()
+}
+
+/// Nanoseconds and ticks at one moment. Of a few tries, it takes the one that was least disturbed.
+fn both_clocks() -> (u64, u64) {
+    let tries = [(); 3].map(|()| (ticks(), monotonic_ns(), ticks()));
+    let best = tries.into_iter().min_by_key(|(before, _, after)| after.wrapping_sub(*before));
+    best.map_or((0, 0), |(before, ns, after)| (ns, before.midpoint(after)))
 }
 
 pub struct JobMemory(NonNull<Job>);
@@ -34,10 +50,15 @@ impl JobMemory {
     pub fn create(path: &Path) -> io::Result<Self> {
         let mut file =
             OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(path)?;
+        let before = both_clocks();
         // Written out in full: touching a hole on a full file system would kill the job with SIGBUS.
         let filled = io::copy(&mut io::repeat(0).take(SIZE as u64), &mut file);
         let job = filled.and_then(|_| Self::map(&file));
-        job.map(Self::prepare).inspect_err(|_| drop(std::fs::remove_file(path)))
+        let job = job.inspect_err(|_| drop(std::fs::remove_file(path)))?;
+        let after = both_clocks();
+        let tick_length = ((after.0 - before.0) << 16) / after.1.wrapping_sub(before.1).max(1);
+        job.tick_length.store(tick_length as u32, SeqCst);
+        Ok(job.prepare())
     }
 
     /// For a job that is only simulated.
@@ -50,6 +71,9 @@ impl JobMemory {
     fn prepare(self) -> Self {
         for (spare, channel) in self.thread_counters[..CHANNELS].iter().zip(1..) {
             spare.channel.store(channel, SeqCst);
+        }
+        for (shared, target) in self.tallies[..TARGETS].iter().zip(1..) {
+            shared.target.store(target, SeqCst);
         }
         self.thread_counters_used.store(CHANNELS as u32, SeqCst);
         self.epoch.store(1, SeqCst);

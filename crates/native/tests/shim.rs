@@ -35,6 +35,9 @@ Intent = "intent"
 Rank = "rank"
 Fault = "fault"
 Range = "range"
+CallTimes = "call_times"
+Tally = "tally"
+PathSample = "path_sample"
 Job = "job"
 "#;
 

@@ -62,6 +62,16 @@ pub struct LoggedJob {
     /// In order, timed from its start. Empty unless the log tells when bytes moved.
     pub phases: Vec<Seen>,
     pub period: Option<Seconds>,
+    /// Its small reads, its small writes, its metadata calls, and its syncs with little to write.
+    pub small_calls: Option<[SmallCalls; 4]>,
+}
+
+/// Calls of one sort, and the time that the slowest process spent in them.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct SmallCalls {
+    pub count: f64,
+    pub bytes: f64,
+    pub time: Seconds,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -148,7 +158,7 @@ impl Import {
             let delayed = |it: &Seen| Seen { start: it.start + delay, end: it.end + delay, ..*it };
             job.phases = log.phases.iter().map(delayed).collect();
             (job.bytes, job.mpiio_bytes) = (log.bytes, log.mpiio_bytes);
-            (job.io_time, job.period) = (log.io_time, log.period);
+            (job.io_time, job.period, job.small_calls) = (log.io_time, log.period, log.small_calls);
         }
         self.skipped.extend(logs.skipped);
         self.warnings.extend(logs.warnings);

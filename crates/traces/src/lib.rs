@@ -12,7 +12,7 @@ pub mod swf;
 mod table;
 
 use ebbtide_core::text::printable;
-pub use import::{Import, Kind, LoggedJob, Skipped};
+pub use import::{Import, Kind, LoggedJob, Skipped, SmallCalls};
 
 /// In words for the user, starting with the file and the place.
 #[derive(Clone, Debug, thiserror::Error)]

@@ -40,7 +40,13 @@ fn write(canvas: &Canvas, text: &str, at: Point, side: HPos) -> Drawn {
 fn short(name: &str, most: usize) -> String {
     let name = printable(name).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
     if name.chars().count() > most {
-        name.chars().take(most - 1).chain(['…']).collect()
+        // Names that differ often do so at their ends.
+        let (letters, end) = (Vec::from_iter(name.chars()), (most - 1) / 2);
+        letters[..most - 1 - end]
+            .iter()
+            .chain(&['…'])
+            .chain(&letters[letters.len() - end..])
+            .collect()
     } else {
         name
     }

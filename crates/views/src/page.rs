@@ -24,6 +24,21 @@ impl Table {
         let headings = headings.iter().map(|heading| heading.to_string()).collect();
         Self { headings, text_columns, rows: rows.into_iter().collect(), links: Vec::new() }
     }
+
+    /// Without the columns under these headings that have only a dash in every row.
+    #[must_use]
+    pub fn without_empty(mut self, headings: &[&str]) -> Self {
+        for column in (0..self.headings.len()).rev() {
+            if headings.contains(&&*self.headings[column])
+                && self.rows.iter().all(|row| row[column] == "-")
+            {
+                self.headings.remove(column);
+                self.rows.iter_mut().for_each(|row| drop(row.remove(column)));
+                self.text_columns -= usize::from(column < self.text_columns);
+            }
+        }
+        self
+    }
 }
 
 pub enum Block {
@@ -56,7 +71,7 @@ impl Block {
                 Self::Chart(chart, note) => section {
                     h2 { (printable(&chart.title)) }
                     (remark(note))
-                    .wide tabindex="0" data-key=(chart.name) { (PreEscaped(chart.svg())) }
+                    .wide.chart tabindex="0" data-key=(chart.name) { (PreEscaped(chart.svg())) }
                 },
                 Self::Table(title, table, note) => section {
                     h2 { (printable(title)) }
@@ -80,7 +95,7 @@ fn table_html(table: &Table) -> Markup {
             tbody { @for (index, row) in table.rows.iter().enumerate() {
                 tr { @for (column, cell) in row.iter().map(|it| printable(it)).enumerate() {
                     td.figure[is_figure(column)] {
-                        @match table.links.get(index).filter(|_| column == 0) {
+                        @match table.links.get(index).filter(|link| column == 0 && !link.is_empty()) {
                             Some(link) => a href=(link) data-key=(link) { (cell) },
                             None => (cell),
                         }

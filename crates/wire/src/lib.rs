@@ -3,10 +3,13 @@
 #![forbid(unsafe_code)]
 
 mod caches;
+mod diagnoses;
 mod losses;
+mod owners;
 mod plans;
 mod sizes;
 pub mod status;
+mod usage;
 
 mod messages {
     include!(concat!(env!("OUT_DIR"), "/ebbtide.rs"));
@@ -15,13 +18,16 @@ mod messages {
 use std::io::{self, Read};
 use std::net::{IpAddr, SocketAddr};
 
+pub use diagnoses::Verdict;
 use ebbtide_core::Seconds;
 pub use messages::reply_frame::Reply;
 pub use messages::request_frame::Request;
 pub use messages::*;
+pub use owners::{LONGEST_NODE_LIST, Link, Owned, expand_nodes};
 pub use plans::{KEPT_PHASES, REMEMBERED_PHASES, direction, logs_of, target_mark};
 use prost::Message;
 pub use sizes::{MOST_RANKS, MOST_SAMPLES};
+pub use usage::{CALL_KINDS, CallCounts, SIZE_CLASSES, SMALL_CLASSES, size_bound};
 
 pub const VERSION: u32 = 1;
 pub const LARGEST_REQUEST: usize = 16 << 10;
@@ -41,6 +47,8 @@ pub const LEASE: Seconds = Seconds(1.5);
 pub const SILENCE: Seconds = Seconds(1.0);
 /// An agent on another host that has said nothing for this long is taken to be gone.
 pub const SILENT_FOR: std::time::Duration = std::time::Duration::from_secs(10);
+/// An agent reports its usage this often, while there is any.
+pub const USAGE_EVERY: Seconds = Seconds(1.0);
 /// An agent reports on an open phase at least this often.
 pub const SLOWEST_REPORT: Seconds = Seconds(0.25);
 
@@ -124,6 +132,9 @@ impl Request {
             }
             Self::Log(log) if !log.is_sound() => Err(garbled("a phase's times make no sense")),
             Self::Size(size) if !size.is_sound() => Err(garbled("a job's sizes make no sense")),
+            Self::Usage(report) if !report.is_sound() => {
+                Err(garbled("a job's usage makes no sense"))
+            }
             request => Ok(request),
         }
     }

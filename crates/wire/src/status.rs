@@ -32,12 +32,22 @@ impl Forecast {
 
 /// A daemon always sends these parts. Should one be missing, it reads as empty.
 impl Status {
+    pub fn is_enforcing(&self) -> bool {
+        self.mode == "enforce" && !self.paused
+    }
+
     pub fn totals(&self) -> Lifetime {
         self.totals.unwrap_or_default()
     }
 }
 
 impl JobStatus {
+    pub const STATES: [&str; 5] = ["computing", "reading", "writing", "metadata", "waiting"];
+
+    pub fn is_in_io(&self) -> bool {
+        !["computing", "waiting"].contains(&&*self.state)
+    }
+
     pub fn times(&self) -> Times {
         self.times.unwrap_or_default()
     }

@@ -9,6 +9,7 @@ mod record;
 mod slots;
 #[cfg(test)]
 mod tests;
+mod usage;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -16,7 +17,7 @@ use ebbtide_core::Seconds;
 use phases::JointPhase;
 use record::AgentRecord;
 
-use ebbtide_wire::{JobInfo, Log, REMEMBERED_PHASES, Reply, Request, Totals};
+use ebbtide_wire::{JobInfo, Log, REMEMBERED_PHASES, Reply, Request, Totals, UsageReport};
 
 pub const FAN_OUT: usize = 16;
 /// Of agents that have gone without a farewell, and may be back.
@@ -55,6 +56,8 @@ pub struct JobAggregator {
     /// The one whose program is malleable.
     resizer: Option<AgentId>,
     redirects: usize,
+    /// Reports of usage that have yet to be sent, each with how many it sums and when the first came.
+    unreported: Vec<(UsageReport, usize, Seconds)>,
     pub up: VecDeque<Request>,
     pub down: VecDeque<(AgentId, Reply)>,
 }
@@ -135,6 +138,7 @@ impl JobAggregator {
             self.joints.shrink_to_fit();
             self.up.shrink_to_fit();
             self.down.shrink_to_fit();
+            self.unreported.shrink_to_fit();
         }
     }
 
@@ -151,11 +155,13 @@ impl JobAggregator {
             Request::Totals(totals) => {
                 agent.record.take_totals(now, totals);
                 self.send_totals(now);
+                self.send_usage(now);
                 if self.unlogged.is_some_and(|(_, since)| now - since > LOG_DELAY) {
                     self.send_log(now, false);
                 }
             }
             Request::Log(log) => self.log(now, id, log),
+            Request::Usage(report) => self.usage(now, id, *report)?,
             Request::SlotRelease(slot_release) => self.slot_release(id, slot_release),
             Request::Size(size) if size.size > 0 || self.resizer.is_none_or(|it| it == id) => {
                 self.resizer = Some(id);
@@ -213,6 +219,7 @@ impl JobAggregator {
             self.departed = Some(AgentRecord::sum(self.departed.iter().chain([&record]), now));
         }
         if self.is_joint && is_last && self.agents.is_empty() {
+            self.send_usage(now);
             self.send_totals(now);
             self.send_log(now, true);
         } else if self.is_joint && (is_last || !is_farewell) {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use ebbtide_core::Seconds;
 
-use ebbtide_wire::{Log, LoggedPhase, Totals, logs_of};
+use ebbtide_wire::{Log, LoggedPhase, MOST_STREAMS, Totals, Usage, logs_of};
 
 /// Phases of different nodes are one if they are no further apart than this.
 const QUIET: f64 = 0.4;
@@ -12,6 +12,7 @@ const QUIET: f64 = 0.4;
 #[derive(Clone, Default)]
 pub struct AgentRecord {
     pub totals: Totals,
+    pub usage: Vec<Usage>,
     totalled_at: Seconds,
     started_at: Seconds,
     phases: VecDeque<LoggedPhase>,
@@ -48,10 +49,28 @@ impl AgentRecord {
                 bytes_written: sum.bytes_written.saturating_add(own.bytes_written),
                 bytes_read: sum.bytes_read.saturating_add(own.bytes_read),
                 wait_ns: sum.wait_ns.max(own.wait_ns),
+                earlier_bytes_written: sum
+                    .earlier_bytes_written
+                    .saturating_add(own.earlier_bytes_written),
+                earlier_bytes_read: sum.earlier_bytes_read.saturating_add(own.earlier_bytes_read),
+                earlier_wait_ns: sum.earlier_wait_ns.max(own.earlier_wait_ns),
                 time_left_s: sum.time_left_s.into_iter().chain(left).reduce(f64::min),
                 ..if io(&own) >= io(&sum) { own } else { sum }
             }
         })
+    }
+
+    /// By file system.
+    pub fn usage<'a>(all: impl Iterator<Item = &'a Self>) -> Vec<Usage> {
+        let mut sums: Vec<Usage> = Vec::new();
+        for usage in all.flat_map(|record| &record.usage) {
+            match sums.iter_mut().find(|sum| sum.filesystem == usage.filesystem) {
+                Some(sum) => sum.add_beside(usage),
+                None => sums.push(usage.clone()),
+            }
+        }
+        sums.truncate(MOST_STREAMS);
+        sums
     }
 
     pub fn sum<'a>(all: impl Iterator<Item = &'a Self> + Clone, now: Seconds) -> Self {
@@ -91,6 +110,7 @@ impl AgentRecord {
             all.clone().map(|record| record.count - record.phases.len() as u64).max().unwrap_or(0);
         let codes = all.clone().filter_map(|record| record.exit_code);
         Self {
+            usage: Self::usage(all.clone()),
             totals: Totals { time_left_s: None, ..Self::totals(all, now) },
             totalled_at: now,
             started_at,

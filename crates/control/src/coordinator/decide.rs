@@ -23,7 +23,7 @@ impl Coordinator {
                 let changed = self.scheduler.handle(now, self.events.drain(..));
                 self.heard.extend(changed.iter().map(|(job, _)| *job));
                 while let Some(id) = self.heard.pop() {
-                    self.send_terms_to(id);
+                    self.send_terms_to(now, id);
                 }
             }
         }
@@ -51,7 +51,7 @@ impl Coordinator {
         }
         self.heard.clear();
         for id in stale {
-            self.send_terms(id);
+            self.send_terms(now, id);
             let target = &mut self.targets[id.index()];
             target.swept_until = now + SWEEP_EVERY * target.open.len().saturating_sub(FEW) as f64;
         }

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use ebbtide_core::{JobId, Rate, Seconds, TargetId};
-use ebbtide_wire::{GaveUp, Loss, Losses, Reason, Reply};
+use ebbtide_wire::{GaveUp, Loss, Losses, Reason, Reply, USAGE_EVERY};
 
 use super::Coordinator;
 use crate::ClientId;
+use crate::diagnosis::Charge;
 use crate::streams::Role;
 
 /// Further jobs are counted together.
@@ -25,6 +26,8 @@ pub(super) struct LossAccount {
     lost_to: Vec<(Option<Arc<str>>, Seconds)>,
     gave_up: Vec<((TargetId, Reason), Seconds)>,
     told: Seconds,
+    /// The share of its time that its small calls were last seen to lose, and when that was.
+    losing: (f64, Seconds),
 }
 
 impl LossAccount {
@@ -41,7 +44,9 @@ impl LossAccount {
         self.lost_to.iter().map(|it| it.1).chain(self.gave_up.iter().map(|it| it.1)).sum()
     }
 
-    fn add(&mut self, name: Option<&Arc<str>>, time: Seconds) {
+    /// Another user's job is named only to root.
+    fn add(&mut self, other: Option<&(u32, Arc<str>)>, time: Seconds) {
+        let name = other.filter(|(uid, _)| *uid == self.uid || self.uid == 0).map(|it| &it.1);
         let is_listed = |name| self.lost_to.iter().position(|(it, _)| it.as_ref() == name);
         let name = name.filter(|_| self.lost_to.len() < MOST_NAMES || is_listed(name).is_some());
         match is_listed(name) {
@@ -91,12 +96,13 @@ impl Coordinator {
             charges.extend(other.map(|other| (stream.client, other, elapsed * (1.0 - kept))));
         }
         for (client, other, time) in charges {
-            self.charge(client, other, time, gave_up.map(|reason| ((on, reason), elapsed)));
+            self.charge(now, client, other, time, gave_up.map(|reason| ((on, reason), elapsed)));
         }
     }
 
     fn charge(
         &mut self,
+        now: Seconds,
         client: ClientId,
         other: ClientId,
         time: Seconds,
@@ -104,8 +110,7 @@ impl Coordinator {
     ) {
         let other = self.accounts.get(&other).map(|it| (it.uid, it.name.clone()));
         let Some(account) = self.accounts.get_mut(&client) else { return };
-        let name = other.filter(|(uid, _)| *uid == account.uid || account.uid == 0).map(|it| it.1);
-        account.add(name.as_ref(), time);
+        account.add(other.as_ref(), time);
         if let Some((cause, time)) = gave_up {
             match account.gave_up.iter_mut().find(|it| it.0 == cause) {
                 Some(entry) => entry.1 += time,
@@ -113,21 +118,40 @@ impl Coordinator {
             }
         }
         if account.total() > account.told * (1.0 + NEWS_SHARE) + LEAST_NEWS {
-            self.tell_losses(client);
+            self.tell_losses(now, client);
         }
     }
 
     /// Tells the job the rest, now that it has stopped losing.
-    pub(super) fn settle_losses(&mut self, client: ClientId) {
+    pub(super) fn settle_losses(&mut self, now: Seconds, client: ClientId) {
         if self.accounts.get(&client).is_some_and(|it| it.total() > it.told + LEAST_NEWS) {
-            self.tell_losses(client);
+            self.tell_losses(now, client);
         }
     }
 
-    fn tell_losses(&mut self, client: ClientId) {
+    /// Adds what the job's small calls have lost, which no phase shows.
+    pub fn charge_calls(&mut self, now: Seconds, Charge { job, culprit, time, over }: &Charge) {
+        let Some(account) = self.accounts.get_mut(job) else { return };
+        account.add(Some(culprit), *time);
+        account.losing = ((*time / (over.end - over.start)).min(1.0), over.end);
+        self.tell_losses(now, *job);
+    }
+
+    fn tell_losses(&mut self, now: Seconds, client: ClientId) {
         let account = self.accounts.get_mut(&client).expect("it has an account");
         account.told = account.total();
         account.lost_to.sort_by(|a, b| b.1.0.total_cmp(&a.1.0));
+        self.replies.push_back((client, Reply::Losses(self.losses(now, client))));
+    }
+
+    pub fn lost(&self, client: ClientId) -> Seconds {
+        self.accounts.get(&client).iter().flat_map(|it| &it.lost_to).map(|it| it.1).sum()
+    }
+
+    pub fn losses(&self, now: Seconds, client: ClientId) -> Losses {
+        let Some(account) = self.accounts.get(&client) else { return Losses::default() };
+        let (losing, counted_ago) = (account.losing.0, now - account.losing.1);
+        let is_losing = losing > 0.0 && counted_ago < USAGE_EVERY * 2.0;
         let loss = |(name, time): &(Option<Arc<str>>, Seconds)| Loss {
             name: name.as_deref().map(String::from),
             lost_s: time.0,
@@ -137,7 +161,9 @@ impl Coordinator {
             filesystem: self.targets[on.index()].name.clone(),
             reason: (*reason).into(),
         };
-        let losses = Losses {
+        Losses {
+            losing: if is_losing { losing } else { 0.0 },
+            counted_ago_s: if is_losing { counted_ago.0 } else { 0.0 },
             lost_to: account.lost_to.iter().map(loss).collect(),
             gave_up: account
                 .gave_up
@@ -145,7 +171,6 @@ impl Coordinator {
                 .filter(|it| it.1 >= LEAST_GIVEN_UP)
                 .map(gave_up)
                 .collect(),
-        };
-        self.replies.push_back((client, Reply::Losses(losses)));
+        }
     }
 }

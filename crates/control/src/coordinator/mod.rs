@@ -326,7 +326,7 @@ impl Coordinator {
             self.on_targets(id, |target| target.controller.observe(now, id, &part, wants));
         }
         if report.activity() == Activity::Idle {
-            self.settle_losses(self.streams[id].client);
+            self.settle_losses(now, self.streams[id].client);
         }
         if is_news {
             self.undecided.extend(targets.iter());

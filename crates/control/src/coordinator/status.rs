@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ebbtide_core::forecast::Expected;
 use ebbtide_core::periodic::Timetable;
 use ebbtide_core::plan::Figures;
-use ebbtide_core::{JobId, Seconds, TargetId};
+use ebbtide_core::{JobId, Rate, Seconds, TargetId};
 
 use super::{ClientId, Coordinator, Target};
 use crate::streams::Role;
@@ -65,6 +65,12 @@ impl Coordinator {
         BTreeSet::from_iter(all).into_iter().collect()
     }
 
+    /// The bandwidth that has been learned, or else configured.
+    pub fn capacity(&self, name: &str) -> Option<Rate> {
+        let controller = &self.targets.iter().find(|target| target.name == name)?.controller;
+        controller.learned().or(controller.configured())
+    }
+
     pub fn enforces(&self) -> bool {
         self.enforces
     }
@@ -116,6 +122,7 @@ impl Coordinator {
                     sum + self.streams.phase(*id).rate() / self.streams[*id].targets.len() as f64
                 }),
                 state: state.into(),
+                ..FilesystemStatus::default()
             }
         };
         self.targets.iter().map(describe).collect()

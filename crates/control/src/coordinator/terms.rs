@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ebbtide_core::{Grant, JobId, TargetId};
+use ebbtide_core::{Grant, JobId, Seconds, TargetId};
 
 use super::Coordinator;
 use crate::streams::{Privileges, Role, Stream};
@@ -33,16 +33,16 @@ impl Coordinator {
         (rivals + usize::from(is_planned), feels_storage || is_planned)
     }
 
-    pub(super) fn send_terms(&mut self, target: TargetId) {
+    pub(super) fn send_terms(&mut self, now: Seconds, target: TargetId) {
         let open = Vec::from_iter(self.targets[target.index()].open.iter().copied());
         let shared = open.iter().flat_map(|id| self.streams[*id].targets.iter().copied());
         for on in BTreeSet::from_iter(shared.filter(|on| *on != target).chain([target])) {
             self.targets[on.index()].contention = self.contention(on);
         }
-        open.into_iter().for_each(|id| self.send_terms_to(id));
+        open.into_iter().for_each(|id| self.send_terms_to(now, id));
     }
 
-    pub(super) fn send_terms_to(&mut self, id: JobId) {
+    pub(super) fn send_terms_to(&mut self, now: Seconds, id: JobId) {
         let Stream { client, writes, privileges, ref targets, phase: Some(ref mut phase), .. } =
             self.streams[id]
         else {
@@ -85,7 +85,7 @@ impl Coordinator {
             tracing::trace!("client {}: {terms:?}", client.0);
             self.replies.push_back((client, Reply::Terms(terms)));
             if terms.limit.is_none() && before != (Terms { caching: before.caching, ..terms }) {
-                self.settle_losses(client);
+                self.settle_losses(now, client);
             }
         }
     }

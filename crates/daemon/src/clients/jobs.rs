@@ -1,15 +1,23 @@
 //! Jobs: which agents make one, and where what they say goes.
 
+use std::sync::Arc;
+
 use ebbtide_client::net::Key;
 use ebbtide_control::aggregator::JobAggregator;
 use ebbtide_control::coordinator::Coordinator;
+use ebbtide_control::diagnosis::Identity;
+use ebbtide_control::findings::Habits;
 use ebbtide_control::record::{IoPattern, JobRecord};
 use ebbtide_control::streams::Privileges;
 use ebbtide_core::Seconds;
 use ebbtide_history::{PastJob, Query};
 use ebbtide_host::wall_clock;
-use ebbtide_wire::{JobInfo, LONGEST_NAME, Permits, Redirect, Reply, Request, Totals};
+use ebbtide_wire::{
+    JobInfo, LONGEST_NAME, LONGEST_NODE_LIST, Link, Owned, Owner, Permits, Redirect, Reply,
+    Request, Totals,
+};
 
+use super::usage::Activity;
 use super::{ClientId, Clients};
 use crate::background_tasks::BackgroundTask;
 
@@ -20,6 +28,10 @@ pub(super) struct Job {
     pub uid: u32,
     /// As its first agent gave it, with the least token of any.
     pub info: JobInfo,
+    pub identity: Arc<Identity>,
+    /// Slurm's list, or else the hosts of the agents that have joined.
+    node_list: String,
+    pub activity: Activity,
     pub aggregator: JobAggregator,
     pub totals: Totals,
     pub record: JobRecord,
@@ -33,9 +45,36 @@ pub(super) struct Job {
 }
 
 impl Job {
+    pub fn owner(&self) -> Owner {
+        Owner {
+            user: String::new(),
+            account: self.info.account.clone(),
+            array_job_id: self.info.array_job_id,
+            array_index: self.info.array_index,
+            node_list: self.node_list.clone(),
+            link: self.identity.link.clone(),
+        }
+    }
+
+    fn add_node(&mut self, host: &str) {
+        let is_listed =
+            self.info.node_list.is_some() || self.node_list.split(',').any(|it| it == host);
+        if !is_listed && self.node_list.len() + host.len() < LONGEST_NODE_LIST {
+            self.node_list.extend([if self.node_list.is_empty() { "" } else { "," }, host]);
+        }
+    }
+
     fn past(&self, now: Seconds, id: ClientId, coordinator: &Coordinator) -> PastJob {
         let (record, age) = (&self.record, now - self.record.started_at);
+        let (usage, mut losses) = (self.aggregator.total_usage(), coordinator.losses(now, id));
+        losses.carry_on(Seconds::ZERO);
         PastJob {
+            owner: Some(self.owner()),
+            calls: self.aggregator.calls(),
+            io_s: self.totals.times.unwrap_or_default().io_s,
+            lost_s: losses.total().0,
+            findings: Habits::of(&usage, &losses).findings(age),
+            usage,
             id: id.0 as i64,
             name: self.info.name.clone(),
             uid: self.uid,
@@ -74,7 +113,11 @@ impl Clients {
         agent: ClientId,
         info: JobInfo,
     ) -> Result<(), String> {
-        if [&info.name, &info.host].iter().any(|name| name.len() > LONGEST_NAME)
+        if [&info.name, &info.host]
+            .into_iter()
+            .chain(&info.account)
+            .any(|name| name.len() > LONGEST_NAME)
+            || info.node_list.as_ref().is_some_and(|list| list.len() > LONGEST_NODE_LIST)
             || info.key.len() > 4 * LONGEST_NAME
         {
             return Err(format!("a job's name may be {LONGEST_NAME} bytes at most"));
@@ -90,8 +133,13 @@ impl Clients {
             tracing::debug!(job = ?info.name, uid, "a job joined");
             let (aggregator, record, privileges) =
                 (JobAggregator::in_daemon(), JobRecord::new(now), Privileges::default());
+            let link = Link::new(uid, &info, wall_clock().0).to_string();
             let job = Job {
                 uid,
+                identity: Identity { uid, info: JobInfo { node_list: None, ..info.clone() }, link }
+                    .into(),
+                node_list: info.node_list.clone().unwrap_or_default(),
+                activity: Activity::default(),
                 info: info.clone(),
                 aggregator,
                 totals: Totals::default(),
@@ -106,6 +154,7 @@ impl Clients {
             self.background_tasks.push_back(BackgroundTask::Recall(id, uid, info.clone()));
         }
         let job = self.jobs.get_mut(&id).expect("it has joined");
+        job.add_node(&info.host);
         if let Some((address, key)) = job.aggregator.overflow(&info).zip(key.clone()) {
             self.replies.push_back((agent, Reply::Redirect(Redirect { address, key: key.0 })));
             return Ok(());
@@ -170,7 +219,8 @@ impl Clients {
                 ..job.past(now, id, &self.coordinator)
             };
             self.coordinator.left(now, id);
-            self.background_tasks.push_back(BackgroundTask::Store(job.info, past));
+            self.diagnoser.left(now, id, &job.identity);
+            self.background_tasks.push_back(BackgroundTask::Store(job.info, past.into()));
         }
         result
     }
@@ -191,16 +241,12 @@ impl Clients {
                 self.resizing.report(now, id, size, self.coordinator.targets_of(id, true))
             }
             Request::Totals(totals) => {
-                let (all, old) = (&mut self.lifetime, job.totals);
-                all.bytes_read =
-                    all.bytes_read.wrapping_add(totals.bytes_read.saturating_sub(old.bytes_read));
-                all.bytes_written = all
-                    .bytes_written
-                    .wrapping_add(totals.bytes_written.saturating_sub(old.bytes_written));
-                all.wait_s += Seconds::from_nanos(totals.wait_ns.saturating_sub(old.wait_ns)).0;
-                (job.totals, job.most.1) = (totals, job.most.1.max(totals.nodes));
+                let old = std::mem::replace(&mut job.totals, totals);
+                job.most.1 = job.most.1.max(totals.nodes);
+                self.count_totals(now, id, old, totals);
                 self.review_privileges(now, id);
             }
+            Request::Usage(report) => self.take_usage(now, id, &report),
             Request::Log(log) => {
                 let (is_farewell, before) = (log.is_farewell, job.record.count);
                 job.record.take(now, log);
@@ -269,6 +315,13 @@ impl Clients {
             .range(..before)
             .rev()
             .filter(|(_, job)| job.uid == viewer || self.is_admin(viewer));
-        visible.take(PAGE).map(|(id, job)| job.past(now, *id, &self.coordinator)).collect()
+        let link = query.link.as_deref().map(Link::key_of);
+        let wanted = visible
+            .filter(|(_, job)| link.is_none_or(|key| key == Link::key_of(&job.identity.link)));
+        wanted
+            .map(|(id, job)| job.past(now, *id, &self.coordinator))
+            .filter(|job| job.fits(query))
+            .take(PAGE)
+            .collect()
     }
 }

@@ -3,6 +3,7 @@
 mod commands;
 mod jobs;
 mod status;
+mod usage;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::net::IpAddr;
@@ -10,6 +11,7 @@ use std::net::IpAddr;
 use ebbtide_client::net::Key;
 use ebbtide_control::ClientId;
 use ebbtide_control::coordinator::Coordinator;
+use ebbtide_control::diagnosis::Diagnoser;
 use ebbtide_core::Seconds;
 use ebbtide_history::Page;
 use ebbtide_wire::status::Lifetime;
@@ -61,6 +63,7 @@ pub struct Clients {
     /// By user and key, the jobs that may have several agents.
     keyed: HashMap<(u32, String), ClientId>,
     coordinator: Coordinator,
+    diagnoser: Diagnoser,
     resizing: Resizing,
     replies: VecDeque<(ClientId, Reply)>,
     background_tasks: VecDeque<BackgroundTask>,
@@ -73,6 +76,7 @@ impl Clients {
         let acting = config.acting(is_paused);
         Self {
             coordinator: Coordinator::new(acting.settings()),
+            diagnoser: Diagnoser::default(),
             resizing: Resizing::new(acting.elastic, &identity.host, identity.cores),
             config,
             identity,
@@ -210,6 +214,7 @@ impl Clients {
             key: key.map(|key| key.0).unwrap_or_default(),
             private: self.identity.private,
             permits,
+            takes_usage: true,
         }
     }
 
@@ -265,10 +270,15 @@ impl Clients {
 
     pub fn tick(&mut self, now: Seconds) {
         self.coordinator.tick(now);
+        self.diagnose(now);
     }
 
     pub fn deadline(&self) -> Option<Seconds> {
-        self.coordinator.deadline()
+        self.coordinator
+            .deadline()
+            .into_iter()
+            .chain(self.diagnoser.deadline())
+            .reduce(Seconds::min)
     }
 
     pub fn next_reply(&mut self, now: Seconds) -> Option<(ClientId, Reply)> {

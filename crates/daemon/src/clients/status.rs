@@ -35,7 +35,10 @@ impl Clients {
                 exempt: job.privileges.is_exempt,
                 weight: job.privileges.weight,
                 malleable: self.resizing.status(now, id),
-                ..self.coordinator.job_status(now, id)
+                owner: Some(job.owner()),
+                calls: job.aggregator.calls(),
+                lost_s: self.coordinator.lost(id).0,
+                ..job.activity.complete(now, self.coordinator.job_status(now, id))
             }));
             // Slots may overlap, but never get in each other's way.
             prospects.extend(io_pattern.filter(|_| !is_planned).map(|io_pattern| Prospect {
@@ -46,6 +49,7 @@ impl Clients {
             }));
         }
         let admins = [0, self.identity.owner].into_iter().chain(self.config.admins.iter().copied());
+        let (filesystems, diagnoses) = self.filesystems(viewer);
         Status {
             totals: Some(self.lifetime),
             http: self.config.http_bound.map(|address| address.to_string()),
@@ -59,7 +63,8 @@ impl Clients {
             host: self.identity.host.clone(),
             pid: std::process::id(),
             version: env!("CARGO_PKG_VERSION").into(),
-            filesystems: self.coordinator.filesystems(),
+            filesystems,
+            diagnoses,
             jobs,
             listed_only: !self.config.filesystems.is_empty(),
             collisions: foresee(now, &prospects),

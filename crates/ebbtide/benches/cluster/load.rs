@@ -99,6 +99,30 @@ impl Crowd {
         self.send(agent, [Request::Began(began), Self::report(phase, activity)]);
     }
 
+    fn second_of_calls(&self) -> UsageReport {
+        let calls =
+            [CallKind::BulkWrite, CallKind::Open, CallKind::Close, CallKind::Stat].map(|kind| {
+                CallTotals {
+                    kind: kind.into(),
+                    calls: 5,
+                    server_calls: 5,
+                    server_s: 0.005,
+                    thread_s: 0.005,
+                    job_s: 0.005,
+                }
+            });
+        let write = Some(Transfer {
+            moved: 5 << 20,
+            stored: 5 << 20,
+            stalled_s: PHASE_S,
+            ..Transfer::default()
+        });
+        let directories = vec![Directory { path: self.target.clone(), calls: 20 }];
+        let usage =
+            Some(Usage { calls: calls.into(), write, directories, ..Usage::named(&self.target) });
+        UsageReport { total: usage.clone(), recent: usage, span_s: 1.0 }
+    }
+
     /// Waits for up to `nanos`, and passes on the terms that have come.
     fn listen(&mut self, nanos: i64, mut heard: impl FnMut(usize, Terms)) -> anyhow::Result<()> {
         let mut events = Vec::with_capacity(256);
@@ -165,7 +189,11 @@ pub fn crowd(program: &Path, seconds: f64) -> anyhow::Result<Vec<Figure>> {
             };
             let log =
                 Log { age_s: now, earlier: phase - 1, phases: vec![logged], ..Log::default() };
-            crowd.send(agent, [Request::Ended(Ended { phase, bytes: 5 << 20 }), Request::Log(log)]);
+            let usage = Request::Usage(crowd.second_of_calls().into());
+            crowd.send(
+                agent,
+                [Request::Ended(Ended { phase, bytes: 5 << 20 }), Request::Log(log), usage],
+            );
             open.pop_front();
         }
         crowd.listen(200_000, |agent, terms| {

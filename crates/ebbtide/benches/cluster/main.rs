@@ -5,6 +5,7 @@
 mod audience;
 #[path = "../live/cases.rs"]
 mod cases;
+mod history;
 mod load;
 mod network;
 mod observing;
@@ -28,6 +29,9 @@ struct Options {
     /// Of the load from 10,000 agents
     #[arg(long, default_value = "10")]
     minutes: f64,
+    /// In the history that is asked about, over 90 days
+    #[arg(long, default_value = "9000000")]
+    jobs: u32,
 }
 
 fn contact(harness: &Harness) -> Contact {
@@ -45,6 +49,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
     options.cases.case("waiting/watched", || load::waiting(program, 1000, 10))?;
     network::measure(&options.cases, program)?;
     observing::measure(&options.cases, program)?;
+    history::measure(&options.cases, program, options.jobs)?;
     options.cases.case("load", || load::crowd(program, options.minutes * 60.0))?;
     Ok(options.cases.exit_code())
 }

@@ -45,6 +45,25 @@ impl Cases {
         name: &str,
         run: impl Fn() -> anyhow::Result<Vec<Figure>>,
     ) -> anyhow::Result<()> {
+        self.repeat(name, self.runs, run)
+    }
+
+    /// For a case that makes its own repeats.
+    #[allow(dead_code, reason = "not every benchmark has one")]
+    pub fn once(
+        &self,
+        name: &str,
+        run: impl Fn() -> anyhow::Result<Vec<Figure>>,
+    ) -> anyhow::Result<()> {
+        self.repeat(name, 1, run)
+    }
+
+    fn repeat(
+        &self,
+        name: &str,
+        runs: u32,
+        run: impl Fn() -> anyhow::Result<Vec<Figure>>,
+    ) -> anyhow::Result<()> {
         if !self.words.is_empty() && !self.words.iter().any(|word| name.contains(word)) {
             return Ok(());
         }
@@ -52,7 +71,7 @@ impl Cases {
         if self.nth.is_some_and(|nth| nth != place) {
             return Ok(());
         }
-        let runs = (0..self.runs).map(|_| run()).collect::<Result<Vec<_>, _>>()?;
+        let runs = (0..runs).map(|_| run()).collect::<Result<Vec<_>, _>>()?;
         for (index, (figure, target, _)) in runs[0].iter().enumerate() {
             let mut values: Vec<f64> = runs.iter().map(|figures| figures[index].2).collect();
             values.sort_by(f64::total_cmp);

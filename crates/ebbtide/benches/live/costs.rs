@@ -23,7 +23,9 @@ fn memory(pid: u32) -> anyhow::Result<[f64; 2]> {
 
 pub fn measure(options: &Options, program: &Path) -> anyhow::Result<()> {
     let harness = Harness::in_directory(program, Path::new("/dev/shm"))?;
-    let daemon = harness.serve(&harness.filesystem_table())?;
+    // Python's own files count too.
+    let daemon = harness
+        .serve(&format!("{}[[filesystem]]\npath = '/usr/lib'", harness.filesystem_table()))?;
     let timer = harness.home().join("costs");
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/live/costs.c");
     ensure!(
@@ -35,29 +37,52 @@ pub fn measure(options: &Options, program: &Path) -> anyhow::Result<()> {
         "cannot build {source}"
     );
     // Returns the nanoseconds without the shim and with it, and the bytes that the job was seen to write.
-    let time = |what: &str| -> anyhow::Result<(f64, f64, u64)> {
+    let time = |what: &[&str]| -> anyhow::Result<(f64, f64, u64)> {
         let summary = harness.home().join("summary.json");
         let mut command = harness.command();
         command
             .args(["run", "--quiet", "--summary"])
             .args([&summary, &timer])
-            .arg(what)
-            .arg(harness.data().join("file"));
+            .args(what)
+            .current_dir(harness.data());
         let output = String::from_utf8(command.stderr(Stdio::null()).output()?.stdout)?;
         let (bare, shimmed) = output.trim().split_once(' ').context("the timer failed")?;
         let summary: serde_json::Value = serde_json::from_slice(&fs::read(summary)?)?;
         Ok((bare.parse()?, shimmed.parse()?, summary["bytes_written"].as_u64().unwrap_or(0)))
     };
     options.cases.case("cost-of-a-call", || {
-        let (bare, shimmed, counted) = time("pwrite")?;
+        let (bare, shimmed, counted) = time(&["pwrite", "file"])?;
         ensure!(counted > 0, "the calls were not counted");
         Ok(vec![
             ("4 KiB pwrite on tmpfs, ns", None, bare),
             ("added, %", Some(3.0), (shimmed / bare - 1.0) * 100.0),
         ])
     })?;
+    options.cases.case("cost-of-a-stat", || {
+        let (bare, shimmed, _) = time(&["stat", &harness.data().join("file").to_string_lossy()])?;
+        Ok(vec![("stat on tmpfs, ns", None, bare), ("added, ns", Some(50.0), shimmed - bare)])
+    })?;
+    let script = "[ -e tree.tar ] || { cp -r /usr/include tree && tar cf tree.tar tree && cd tree && git init -q && \
+        git add . && git -c user.name=x -c user.email=x commit -qm x; }";
+    let programs: [(&str, &[&str]); 3] = [
+        ("tar", &["21", "rm -rf out; mkdir out", "tar", "xf", "tree.tar", "-C", "out"]),
+        ("git", &["101", "", "git", "-C", "tree", "status", "--short"]),
+        ("import", &["41", "", "/usr/bin/python3", "-c", "import h5py"]),
+    ];
+    for (name, words) in programs {
+        options.cases.case(&format!("cost-to-{name}"), || {
+            let prepared =
+                Command::new("sh").args(["-c", script]).current_dir(harness.data()).status()?;
+            ensure!(prepared.success(), "cannot make a tree of files");
+            let (bare, shimmed, _) = time(words)?;
+            Ok(vec![
+                ("alone, ms", None, bare / 1e6),
+                ("added, %", Some(3.0), (shimmed / bare - 1.0) * 100.0),
+            ])
+        })?;
+    }
     options.cases.case("cost-of-a-start", || {
-        let (bare, shimmed, _) = time("start")?;
+        let (bare, shimmed, _) = time(&["501", "", "/bin/true"])?;
         Ok(vec![
             ("start and exit of `true`, ms", None, bare / 1e6),
             ("added, ms", Some(0.5), (shimmed - bare) / 1e6),

@@ -6,6 +6,7 @@
 
 #[path = "../live/cases.rs"]
 mod cases;
+mod episodes;
 mod programs;
 mod synthetic;
 
@@ -46,6 +47,11 @@ pub struct Options {
     /// IOR, built with MPICH
     #[arg(long, value_name = "PROGRAM")]
     ior_mpich: Option<PathBuf>,
+    /// How many episodes `why` is tried on, and the seed of the first
+    #[arg(long, default_value = "40")]
+    episodes: usize,
+    #[arg(long, default_value = "1000")]
+    seed: u64,
     /// Print the daemon's log after each run
     #[arg(long)]
     logs: bool,
@@ -60,6 +66,7 @@ fn main() -> anyhow::Result<ExitCode> {
         let mount = synthetic::Mount::measure(Path::new(PROGRAM), dir)?;
         synthetic::measure(&options, &mount)?;
         programs::measure(&options, &mount)?;
+        episodes::measure(&options, &mount)?;
         return Ok(options.cases.exit_code());
     }
     let mut code = ExitCode::SUCCESS;

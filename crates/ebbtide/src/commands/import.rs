@@ -5,19 +5,22 @@ use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 use console::style;
+use ebbtide_control::findings::{Calls, Habits};
 use ebbtide_core::{Bytes, Seconds};
 use ebbtide_host::say;
 use ebbtide_sim::replay::{Measured, Replay};
 use ebbtide_studies::logs::of_log;
-use ebbtide_traces::{Import, Kind, LoggedJob, Skipped};
+use ebbtide_traces::{Import, Kind, LoggedJob, Skipped, SmallCalls};
+use ebbtide_wire::Finding;
 use serde::Serialize;
 
 use crate::logs::{Assuming, LogOptions};
 use crate::output::paths::claim;
-use crate::output::{date, print, print_json, shell_word, table};
+use crate::output::{date, print, print_json, shell_word, table, wrapped};
 
 /// Beyond this many jobs, the table shows the largest.
 const MOST_ROWS: usize = 20;
+const MOST_FINDINGS: usize = 5;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  ebbtide import darshan /var/darshan/2026/3 -o march.toml\n  \
@@ -54,6 +57,7 @@ struct ImportedJob<'a> {
     mpiio_bytes_written: Option<u64>,
     period_s: Option<f64>,
     measured: Measured,
+    findings: Option<Vec<Finding>>,
 }
 
 #[derive(Serialize)]
@@ -93,6 +97,21 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// None where the log does not count calls.
+fn findings(job: &LoggedJob) -> Option<Vec<Finding>> {
+    let calls = |it: SmallCalls| Calls { count: it.count, bytes: Bytes(it.bytes), time: it.time };
+    let [small_reads, small_writes, metadata, syncs] = job.small_calls?.map(calls);
+    let habits = Habits {
+        small_reads,
+        small_writes,
+        metadata,
+        syncs,
+        processes: job.processes,
+        ..Habits::default()
+    };
+    Some(habits.findings(job.run_time))
+}
+
 fn line(job: &LoggedJob, measured: Measured) -> ImportedJob<'_> {
     ImportedJob {
         name: &job.id,
@@ -106,6 +125,7 @@ fn line(job: &LoggedJob, measured: Measured) -> ImportedJob<'_> {
         mpiio_bytes_written: job.mpiio_bytes.map(|it| it[1]),
         period_s: job.period.map(|it| it.0),
         measured,
+        findings: findings(job),
     }
 }
 
@@ -149,6 +169,18 @@ fn describe(import: &Import, replay: Option<&Replay>, output: Option<&Path>) -> 
         if rows.is_empty() { "There are no jobs.".into() } else { table(&headings, 2, &rows) },
     );
     lines.push(String::new());
+    let own = import
+        .jobs
+        .iter()
+        .flat_map(|job| findings(job).into_iter().flatten().map(move |it| (job, it)));
+    let mut costliest = Vec::from_iter(own);
+    costliest.sort_by(|a, b| b.1.lost_s.total_cmp(&a.1.lost_s));
+    lines.extend(costliest.iter().take(MOST_FINDINGS).map(|(job, it)| {
+        wrapped(
+            "",
+            &format!("Job {}: {} cost {}. {}", job.id, it.code, Seconds(it.lost_s), it.advice),
+        )
+    }));
     lines.extend(import.skipped.iter().map(|it| format!("Skipped {}: {}", it.count, it.reason)));
     if let Some(replay) = replay {
         lines.extend(replay.what_was_measured().iter().map(|it| format!("Measured: {it}")));

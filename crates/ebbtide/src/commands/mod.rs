@@ -15,6 +15,7 @@ pub mod manual;
 pub mod mpicc;
 pub mod plan;
 pub mod profile;
+pub mod report;
 pub mod reproduce;
 pub mod resize;
 pub mod run;
@@ -29,6 +30,7 @@ pub mod steer;
 pub mod store;
 pub mod testbed;
 pub mod top;
+pub mod why;
 pub mod workload;
 
 use std::sync::Arc;

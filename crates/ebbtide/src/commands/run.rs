@@ -126,6 +126,7 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     }
     if !options.quiet {
         say(&summary.line());
+        summary.advice().for_each(|line| say(&line));
     }
     exit_like(status)
 }

@@ -6,61 +6,84 @@ use ebbtide_client::Connection;
 use ebbtide_core::text::printable;
 use ebbtide_core::{Bytes, Seconds};
 use ebbtide_host::dirs::ServerDir;
+use ebbtide_views::Table;
+use ebbtide_wire::Owned;
 use ebbtide_wire::status::{Collision, FilesystemStatus, JobStatus, Status, Times};
 
 use crate::output::jobs::{next_in, rate, settings, time};
-use crate::output::{fail, figure, print, print_json, table};
+use crate::output::owners::{self, By, Filter, Line, Totals, Users, lines};
+use crate::output::{count, fail, figure, print, print_json, show, table};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Exits with 0 only when a daemon answers, and never starts one.\n\nExample:\n  ebbtide status --json"
+    after_help = "Exits with 0 only when a daemon answers, and never starts one.\n\nExamples:\n  ebbtide status --account climate\n  ebbtide status --by user"
 )]
 pub struct Options {
     /// Print one JSON object, in seconds and bytes
     #[arg(long)]
     json: bool,
+    /// Print totals by user, account, job, node or name
+    #[arg(long, value_name = "WHAT")]
+    by: Option<By>,
+    #[command(flatten)]
+    filter: Filter,
 }
 
 pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
     let dir = ServerDir::from_environment();
-    match Connection::open(&dir, None).and_then(|mut daemon| daemon.status()) {
-        Ok(status) if options.json => print_json(&status)?,
-        Ok(status) => print(describe(&status))?,
+    let mut status = match Connection::open(&dir, None).and_then(|mut daemon| daemon.status()) {
+        Ok(status) => status,
         Err(error) => return Ok(fail(1, format_args!("{:?}: {error}", dir.path()))),
-    }
+    };
+    let (query, mut users) = (options.filter.query(), Users::default());
+    status.jobs.retain(|job| job.fits(&query));
+    status.jobs.iter_mut().for_each(|job| users.fill(job));
+    match options.by.map(Totals::new) {
+        Some(mut totals) => {
+            status.jobs.iter().for_each(|job| totals.add(job));
+            if options.json { print_json(&totals.json()) } else { print(show(&totals.table())) }
+        }
+        None if options.json => print_json(&status),
+        None => print(describe(&status, &options.filter)),
+    }?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn describe(status: &Status) -> String {
+fn describe(status: &Status, filter: &Filter) -> String {
     let kind = if status.private { "Private daemon" } else { "Daemon" };
     let title = format!("{kind} {} on {}: {}", status.pid, status.host, settings(status));
     let mut parts = vec![printable(&title)];
     if !status.filesystems.is_empty() {
         let rows: Vec<_> = status.filesystems.iter().map(filesystem_row).collect();
-        parts.push(table(&["FILE SYSTEM", "STATE", "RATE", "LEARNED", "CONFIGURED"], 2, &rows));
-    }
-    let rows: Vec<_> = status.jobs.iter().map(job_row).collect();
-    parts.push(if rows.is_empty() {
-        "No jobs are running.".into()
-    } else {
-        table(
-            &[
-                "JOB",
-                "STATE",
-                "PID",
-                "NODES",
-                "PROCS",
-                "RATE",
-                "WRITTEN",
-                "READ",
-                "WAITED",
-                "COMPUTE/COMM/IO",
-                "PERIOD",
-                "NEXT IN",
-            ],
-            2,
+        parts.push(table(
+            &["FILE SYSTEM", "STATE", "VERDICT", "RATE", "CALLS/S", "LEARNED", "CONFIGURED"],
+            3,
             &rows,
-        )
+        ));
+    }
+    let lines = lines(status.jobs.iter().cloned(), filter.folds_arrays());
+    let figures = [
+        "PID",
+        "NODES",
+        "PROCS",
+        "RATE",
+        "CALLS/S",
+        "WRITTEN",
+        "READ",
+        "WAITED",
+        "LOST",
+        "COMPUTE/COMM/IO",
+        "PERIOD",
+        "NEXT IN",
+    ];
+    let headings = [&["JOB", "STATE"][..], &owners::HEADINGS, &figures].concat();
+    parts.push(match lines.len() {
+        0 if filter.is_given() => "No running job matches.".into(),
+        0 => "No jobs are running.".into(),
+        _ => show(
+            &Table::new(&headings, 6, lines.iter().map(job_row))
+                .without_empty(&["ACCOUNT", "SLURM ID", "PERIOD", "NEXT IN"]),
+        ),
     });
     let rows = Vec::from_iter(status.jobs.iter().filter_map(malleable_row));
     if !rows.is_empty() {
@@ -96,23 +119,32 @@ fn filesystem_row(fs: &FilesystemStatus) -> Vec<String> {
     vec![
         printable(&fs.path),
         printable(&fs.state),
+        printable(&fs.verdict),
         rate(Some(fs.bytes_per_s)),
+        count(fs.calls_per_s),
         rate(fs.learned_bytes_per_s),
         rate(fs.configured_bytes_per_s),
     ]
 }
 
-fn job_row(job: &JobStatus) -> Vec<String> {
+fn job_row(line: &Line<JobStatus>) -> Vec<String> {
+    let (job, [user, account, slurm_id, nodes]) = (&line.job, line.cells());
     vec![
         printable(&job.name),
         printable(&job.state) + if job.exempt { " (exempt)" } else { "" },
-        job.pid.to_string(),
+        user,
+        account,
+        slurm_id,
+        nodes,
+        if line.tasks > 1 { "-".into() } else { job.pid.to_string() },
         job.nodes.to_string(),
         job.processes.to_string(),
         rate(Some(job.bytes_per_s)),
+        count(job.calls_per_s),
         Bytes::from(job.bytes_written).to_string(),
         Bytes::from(job.bytes_read).to_string(),
         Seconds(job.wait_s).to_string(),
+        Seconds(job.lost_s).to_string(),
         shares(job.last_period.unwrap_or(job.times())),
         time(job.forecast().period_s),
         time(next_in(job)),

@@ -7,14 +7,16 @@ use hyper::HeaderMap;
 use hyper::header;
 use subtle::ConstantTimeEq;
 
-pub const COOKIE: &str = "ebbtide";
+/// Each token has a cookie of its own, so that the guest's does not replace the admin's.
+const COOKIES: [&str; 2] = ["ebbtide", "ebbtide-guest"];
 
 pub struct Tokens {
     pub admin: String,
     pub guest: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Those who may see most come first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Viewer {
     Admin,
     User(u32),
@@ -29,7 +31,13 @@ impl Tokens {
         Self { admin: token(b"admin"), guest: token(b"guest") }
     }
 
-    pub fn viewer(&self, token: &str) -> Option<Viewer> {
+    /// The value of the header that has a browser remember the token, if it is right.
+    pub fn cookie(&self, token: &str) -> Option<String> {
+        let name = COOKIES[usize::from(self.viewer(token)? == Viewer::Guest)];
+        Some(format!("{name}={token}; Path=/; HttpOnly; SameSite=Strict"))
+    }
+
+    fn viewer(&self, token: &str) -> Option<Viewer> {
         let is = |own: &str| bool::from(own.as_bytes().ct_eq(token.as_bytes()));
         is(&self.admin).then_some(Viewer::Admin).or(is(&self.guest).then_some(Viewer::Guest))
     }
@@ -51,9 +59,12 @@ impl Viewer {
         {
             return tokens.viewer(token.trim());
         }
-        let mut cookies = text(header::COOKIE).unwrap_or_default().split(';');
-        let remembered = cookies
-            .find_map(|it| tokens.viewer(it.trim().strip_prefix(COOKIE)?.strip_prefix('=')?));
+        let cookies = text(header::COOKIE)
+            .unwrap_or_default()
+            .split(';')
+            .filter_map(|it| it.trim().split_once('='));
+        let remembered =
+            cookies.filter(|(name, _)| COOKIES.contains(name)).filter_map(|it| tokens.viewer(it.1));
         // Any other name could be one that a web page has pointed at this host, or a proxy's.
         let host = text(header::HOST).unwrap_or("localhost");
         let host = host
@@ -64,11 +75,12 @@ impl Viewer {
             || host.trim_matches(['[', ']']).parse().is_ok_and(|it: IpAddr| it.is_loopback());
         let is_relayed =
             ["forwarded", "x-forwarded-for"].iter().any(|name| headers.contains_key(*name));
-        remembered.or((address.ip().is_loopback() && is_direct && !is_relayed).then(|| match uid {
+        let local = (address.ip().is_loopback() && is_direct && !is_relayed).then(|| match uid {
             Some(uid) if admins.contains(&uid) => Self::Admin,
             Some(uid) => Self::User(uid),
             None => Self::Guest,
-        }))
+        });
+        remembered.chain(local).min()
     }
 
     pub fn knows(self, uid: u32) -> bool {

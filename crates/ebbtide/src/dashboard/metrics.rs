@@ -1,7 +1,8 @@
 //! Prometheus metrics. No label holds a job's or a user's name, so there are few series.
 
 use ebbtide_core::text::printable;
-use ebbtide_wire::status::FilesystemStatus;
+use ebbtide_wire::Verdict;
+use ebbtide_wire::status::{FilesystemStatus, JobStatus};
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 
 use super::view::View;
@@ -13,27 +14,26 @@ const MOST_FILESYSTEMS: usize = 64;
 struct Metrics(Registry);
 
 impl Metrics {
-    /// A name that ends in `_total` is a counter's. With no label, there is one sample.
-    fn add(
+    /// A name that ends in `_total` is a counter's. Each sample has a value for each label.
+    fn add<const N: usize>(
         &self,
         name: &str,
         help: &str,
-        label: Option<&str>,
-        samples: impl IntoIterator<Item = (String, f64)>,
+        labels: [&str; N],
+        samples: impl IntoIterator<Item = ([String; N], f64)>,
     ) -> prometheus::Result<()> {
-        let (options, labels) = (Opts::new(name, help).namespace("ebbtide"), Vec::from_iter(label));
+        let options = Opts::new(name, help).namespace("ebbtide");
         let (counter, gauge) =
             (CounterVec::new(options.clone(), &labels)?, GaugeVec::new(options, &labels)?);
-        for (text, value) in samples {
-            let values = &[text][..labels.len()];
-            counter.with_label_values(values).inc_by(value.max(0.0));
-            gauge.with_label_values(values).set(value);
+        for (values, value) in samples {
+            counter.with_label_values(&values).inc_by(value.max(0.0));
+            gauge.with_label_values(&values).set(value);
         }
         self.0.register(if name.ends_with("_total") { Box::new(counter) } else { Box::new(gauge) })
     }
 
     fn one(&self, name: &str, help: &str, value: Option<f64>) -> prometheus::Result<()> {
-        self.add(name, help, None, value.map(|value| (String::new(), value)))
+        self.add(name, help, [], value.map(|value| ([], value)))
     }
 }
 
@@ -49,41 +49,34 @@ fn gather(view: &View) -> prometheus::Result<Metrics> {
     metrics.add(
         "build_info",
         "The daemon's version.",
-        Some("version"),
-        [(status.version.clone(), 1.0)],
+        ["version"],
+        [([status.version.clone()], 1.0)],
     )?;
     metrics.add(
         "policy_info",
         "The policy in force.",
-        Some("policy"),
-        [(status.policy.clone(), 1.0)],
+        ["policy"],
+        [([status.policy.clone()], 1.0)],
     )?;
-    metrics.one(
-        "enforcing",
-        "1 if jobs may be held back.",
-        Some(flag(status.mode == "enforce" && !status.paused)),
-    )?;
+    metrics.one("enforcing", "1 if jobs may be held back.", Some(flag(status.is_enforcing())))?;
     metrics.one("paused", "1 after `ebbtide pause`.", Some(flag(status.paused)))?;
     let count = |state: &str| {
-        (state.into(), view.running().filter(|it| it.job.state == state).count() as f64)
+        ([state.into()], view.running().filter(|it| it.job.state == state).count() as f64)
     };
-    metrics.add(
-        "jobs",
-        "Running jobs.",
-        Some("state"),
-        ["computing", "reading", "writing", "waiting"].map(count),
-    )?;
+    metrics.add("jobs", "Running jobs.", ["state"], JobStatus::STATES.map(count))?;
     metrics.one(
         "planned_jobs",
         "Jobs that follow a plan.",
         Some(status.plan.map_or(0.0, |it| it.jobs.into())),
     )?;
-    let moved =
-        [("read".into(), totals.bytes_read as f64), ("write".into(), totals.bytes_written as f64)];
+    let moved = [
+        (["read".into()], totals.bytes_read as f64),
+        (["write".into()], totals.bytes_written as f64),
+    ];
     metrics.add(
         "moved_bytes_total",
         "What jobs have moved on scheduled storage.",
-        Some("direction"),
+        ["direction"],
         moved,
     )?;
     metrics.one(
@@ -113,8 +106,8 @@ fn gather(view: &View) -> prometheus::Result<Metrics> {
             .filesystems
             .iter()
             .take(MOST_FILESYSTEMS)
-            .filter_map(|it| Some((printable(&it.path), value(it)?)));
-        metrics.add(&format!("filesystem_{name}"), help, Some("filesystem"), samples)
+            .filter_map(|it| Some(([printable(&it.path)], value(it)?)));
+        metrics.add(&format!("filesystem_{name}"), help, ["filesystem"], samples)
     };
     each("bytes_per_second", "What jobs move now.", &|it| Some(it.bytes_per_s))?;
     each(
@@ -128,5 +121,31 @@ fn gather(view: &View) -> prometheus::Result<Metrics> {
     each("let_go", "1 while holding jobs has been found not to pay.", &|it| {
         Some(flag(it.state == "let-go"))
     })?;
+    let diagnosis =
+        |it: &FilesystemStatus| status.diagnoses.iter().find(|other| other.path == it.path);
+    each("calls_per_second", "Of all kinds, with those that caches serve.", &|it| {
+        Some(it.calls_per_s)
+    })?;
+    each("lost_seconds_total", "What jobs have lost while it was slow.", &|it| Some(it.lost_s))?;
+    each("latency_seconds", "The mean of the small calls that reach a server.", &|it| {
+        diagnosis(it)?.latency_s
+    })?;
+    each(
+        "slowdown_ratio",
+        "Of the jobs that are slowed, against their normal; 1 while it is calm.",
+        &|it| Some(diagnosis(it)?.slowdown.unwrap_or(1.0)),
+    )?;
+    let verdicts = status.filesystems.iter().take(MOST_FILESYSTEMS).flat_map(|it| {
+        let sample = |(name, _): &(&str, _)| {
+            ([printable(&it.path), name.to_string()], flag(it.verdict == *name))
+        };
+        Verdict::CHOICES.iter().map(sample)
+    });
+    metrics.add(
+        "filesystem_verdict",
+        "1 for the verdict that `ebbtide why` gives.",
+        ["filesystem", "verdict"],
+        verdicts,
+    )?;
     Ok(metrics)
 }

@@ -1,35 +1,34 @@
 //! The dashboard, its JSON and the metrics, over HTTP.
 //!
 //! It runs on threads of its own, at a low priority, and asks the daemon for its status as any client
-//! does. Browsers see only what it remembers, so no number of them costs the daemon anything.
+//! does. The overview shows only what it remembers, so no number of browsers costs the daemon anything.
+//! Other pages ask the daemon or its history, one at a time.
 
 mod access;
 mod job;
 mod metrics;
 mod monitor;
 mod overview;
+mod past;
+mod routes;
 mod view;
 
-use std::collections::HashMap;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub use access::Tokens;
-use access::Viewer;
 use anyhow::Context;
 use ebbtide_client::net::Key;
 use ebbtide_host::dirs::ServerDir;
-use hyper::body::Incoming;
-use hyper::{Method, Request, Response, header};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use monitor::Monitor;
 use tokio::sync::Semaphore;
-use view::View;
 
 use crate::savings::SavingsCache;
 
 const MOST_CONNECTIONS: usize = 256;
+const MOST_THREADS: usize = 8;
 /// For a request to begin, and for a whole connection. A browser opens another by itself.
 const PATIENCE: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(60));
 
@@ -37,6 +36,9 @@ struct Site {
     monitor: Arc<Mutex<Monitor>>,
     savings_cache: SavingsCache,
     tokens: Tokens,
+    dir: ServerDir,
+    /// Held by whoever is asking the daemon for more than its status.
+    asking: Mutex<()>,
     address: SocketAddr,
 }
 
@@ -53,12 +55,15 @@ pub fn start(address: &str, dir: &ServerDir) -> anyhow::Result<SocketAddr> {
         let _ = rustix::process::nice(10);
         let site = Site {
             monitor: Monitor::start(dir.clone())?,
-            savings_cache: SavingsCache::start(dir)?,
+            savings_cache: SavingsCache::start(dir.clone())?,
+            dir,
+            asking: Mutex::new(()),
             tokens,
             address,
         };
         tokio::runtime::Builder::new_current_thread()
             .enable_all()
+            .max_blocking_threads(MOST_THREADS)
             .build()?
             .block_on(accept(listener, site.into()))
     };
@@ -85,7 +90,12 @@ async fn accept(listener: TcpListener, site: Arc<Site>) -> std::io::Result<()> {
             .flatten();
         tokio::spawn(async move {
             let service = hyper::service::service_fn(|request| {
-                std::future::ready(site.answer(&request, uid))
+                let site = site.clone();
+                async move {
+                    anyhow::Ok(
+                        tokio::task::spawn_blocking(move || site.answer(&request, uid)).await??,
+                    )
+                }
             });
             let mut http = hyper::server::conn::http1::Builder::new();
             http.timer(TokioTimer::new()).header_read_timeout(PATIENCE.0).max_buf_size(64 << 10);
@@ -97,85 +107,5 @@ async fn accept(listener: TcpListener, site: Arc<Site>) -> std::io::Result<()> {
             }
             drop(place);
         });
-    }
-}
-
-impl Site {
-    fn answer(
-        &self,
-        request: &Request<Incoming>,
-        uid: Option<u32>,
-    ) -> hyper::http::Result<Response<String>> {
-        let reply = |code: u16, kind: &str| {
-            let headers = [
-                ("cache-control", "no-store"),
-                ("x-content-type-options", "nosniff"),
-                ("x-frame-options", "DENY"),
-                ("referrer-policy", "no-referrer"),
-            ];
-            let reply = Response::builder()
-                .status(code)
-                .header(header::CONTENT_TYPE, format!("{kind}; charset=utf-8"));
-            headers.into_iter().fold(reply, |reply, (name, value)| reply.header(name, value))
-        };
-        let say = |code: u16, text: &str| reply(code, "text/plain").body(format!("{text}\n"));
-        if ![Method::GET, Method::HEAD].contains(request.method()) {
-            return reply(405, "text/plain")
-                .header(header::ALLOW, "GET, HEAD")
-                .body("The dashboard is read-only.\n".into());
-        }
-        let (path, monitor) = (request.uri().path(), Monitor::first_look(&self.monitor));
-        if ["/healthz", "/health"].contains(&path) {
-            return if monitor.is_fresh() {
-                say(200, "ok")
-            } else {
-                say(503, "the daemon does not answer")
-            };
-        }
-        let query: HashMap<_, _> =
-            form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes()).collect();
-        let linked = query.get("token").map(|it| &**it);
-        let Some(viewer) = Viewer::of(
-            request.headers(),
-            linked,
-            &self.tokens,
-            self.address,
-            uid,
-            &monitor.status.admins,
-        ) else {
-            let text = "This needs a token. On the daemon's host, `ebbtide dashboard` prints a link with one.\n";
-            return reply(401, "text/plain")
-                .header(header::WWW_AUTHENTICATE, "Bearer")
-                .body(text.into());
-        };
-        let view =
-            View::new(&monitor, viewer, self.savings_cache.latest(&monitor.status.policy), &query);
-        let page = match path {
-            "/live.js" => {
-                return reply(200, "text/javascript").body(include_str!("live.js").into());
-            }
-            _ if !monitor.is_fresh() => return say(503, "The daemon does not answer."),
-            "/metrics" => {
-                return reply(200, "text/plain; version=0.0.4").body(metrics::text(&view));
-            }
-            "/api/status" => return reply(200, "application/json").body(view.json()),
-            "/" => overview::page(&view),
-            _ => match path.strip_prefix("/job/").and_then(|id| id.parse().ok()) {
-                Some(id) => job::page(&view, id),
-                None => return say(404, "There is no such page."),
-            },
-        };
-        let mut reply = reply(200, "text/html");
-        if let Some(token) = linked.filter(|it| self.tokens.viewer(it).is_some()) {
-            reply = reply.header(
-                header::SET_COOKIE,
-                format!("{}={token}; Path=/; HttpOnly; SameSite=Strict", access::COOKIE),
-            );
-        }
-        reply.body(if query.contains_key("part") {
-            page.content().0
-        } else {
-            view.document(&page, path == "/")
-        })
     }
 }

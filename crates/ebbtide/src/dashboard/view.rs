@@ -7,12 +7,13 @@ use std::sync::Arc;
 use ebbtide_core::Seconds;
 use ebbtide_views::{Axis, Block, Chart, Colour, Mark, Page, Series, Shape, frame};
 use ebbtide_wire::status::{JobStatus, Status};
-use maud::html;
+use ebbtide_wire::{Diagnosis, Owned, Owner};
+use maud::{Markup, html};
 
 use super::access::Viewer;
 use super::monitor::{JobTimeline, Monitor};
 use crate::output::charts::{bandwidth, spread, states};
-use crate::output::jobs::{Order, Reason, capacity, settings};
+use crate::output::jobs::{Order, Reason, settings, total_capacity};
 use crate::savings::RecentSavings;
 
 const WINDOWS: [(&str, f64); 3] =
@@ -27,6 +28,19 @@ pub struct View<'a> {
     pub order: Order,
     /// The seconds that charts look back.
     pub window: f64,
+    /// As it was typed.
+    at: String,
+    /// Each name, and how many jobs that are shown have it.
+    names: HashMap<&'a str, u32>,
+}
+
+/// What a page offers to choose.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Overview,
+    RunningJob,
+    /// It no longer changes.
+    Past,
 }
 
 impl<'a> View<'a> {
@@ -39,7 +53,12 @@ impl<'a> View<'a> {
         let given = |name: &str| query.get(name).map_or("", |it| it.trim());
         let window =
             WINDOWS.into_iter().find(|(name, _)| *name == given("last")).unwrap_or(WINDOWS[0]).1;
+        let mut names = HashMap::new();
+        let known = monitor.tracks.values().filter(|it| viewer.knows(it.job.uid));
+        known.for_each(|track| *names.entry(&*track.job.name).or_default() += 1);
         Self {
+            at: given("at").into(),
+            names,
             monitor,
             viewer,
             recent_savings,
@@ -49,12 +68,35 @@ impl<'a> View<'a> {
         }
     }
 
+    /// A name that several jobs have is followed by a number that tells them apart.
     pub fn name(&self, job: &JobStatus) -> String {
-        if self.viewer.knows(job.uid) { job.name.clone() } else { format!("job {}", job.id) }
+        match self.names.get(&*job.name).filter(|_| self.viewer.knows(job.uid)) {
+            None => format!("job {}", job.id),
+            Some(1) => job.name.clone(),
+            Some(_) => format!("{} #{}", job.name, job.slurm_id().unwrap_or(job.id.to_string())),
+        }
     }
 
-    pub fn user(&self, uid: u32) -> &str {
-        self.monitor.users.get(&uid).filter(|_| self.viewer.knows(uid)).map_or("-", String::as_str)
+    /// With no more than the viewer may know.
+    pub fn shown(&self, job: &JobStatus) -> JobStatus {
+        if self.viewer.knows(job.uid) {
+            return job.clone();
+        }
+        let owner = Some(Owner { link: job.owner().link.clone(), ..Owner::default() });
+        JobStatus {
+            name: self.name(job),
+            uid: u32::MAX,
+            pid: 0,
+            slurm_job_id: None,
+            owner,
+            ..job.clone()
+        }
+    }
+
+    pub fn diagnoses(&self, all: &[Diagnosis]) -> Vec<Diagnosis> {
+        let mut all = all.to_vec();
+        all.iter_mut().for_each(|it| it.hide_others(|uid| self.viewer.knows(uid)));
+        all
     }
 
     pub fn reason(&self, reason: &Reason) -> String {
@@ -80,16 +122,7 @@ impl<'a> View<'a> {
 
     /// As `status --json` has it, but with all jobs, and no more names than the viewer may know.
     pub fn json(&self) -> String {
-        let hidden = |job: &JobStatus| JobStatus {
-            name: self.name(job),
-            uid: u32::MAX,
-            pid: 0,
-            slurm_job_id: None,
-            ..job.clone()
-        };
-        let jobs = self
-            .running()
-            .map(|it| if self.viewer.knows(it.job.uid) { it.job.clone() } else { hidden(&it.job) });
+        let jobs = self.running().map(|track| self.shown(&track.job));
         let mut status = Status { jobs: jobs.collect(), ..self.monitor.status.clone() };
         for collision in status.collisions.iter_mut().filter(|_| self.viewer != Viewer::Admin) {
             collision.others += std::mem::take(&mut collision.jobs).len() as u32;
@@ -113,7 +146,7 @@ impl<'a> View<'a> {
                 vec![format!("Nothing has moved in the last {}.", Seconds(self.window))],
             );
         }
-        let limit = self.monitor.status.filesystems.iter().map(capacity).sum();
+        let limit = total_capacity(&self.monitor.status).filter(|it| it.1).map(|it| it.0);
         Block::Chart(bandwidth("bandwidth", title, self.axis(), rates, limit), String::new())
     }
 
@@ -179,27 +212,47 @@ impl<'a> View<'a> {
         Page { title: status.host.clone(), finding, blocks, record }
     }
 
-    /// The controls stay outside `main`, which the script replaces.
-    pub fn document(&self, page: &Page, lists_jobs: bool) -> String {
+    /// That nobody is being held back, and why.
+    fn notice(&self) -> &'static str {
+        match &self.monitor.status {
+            status if status.paused => "Paused. No job is held back until `ebbtide resume`.",
+            status if !status.is_enforcing() => "Only observing. No job is held back.",
+            _ => "",
+        }
+    }
+
+    /// What the script fetches. `address` is the one that stays right for this page.
+    pub fn part(&self, page: &Page, kind: Kind, address: &str) -> Markup {
+        let is_final = (kind == Kind::Past).then_some("");
+        html! { main.live data-address=(address) data-notice=(self.notice()) data-final=[is_final] { (page.content()) } }
+    }
+
+    /// The controls stay outside `main`, which the script keeps up to date.
+    pub fn document(&self, page: &Page, kind: Kind, address: &str) -> String {
         let body = html! {
             header {
                 b { a href="/" { "Ebbtide" } }
                 span { (page.title) }
                 form {
-                    @if lists_jobs {
+                    // The guest's link stays one, in a browser that could see more.
+                    @if self.viewer == Viewer::Guest { input type="hidden" name="view" value="guest"; }
+                    @if kind == Kind::Overview {
                         label { "Filter " input type="search" name="filter" size="14" value=(self.filter); }
                         label { "Sort " select name="sort" {
                             @for (name, order) in Order::CHOICES { option selected[*order == self.order] { (name) } }
                         } }
                     }
-                    label { "Last " select name="last" {
-                        @for (name, window) in WINDOWS { option selected[window == self.window] { (name) } }
-                    } }
-                    label { input #still type="checkbox"; " Hold still" }
+                    @if kind != Kind::Past {
+                        label { "Last " select name="last" {
+                            @for (name, window) in WINDOWS { option selected[window == self.window] { (name) } }
+                        } }
+                        label { input #still type="checkbox"; " Hold still" }
+                    }
+                    label { "Go to " input name="at" size="14" placeholder="03:00" value=(self.at); }
                 }
             }
-            #notice role="alert" {}
-            main { (page.content()) }
+            #notice.mild role="alert" { (self.notice()) }
+            (self.part(page, kind, address))
             script src="/live.js" {}
         };
         frame(&page.title, body)

@@ -97,7 +97,10 @@ pub fn slowdowns(name: &str, label: &str, after: &str, jobs: &[(&str, f64, f64)]
     let y = Axis::lanes(jobs.iter().map(|job| job.0.into()));
     Chart::new(
         name,
-        "Each job's slowdown, before and after",
+        &format!(
+            "Each job's {}, before and after",
+            label.split(',').next().unwrap_or_default().to_lowercase()
+        ),
         Axis::new(label, Unit::Plain),
         y,
         series,

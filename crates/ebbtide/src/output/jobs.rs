@@ -14,6 +14,8 @@ pub enum Order {
     Wait,
     Period,
     Next,
+    Calls,
+    Lost,
 }
 
 impl Order {
@@ -24,17 +26,21 @@ impl Order {
         ("wait", Self::Wait),
         ("period", Self::Period),
         ("next", Self::Next),
+        ("calls", Self::Calls),
+        ("lost", Self::Lost),
     ];
 
     /// The most pressing first. Each job comes with the name that it is shown by.
     pub fn compare(self, a: (&str, &JobStatus), b: (&str, &JobStatus)) -> Ordering {
         let key = |job: &JobStatus| match self {
-            Self::State => ["writing", "reading", "waiting"]
+            Self::State => ["writing", "reading", "metadata", "waiting"]
                 .iter()
                 .position(|it| *it == job.state)
-                .unwrap_or(3) as f64,
+                .unwrap_or(4) as f64,
             Self::Name => 0.0,
             Self::Rate => -job.bytes_per_s,
+            Self::Calls => -job.calls_per_s,
+            Self::Lost => -job.lost_s,
             Self::Wait => -job.wait_s,
             Self::Period => job.forecast().period_s.unwrap_or(f64::INFINITY),
             Self::Next => next_in(job).unwrap_or(f64::INFINITY),
@@ -44,6 +50,11 @@ impl Order {
 }
 
 ebbtide_core::named_choices!(Order, "order");
+
+/// A state as it reads after "is".
+pub fn doing(state: &str) -> &str {
+    if state == "metadata" { "making metadata calls" } else { state }
+}
 
 pub fn next_in(job: &JobStatus) -> Option<f64> {
     job.forecast().next_phases.iter().map(|phase| phase.start_s).find(|start| *start > 0.0)
@@ -59,6 +70,12 @@ pub fn time(seconds: Option<f64>) -> String {
 
 pub fn capacity(filesystem: &FilesystemStatus) -> Option<f64> {
     filesystem.learned_bytes_per_s.or(filesystem.configured_bytes_per_s)
+}
+
+/// Of the file systems whose bandwidth is known, and whether that is all of them.
+pub fn total_capacity(status: &Status) -> Option<(f64, bool)> {
+    let known = status.filesystems.iter().filter_map(capacity).reduce(|a, b| a + b)?;
+    Some((known, status.filesystems.iter().all(|it| capacity(it).is_some())))
 }
 
 pub fn settings(status: &Status) -> String {

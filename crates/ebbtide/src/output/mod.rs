@@ -4,8 +4,11 @@ pub mod charts;
 pub mod csv;
 pub mod export;
 pub mod jobs;
+pub mod load;
+pub mod owners;
 pub mod paths;
 pub mod trace;
+pub mod why;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -13,6 +16,7 @@ use std::process::ExitCode;
 
 use console::{Alignment, measure_text_width, pad_str, style};
 use ebbtide_core::text::{printable, stable_hash};
+use ebbtide_views::{Block, Page};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 
@@ -89,6 +93,16 @@ pub fn figure(value: f64) -> String {
     }
 }
 
+/// A number of calls or jobs, to about three figures once it is large.
+pub fn count(value: f64) -> String {
+    match value {
+        ..99_999.5 => format!("{:.0}", value.abs()),
+        ..999.5e3 => format!("{:.0}k", value / 1e3),
+        ..999.95e6 => format!("{:.1}M", value / 1e6),
+        _ => format!("{:.1}G", value / 1e9),
+    }
+}
+
 /// A time that may be negative.
 pub fn signed_time(seconds: f64) -> String {
     format!("{}{}", if seconds <= -5e-7 { "-" } else { "" }, ebbtide_core::Seconds(seconds.abs()))
@@ -124,6 +138,24 @@ pub fn wrapped(bullet: &str, text: &str) -> String {
 
 pub fn show(it: &ebbtide_views::Table) -> String {
     table(&Vec::from_iter(it.headings.iter().map(String::as_str)), it.text_columns, &it.rows)
+}
+
+/// A page in a terminal, which leaves out its charts.
+pub fn show_page(page: &Page) -> String {
+    let title = |text: &str| style(printable(text)).bold().underlined();
+    let text = |text: &str| wrapped("", &printable(text));
+    let block = |block: &Block| match block {
+        Block::Figures(figures) => Some(show_figures(figures)),
+        Block::Table(name, table, _) if !table.rows.is_empty() => {
+            Some(format!("{}\n{}", title(name), show(table)))
+        }
+        Block::Text(name, lines) => {
+            Some(lines.iter().fold(title(name).to_string(), |all, line| all + "\n" + &text(line)))
+        }
+        _ => None,
+    };
+    let finding = style(text(&page.finding)).bold().to_string();
+    Vec::from_iter([finding].into_iter().chain(page.blocks.iter().filter_map(block))).join("\n\n")
 }
 
 /// Each figure is a name, a value and a remark.

@@ -15,10 +15,6 @@ fn released(name: &str) -> Vec<u8> {
     fs::read(fixture("release-0.1").join(name)).unwrap()
 }
 
-fn json(site: &Site, command: &str) -> Value {
-    serde_json::from_str(&site.sh(&format!("$EBBTIDE {command} --json"))).unwrap()
-}
-
 /// Today's value may have more keys, at any depth.
 #[track_caller]
 fn assert_holds(today: &Value, then: &Value) {
@@ -48,25 +44,28 @@ fn its_config_starts_a_daemon_that_reads_its_history_and_adds_to_it() {
     fs::create_dir(site.harness.server_dir()).unwrap();
     fs::write(ServerDir::at(&site.harness.server_dir()).history(), released("history.db")).unwrap();
     let then: Value = serde_json::from_slice(&released("history.json")).unwrap();
-    assert_holds(&json(&site, "history --phases"), &then);
+    assert_holds(&site.json("history --phases"), &then);
+    let file = ServerDir::at(&site.harness.server_dir()).history();
+    assert!(fs::read(file).unwrap() == released("history.db"), "reading has changed it");
 
     site.daemon = Some(site.harness.serve(&text(&released("config.toml"))).unwrap());
     let settings = serde_json::json!({ "policy": "min-max", "mode": "observe", "sharing": "disjoint", "max_wait_s": 45.0 });
     assert_holds(&site.status().unwrap(), &settings);
     site.run("true");
-    until("both jobs are there", || json(&site, "history")["jobs"].as_array().unwrap().len() == 2);
-    assert_holds(&json(&site, "history --phases")["jobs"][0], &then["jobs"][0]);
+    until("both jobs are there", || site.json("history")["jobs"].as_array().unwrap().len() == 2);
+    assert_holds(&site.json("history --phases")["jobs"][0], &then["jobs"][0]);
+    assert_eq!(site.json("report --since 2020-01-01")["total"]["jobs"], 2);
 }
 
 #[test]
 fn its_plan_and_its_scenario_give_the_same_figures() {
     let site = Site::bare();
-    let plan = json(&site, "plan --check $FIXTURES/release-0.1/plan.json");
+    let plan = site.json("plan --check $FIXTURES/release-0.1/plan.json");
     assert_eq!(
         [&plan["system_efficiency"], &plan["max_dilation"]],
         [0.988153006818796, 1.0003673397740502]
     );
-    let outcome = json(&site, "simulate $FIXTURES/release-0.1/scenario.toml");
+    let outcome = site.json("simulate $FIXTURES/release-0.1/scenario.toml");
     assert_eq!([&outcome["max_dilation"], &outcome["total_io_time_s"]], [1.25, 6.0]);
 }
 
@@ -95,7 +94,7 @@ fn what_its_agent_sent_is_a_whole_job_to_todays_daemon() {
     assert!(matches!(Reply::read_from(&mut stream).unwrap(), Reply::Welcome(_)));
     while !matches!(Reply::read_from(&mut stream).unwrap(), Reply::Status(_)) {}
     drop(stream);
-    until("it is on record", || json(&site, "history")["jobs"][0].is_object());
+    until("it is on record", || site.json("history")["jobs"][0].is_object());
     let job = serde_json::json!({ "name": "climate", "exit_code": 3, "bytes_written": 48 * MIB, "phase_count": 3 });
-    assert_holds(&json(&site, "history")["jobs"][0], &job);
+    assert_holds(&site.json("history")["jobs"][0], &job);
 }

@@ -12,10 +12,13 @@ pub struct StandIn(UnixStream, u64);
 
 impl Site {
     pub fn stand_in(&self, name: &str) -> StandIn {
+        self.stand_in_for(JobInfo { name: name.into(), ..JobInfo::default() })
+    }
+
+    pub fn stand_in_for(&self, job: JobInfo) -> StandIn {
         let mut agent = StandIn(self.connect(), 0);
         agent.0.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
-        let job = Some(JobInfo { name: name.into(), ..JobInfo::default() });
-        agent.send(Request::Hello(Hello { version: VERSION, job }));
+        agent.send(Request::Hello(Hello { version: VERSION, job: Some(job) }));
         assert!(matches!(agent.hear(), Reply::Welcome(_)));
         agent
     }
@@ -39,6 +42,26 @@ impl StandIn {
 
     pub fn hear(&mut self) -> Reply {
         Reply::read_from(&mut self.0).unwrap()
+    }
+
+    /// Reports a second of this many `stat` calls in one directory, each of this many milliseconds.
+    pub fn stats(&mut self, directory: &std::path::Path, calls: u64, latency_ms: f64) {
+        let (kind, time) = (CallKind::Stat.into(), calls as f64 * latency_ms / 1e3);
+        let usage = Some(Usage {
+            calls: vec![CallTotals {
+                kind,
+                calls,
+                server_calls: calls,
+                server_s: time,
+                thread_s: time,
+                job_s: time.min(1.0),
+            }],
+            directories: vec![Directory { path: directory.to_str().unwrap().into(), calls }],
+            ..Usage::named(directory.parent().unwrap().to_str().unwrap())
+        });
+        self.send(Request::Usage(
+            UsageReport { total: usage.clone(), recent: usage, span_s: 1.0 }.into(),
+        ));
     }
 
     /// Replaces its past with phases of a second each, the last of which has just ended.

@@ -197,6 +197,12 @@ impl Site {
         (outcome, expected.1.values().map(|bytes| bytes.len() as u64).sum())
     }
 
+    /// Of a command line that must succeed, with `--json` added.
+    #[track_caller]
+    pub fn json(&self, command: &str) -> Value {
+        serde_json::from_str(&self.sh(&format!("$EBBTIDE {command} --json"))).unwrap()
+    }
+
     pub fn status(&self) -> Option<Value> {
         let output = self.ebbtide(&["status", "--json"]);
         output.status.success().then(|| serde_json::from_slice(&output.stdout).unwrap())

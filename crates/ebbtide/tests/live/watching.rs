@@ -25,7 +25,7 @@ fn the_dashboard_follows_jobs_by_keyboard_and_says_when_it_is_cut_off() {
     let (mut site, url) = site();
     let browser = Browser::start(&site);
     browser.open(&url);
-    assert_eq!(browser.text("h1"), "No jobs are running.");
+    assert!(browser.text("h1").ends_with("is calm. No jobs are running."));
     let _stalled = std::net::TcpStream::connect(&url["http://".len()..url.len() - 1]).unwrap();
     let hog = site.hog();
     let job = site.start(HOSTILE, &format!("{WRITER}; until [ -e end ]; do sleep 0.05; done"));
@@ -36,12 +36,12 @@ fn the_dashboard_follows_jobs_by_keyboard_and_says_when_it_is_cut_off() {
             .find(|row| row[0] == SHOWN)
             .unwrap_or(vec![String::new(); 10])
     };
-    until("it is seen to wait", || row()[2] == "waiting behind hog");
+    until("it is seen to wait", || row()[1] == "waiting behind hog");
     site.stop_writers();
     drop(hog);
     let bytes = site.written("out");
     until("it has written all", || {
-        row()[2] == "computing" && row()[5] == ebbtide_core::Bytes::from(bytes).to_string()
+        row()[1] == "computing" && row()[7] == ebbtide_core::Bytes::from(bytes).to_string()
     });
     let shown: Value = serde_json::from_str(&site.sh(&format!("{CURL} {url}api/status"))).unwrap();
     assert_eq!(
@@ -49,7 +49,7 @@ fn the_dashboard_follows_jobs_by_keyboard_and_says_when_it_is_cut_off() {
         (&json!(HOSTILE), &json!(bytes))
     );
     until("its wait is that of the status", || {
-        row()[7]
+        row()[9]
             == ebbtide_core::Seconds(site.job(HOSTILE).unwrap()["wait_s"].as_f64().unwrap())
                 .to_string()
     });
@@ -64,7 +64,12 @@ fn the_dashboard_follows_jobs_by_keyboard_and_says_when_it_is_cut_off() {
     });
     browser.press("\u{e007}");
     until("its page is open", || browser.text("h1") == format!("{SHOWN} is computing."));
-    assert!(browser.rows("Waits").iter().any(|row| row[1] == "behind hog"));
+    let waits = browser.rows("Waits");
+    let waited: f64 =
+        waits.iter().map(|row| row[2].parse::<ebbtide_core::Seconds>().unwrap().0).sum();
+    assert!(waits.iter().any(|row| row[1] == "behind hog"));
+    // Each is rounded to three figures.
+    assert!(waited <= site.job(HOSTILE).unwrap()["wait_s"].as_f64().unwrap() * 1.01);
     assert_eq!(
         (browser.complaints(), browser.value("document.images.length")),
         (json!([]), json!(0))

@@ -20,13 +20,15 @@ pub struct AgentCore<L> {
     pub(super) relay: Relay<L>,
     /// As the daemon last gave them.
     pub(super) losses: Losses,
+    losses_at: Seconds,
 }
 
 impl<L: Transport> AgentCore<L> {
     pub fn new(job: JobInfo, hints: Hints) -> Self {
         let (mut phases, resizer) = (Phases::default(), Resizer::new(hints.survey.clone()));
         phases.hints = hints;
-        Self { phases, resizer, relay: Relay::new(job), losses: Losses::default() }
+        let (losses, losses_at) = Default::default();
+        Self { phases, resizer, relay: Relay::new(job), losses, losses_at }
     }
 
     pub fn started(&mut self, at: Seconds) {
@@ -79,6 +81,7 @@ impl<L: Transport> AgentCore<L> {
         let mut output = self.phases.finish(now, job, exit_code);
         self.relay.send(now, std::mem::take(&mut output.requests));
         self.relay.flush();
+        self.losses.carry_on(now - self.losses_at);
         output
     }
 
@@ -89,7 +92,7 @@ impl<L: Transport> AgentCore<L> {
         for reply in replies {
             match reply {
                 Reply::Order(order) => self.resizer.obey(&job.mailbox, &order),
-                Reply::Losses(losses) => self.losses = losses,
+                Reply::Losses(losses) => (self.losses, self.losses_at) = (losses, now),
                 reply => self.phases.heard(now, reply),
             }
         }

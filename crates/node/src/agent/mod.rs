@@ -21,6 +21,7 @@ mod resizer;
 mod targets;
 mod time_breakdown;
 mod time_limit;
+mod usage;
 mod warnings;
 
 use std::path::Path;
@@ -212,6 +213,7 @@ impl Agent {
         (job_result.evidence, job_result.times) = (self.escapes.evidence, time_breakdown.total);
         (job_result.ranks, job_result.losses) =
             (time_breakdown.ranks, self.agent_core.losses.clone());
+        job_result.usage = self.agent_core.phases.usage.totals();
         (job_result.sizes, job_result.iterations_per_phase) =
             (self.agent_core.resizer.samples(), self.agent_core.resizer.iterations_per_phase());
         self.members.finish();

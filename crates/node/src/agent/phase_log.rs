@@ -20,13 +20,16 @@ pub struct PhaseLog {
     /// How many phases the daemon has, once it knows the job's age.
     sent: Option<u64>,
     totals: Totals,
+    /// As the job reached its daemon.
+    earlier: Totals,
     sent_at: Seconds,
     pinged_at: Seconds,
 }
 
 impl PhaseLog {
     /// A new daemon knows nothing.
-    pub fn start_over(&mut self) {
+    pub fn start_over(&mut self, earlier: Totals) {
+        self.earlier = earlier;
         (self.sent, self.totals, self.sent_at, self.pinged_at) = Default::default();
     }
 
@@ -75,14 +78,23 @@ impl PhaseLog {
         if is_due || (Totals { times: self.totals.times, ..totals }) != self.totals {
             (self.totals, self.sent_at) = (totals, now);
             let time_left_s = self.ends_at.map(|at| (at - now).0);
-            news.push(Request::Totals(Totals { time_left_s, ..totals }));
+            news.push(self.request(Totals { time_left_s, ..totals }));
         }
         news
     }
 
     pub fn farewell(&self, now: Seconds, totals: Totals, exit_code: Option<i32>) -> Vec<Request> {
         let logs = Log::farewell(self.logs(now, 0), exit_code);
-        [Request::Totals(totals)].into_iter().chain(logs.into_iter().map(Request::Log)).collect()
+        [self.request(totals)].into_iter().chain(logs.into_iter().map(Request::Log)).collect()
+    }
+
+    fn request(&self, totals: Totals) -> Request {
+        Request::Totals(Totals {
+            earlier_bytes_written: self.earlier.bytes_written,
+            earlier_bytes_read: self.earlier.bytes_read,
+            earlier_wait_ns: self.earlier.wait_ns,
+            ..totals
+        })
     }
 
     fn logs(&self, now: Seconds, from: u64) -> Vec<Log> {

@@ -20,6 +20,7 @@ use super::plan_pacer::PlanPacer;
 use super::ranks::{self, Ranks};
 use super::targets::Targets;
 use super::time_breakdown::{Period, TimeBreakdown};
+use super::usage::UsageMeter;
 use crate::hints::Hints;
 
 /// The shim obeys its gates for this long after the agent's last sign of life.
@@ -44,6 +45,8 @@ pub struct Phases {
     pub targets: Targets,
     pub hints: Hints,
     pub time_breakdown: TimeBreakdown,
+    pub usage: UsageMeter,
+    takes_usage: bool,
     meter: Meter,
     ranks: Ranks,
     tracks: BTreeMap<Channel, ChannelState>,
@@ -64,7 +67,9 @@ impl Phases {
         let directories = &welcome.directories;
         self.disconnected();
         self.heard_at = Some(now);
-        self.phase_log.start_over();
+        self.phase_log.start_over(totals(job));
+        self.usage.start_over();
+        self.takes_usage = welcome.takes_usage;
         self.targets.schedule(job, directories, self.hints.targets(directories));
         self.permits = welcome.permits.unwrap_or(Permits::SPLITS);
         self.prepare_unseen(job, self.permits);
@@ -91,6 +96,7 @@ impl Phases {
 
     pub fn started(&mut self, at: Seconds) {
         self.time_breakdown.start(at);
+        self.usage.start(at);
         self.phase_log.started_at = Some(at);
     }
 
@@ -133,7 +139,8 @@ impl Phases {
 
     /// When a step is next needed if no burst begins.
     pub fn deadline(&self, now: Seconds) -> Seconds {
-        self.plan_pacer.as_ref().map_or(Seconds::UNLIMITED, |plan_pacer| plan_pacer.deadline(now))
+        let slot = self.plan_pacer.as_ref().map(|plan_pacer| plan_pacer.deadline(now));
+        slot.unwrap_or(Seconds::UNLIMITED).min(self.usage.due_at())
     }
 
     pub fn step(&mut self, now: Seconds, job: &Job, threads: &dyn Threads) -> Output {
@@ -215,9 +222,20 @@ impl Phases {
         );
         self.plan_pacer.take_if(|plan_pacer| plan_pacer.has_given_up());
         self.close_phases(job, &mut output);
+        if now >= self.usage.due_at() {
+            self.read_usage(now, job, &mut output);
+        }
         let totals = || self.time_breakdown.totals(totals(job));
         output.requests.extend(self.phase_log.news(now, self.plan_pacer.is_some(), totals));
         output
+    }
+
+    fn read_usage(&mut self, now: Seconds, job: &Job, output: &mut Output) {
+        let reports = self.usage.read(now, job, &mut self.targets);
+        let recent = reports.iter().flat_map(|report| &report.recent);
+        self.time_breakdown.add_calls(recent.map(|it| Seconds(it.sum(|_| true).job_s)).sum());
+        let reports = reports.into_iter().filter(|_| self.takes_usage);
+        output.requests.extend(reports.map(|report| Request::Usage(report.into())));
     }
 
     fn lease_until(&self) -> Seconds {
@@ -290,8 +308,9 @@ impl Phases {
             tracks.filter_map(|(channel, track)| Some((*channel, track.detector.finish()?)));
         let mut output = Output { finished: finished.collect(), ..Output::default() };
         self.close_phases(job, &mut output);
-        output.requests =
-            self.phase_log.farewell(now, self.time_breakdown.totals(totals(job)), exit_code);
+        self.read_usage(now, job, &mut output);
+        let totals = self.time_breakdown.totals(totals(job));
+        output.requests.extend(self.phase_log.farewell(now, totals, exit_code));
         output
     }
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use ebbtide_core::Seconds;
 use ebbtide_host::procfs::IoCounters;
 use ebbtide_wire::status::Times;
-use ebbtide_wire::{JobInfo, Losses, SizeSample, Slots};
+use ebbtide_wire::{JobInfo, Losses, SizeSample, Slots, Usage};
 use serde::{Deserialize, Serialize};
 
 use super::{EscapeEvidence, Period};
@@ -73,6 +73,8 @@ pub struct JobResult {
     pub losses: Losses,
     pub sizes: Vec<SizeSample>,
     pub iterations_per_phase: Option<u64>,
+    #[serde(default)]
+    pub usage: Vec<Usage>,
 }
 
 /// Times count from the start of the command.

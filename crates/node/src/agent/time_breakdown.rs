@@ -28,6 +28,8 @@ pub struct TimeBreakdown {
     /// Moments, with the totals as they were then.
     period_start: (Seconds, Times),
     last_io: (Seconds, Times),
+    /// The totals when calls were last added.
+    before_calls: Times,
 }
 
 impl TimeBreakdown {
@@ -55,6 +57,15 @@ impl TimeBreakdown {
         }
     }
 
+    /// Takes the time in calls since this was last done. What no burst has covered was I/O too.
+    pub fn add_calls(&mut self, time: Seconds) {
+        let (total, before) = (&mut self.total, self.before_calls);
+        let more = (time.0 - (total.io_s - before.io_s)).min(total.compute_s - before.compute_s);
+        total.io_s += more.max(0.0);
+        total.compute_s -= more.max(0.0);
+        self.before_calls = *total;
+    }
+
     pub fn totals(&self, counts: Totals) -> Totals {
         Totals {
             ranks: self.ranks,
@@ -68,7 +79,7 @@ impl TimeBreakdown {
         let ((start, before), (end, after)) = (self.period_start, self.last_io);
         self.period_start = self.last_io;
         let times = Times {
-            compute_s: after.compute_s - before.compute_s,
+            compute_s: (after.compute_s - before.compute_s).max(0.0),
             communication_s: after.communication_s - before.communication_s,
             io_s: after.io_s - before.io_s,
         };

@@ -16,7 +16,7 @@ use ebbtide_core::Seconds;
 use ebbtide_host::signals;
 use ebbtide_host::slurm;
 use ebbtide_native::JOB_VARIABLE;
-use ebbtide_wire::{JobInfo, Slots};
+use ebbtide_wire::{JobInfo, LONGEST_NAME, LONGEST_NODE_LIST, Slots};
 
 use super::preload::Preload;
 use super::{JobSpec, say, warn_unscheduled};
@@ -151,6 +151,10 @@ fn lead(
         key: spec.key.clone(),
         host: slurm::node_name(),
         slurm_job_id: slurm::job_id(),
+        account: slurm::account().filter(|account| account.len() <= LONGEST_NAME),
+        array_job_id: slurm::array_task().map(|task| task.0),
+        array_index: slurm::array_task().map(|task| task.1),
+        node_list: slurm::node_list().filter(|list| list.len() <= LONGEST_NODE_LIST),
         ..JobInfo::default()
     });
     let agent_args = AgentArgs { job, hints: spec.hints.clone(), is_shared };

@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
+use ebbtide_control::findings::Habits;
 use ebbtide_core::text::{counted, printable};
 use ebbtide_core::{Bytes, Seconds};
 use ebbtide_native::layout::Job;
 use ebbtide_wire::status::Times;
-use ebbtide_wire::{Loss, Reason, SizeSample};
+use ebbtide_wire::{CallCounts, Directory, Finding, Loss, Reason, SizeSample, Usage};
 use serde::Serialize;
 
 use super::agent_handle::AgentReport;
@@ -29,6 +30,9 @@ pub struct Summary {
     pub unscheduled_bytes: u64,
     pub lost_to: Vec<Loss>,
     pub gave_up: Vec<GaveUp>,
+    pub calls: CallCounts<u64>,
+    pub filesystems: Vec<FilesystemSummary>,
+    pub findings: Vec<Finding>,
     /// Threads that called MPI.
     pub ranks: u32,
     #[serde(flatten)]
@@ -52,6 +56,39 @@ pub struct GaveUp {
     pub for_s: f64,
     pub reason: Reason,
     pub explanation: &'static str,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct FilesystemSummary {
+    pub path: String,
+    pub bytes_written: u64,
+    pub bytes_read: u64,
+    pub calls: CallCounts<u64>,
+    pub server_calls: CallCounts<u64>,
+    /// The part of the job's run that they took.
+    pub time_s: CallCounts<f64>,
+    pub read_sizes: Vec<u64>,
+    pub write_sizes: Vec<u64>,
+    pub directories: Vec<Directory>,
+}
+
+impl FilesystemSummary {
+    fn of(usage: &Usage) -> Self {
+        let [read, write] = usage.transfers();
+        Self {
+            path: usage.filesystem.clone(),
+            bytes_written: write.moved,
+            bytes_read: read.moved,
+            calls: CallCounts::of([usage], |sum: u64, it| sum.saturating_add(it.calls)),
+            server_calls: CallCounts::of([usage], |sum: u64, it| {
+                sum.saturating_add(it.server_calls)
+            }),
+            time_s: CallCounts::of([usage], |sum, it| rounded(Seconds(sum + it.job_s))),
+            read_sizes: read.sizes.clone(),
+            write_sizes: write.sizes.clone(),
+            directories: usage.directories.clone(),
+        }
+    }
 }
 
 /// To the microsecond.
@@ -127,6 +164,10 @@ impl Summary {
                 reason: it.reason(),
                 explanation: it.reason().explanation(),
             })),
+            calls: CallCounts::of(&job_result.usage, |sum: u64, it| sum.saturating_add(it.calls)),
+            filesystems: job_result.usage.iter().map(FilesystemSummary::of).collect(),
+            findings: Habits::of(&job_result.usage, &job_result.losses)
+                .findings(span.end - span.start),
             ranks: job_result.ranks,
             times: rounded_times(job_result.times),
             phases,
@@ -156,6 +197,12 @@ impl Summary {
             Seconds(self.wall_s),
             self.losses(),
         )
+    }
+
+    /// A line for each finding but contention, which the closing line has told of.
+    pub fn advice(&self) -> impl Iterator<Item = String> {
+        let own = self.findings.iter().filter(|finding| finding.code != "contention");
+        own.map(|it| format!("{} cost {}. {}", it.code, Seconds(it.lost_s), printable(&it.advice)))
     }
 
     fn losses(&self) -> String {

@@ -74,8 +74,7 @@ impl Witness {
             // It may have been stopped with the group.
             signals::send(self.pid, libc::SIGCONT);
         }
-        let groups =
-            [self.pid, Pid::from_child(command), getpid()].map(group_of);
+        let groups = [self.pid, Pid::from_child(command), getpid()].map(group_of);
         let is_left_behind = groups[0] != groups[1] && groups[0] == groups[2];
         let began = Instant::now();
         self.unmatched.retain(|(_, _, at)| began - *at < MEMORY);

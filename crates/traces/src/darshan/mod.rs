@@ -5,6 +5,7 @@
 
 mod file;
 mod modules;
+mod small_calls;
 mod timeline;
 
 use std::collections::BTreeMap;
@@ -144,6 +145,10 @@ fn add(sum: &mut Contents, part: &Contents, delay: Seconds, length: Seconds) {
     sum.bytes = plus(sum.bytes, part.bytes);
     sum.mpiio_bytes = sum.mpiio_bytes.into_iter().chain(part.mpiio_bytes).reduce(plus);
     sum.io_time = sum.io_time.max(part.io_time);
+    for (all, own) in sum.small_calls.iter_mut().zip(part.small_calls) {
+        (all.count, all.bytes, all.time) =
+            (all.count + own.count, all.bytes + own.bytes, all.time.max(own.time));
+    }
     for (all, own) in [(&mut sum.dxt, &part.dxt), (&mut sum.heatmap, &part.heatmap)] {
         if let Some(own) = own {
             all.get_or_insert_with(|| Timeline::over(length)).add_all(own, delay);
@@ -192,6 +197,7 @@ fn describe(logs: &[&JobRecord], sum: &Contents, origin: Seconds) -> Option<Logg
         bytes: sum.bytes.map(Some),
         mpiio_bytes: sum.mpiio_bytes,
         io_time: Some(sum.io_time).filter(|time| time.0 > 0.0),
+        small_calls: Some(sum.small_calls),
         phases,
         period: period.map(|it| Seconds((it.0 * 1e6).round() / 1e6)),
     })

@@ -6,7 +6,9 @@ use std::io::{self, BufRead, Read};
 use ebbtide_core::Seconds;
 
 use super::file::{JobRecord, LogFile, Module, Region, damaged};
+use super::small_calls::Sums;
 use super::timeline::Timeline;
+use crate::SmallCalls;
 
 /// The ids of `heatmap:POSIX` and `heatmap:STDIO`, for logs whose names have been obscured.
 const HEATMAPS: [u64; 2] = [16_592_106_915_301_738_621, 3_989_511_027_826_779_520];
@@ -18,6 +20,7 @@ pub struct Contents {
     pub bytes: [u64; 2],
     pub mpiio_bytes: Option<[u64; 2]>,
     pub io_time: Seconds,
+    pub small_calls: [SmallCalls; 4],
     pub dxt: Option<Timeline>,
     pub heatmap: Option<Timeline>,
     pub doubts: Vec<&'static str>,
@@ -59,6 +62,7 @@ pub fn read(log: &mut LogFile, job: &JobRecord) -> io::Result<Contents> {
     let mut contents = Contents::default();
     // By rank; the last is for files that all share, whose times are summed over ranks.
     let mut times = HashMap::<u64, f64>::new();
+    let mut small_calls = Sums::default();
     for module in [Module::Posix, Module::MpiIo, Module::Stdio] {
         let order = log.order;
         let Some((mut region, version)) = log.module(module)? else { continue };
@@ -73,13 +77,20 @@ pub fn read(log: &mut LogFile, job: &JobRecord) -> io::Result<Contents> {
             }
             let time: f64 =
                 [0, 1].map(|it| order.seconds(&record, words - from_end + it)).iter().sum();
+            let rank = order.word(&record, 1).min(job.processes.into());
             if !is_above && time > 0.0 {
-                *times.entry(order.word(&record, 1).min(job.processes.into())).or_default() += time;
+                *times.entry(rank).or_default() += time;
+            }
+            if module == Module::Posix {
+                let bytes = counts.map(|at| order.count(&record, at) as f64);
+                let times = [0, 1, 2].map(|it| order.seconds(&record, words - from_end + it));
+                small_calls.add(order, &record, version, rank, bytes, times);
             }
         }
     }
     let shared = times.remove(&job.processes.into()).unwrap_or(0.0) / f64::from(job.processes);
     contents.io_time = Seconds(shared + times.into_values().fold(0.0, f64::max)).min(job.run_time);
+    contents.small_calls = small_calls.finish(job.processes);
     contents.dxt = dxt(log, job)?;
     contents.heatmap = heatmap(log, job)?;
     let is_partial = log.is_partial(Module::Posix) || log.is_partial(Module::Stdio);

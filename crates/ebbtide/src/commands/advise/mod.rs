@@ -14,7 +14,7 @@ use ebbtide_sim::advice::{Variant, advise};
 use ebbtide_sim::replay::{Assumptions, Measured, Recorded, Replay};
 use ebbtide_sim::{Draft, Scenario};
 use ebbtide_studies::files;
-use ebbtide_studies::logs::{of_history, of_log};
+use ebbtide_studies::logs::{of_history, of_log, warnings};
 use ebbtide_traces::Kind;
 use report::Report;
 
@@ -23,6 +23,9 @@ use crate::output::export::Export;
 use crate::output::paths::is_history;
 use crate::output::{print, print_json, spinner};
 use crate::source;
+
+/// A history may hold millions of jobs. The latest are replayed.
+const MOST_FROM_HISTORY: u32 = 100_000;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  ebbtide advise /var/darshan/2026/3 --bandwidth 100GB/s\n  \
@@ -55,7 +58,9 @@ pub struct Options {
 pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
     options.export.check(&options.paths)?;
     let report = match options.recorded()? {
-        Some(jobs) => of_jobs(&jobs, options.assuming.assumptions())?,
+        Some((jobs, warnings)) => {
+            Report { warnings, ..of_jobs(&jobs, options.assuming.assumptions())? }
+        }
         None => options.of_scenario(&options.paths[0])?,
     };
     if options.json { print_json(&report) } else { print(report.describe()) }?;
@@ -64,10 +69,11 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
 }
 
 impl Options {
-    /// None for a scenario.
-    fn recorded(&self) -> anyhow::Result<Option<Vec<Recorded>>> {
+    /// With what has been warned of. None for a scenario.
+    fn recorded(&self) -> anyhow::Result<Option<(Vec<Recorded>, Vec<String>)>> {
         let since_s = self.since.map(|age| (ebbtide_host::wall_clock() - age).0);
-        let query = Query { since_s, most: u32::MAX, with_phases: true, ..Query::default() };
+        let query =
+            Query { since_s, most: MOST_FROM_HISTORY, with_phases: true, ..Query::default() };
         // A pipe can be read only once.
         let first = self.paths.first().filter(|path| path.is_file() || path.is_dir());
         let past = match first {
@@ -87,7 +93,11 @@ impl Options {
             );
             // Scheduling has no say over what the page cache serves.
             past.iter_mut().for_each(|job| job.phases.retain(|phase| !phase.cached));
-            return of_history(&past).map(Some);
+            let is_cut = past.len() >= MOST_FROM_HISTORY as usize;
+            let warning = is_cut
+                .then(|| format!("only a history's latest {MOST_FROM_HISTORY} jobs are used"));
+            warning.iter().for_each(|warning| ebbtide_host::say(&format!("warning: {warning}")));
+            return Ok(Some((of_history(&past)?, Vec::from_iter(warning))));
         }
         ensure!(self.since.is_none(), "--since is for the history");
         let kind = match self.kind.or(self.reading.has_columns().then_some(Kind::Sacct)) {
@@ -100,7 +110,8 @@ impl Options {
             self.assuming.bandwidth.is_some(),
             "logs do not say how fast the storage is; give it, as in --bandwidth 100GB/s, or measure it with `ebbtide calibrate`"
         );
-        Ok(Some(self.reading.read(kind, &self.paths)?.jobs.iter().map(of_log).collect()))
+        let import = self.reading.read(kind, &self.paths)?;
+        Ok(Some((import.jobs.iter().map(of_log).collect(), warnings(&import))))
     }
 
     fn of_scenario(&self, path: &Path) -> anyhow::Result<Report> {

@@ -9,6 +9,9 @@ use crate::output::charts::slowdowns;
 use crate::output::export::record;
 use crate::output::{figure, percent};
 
+/// The share of all node-hours that a chart of losses covers at least.
+const LEAST_DRAWN: f64 = 1e-3;
+
 pub fn page(report: &Report) -> Page {
     let advice = &report.advice;
     let figures = [
@@ -24,14 +27,17 @@ pub fn page(report: &Report) -> Page {
             "for the same gain".into(),
         ),
         (
-            "Concurrent access",
+            "Some job is in I/O",
             percent(advice.collisions.probability_of_concurrent_access),
-            "at any one moment".into(),
+            "of the time that jobs run".into(),
         ),
     ];
     let losses =
         Series::stack("with no coordination", Colour::Red, 0.0, advice.stretch_s, &advice.losses);
-    let lost = || Axis { covers: Some(0.0..0.0), ..Axis::new("Lost, node-hours", Unit::Plain) };
+    // A loss that is nothing beside the jobs' time must not fill its chart.
+    let least = advice.node_hours * LEAST_DRAWN;
+    let lost =
+        |most: f64| Axis { covers: Some(0.0..most), ..Axis::new("Lost, node-hours", Unit::Plain) };
     let time = Axis::time("Time from the first job", 0.0..advice.span_s);
     let note = format!(
         "{} of {}, aggregated into sums over {}.",
@@ -58,7 +64,7 @@ pub fn page(report: &Report) -> Page {
     };
     let bars = [
         bars("advised", Colour::Blue, true),
-        bars("others; some harm jobs, as the table shows", Colour::Grey, false),
+        bars("others, some of which harm jobs", Colour::Grey, false),
     ];
     let sufferers = Vec::from_iter(
         advice.sufferers.iter().map(|it| (&*it.name, it.dilation, it.scheduled_dilation)),
@@ -67,13 +73,22 @@ pub fn page(report: &Report) -> Page {
         Block::Figures(figures.map(|(name, value, note)| [name.into(), value, note]).into()),
         Block::Text("How often bursts collide".into(), vec![report.how_often()]),
     ];
-    if advice.node_hours_lost > 0.0 {
+    if !report.warnings.is_empty() {
+        blocks.insert(0, Block::Text("Warnings".into(), report.warnings.clone()));
+    }
+    if advice.node_hours_lost > least / 100.0 {
         blocks.push(Block::Chart(
-            Chart::new("losses", "When the time is lost", time, lost(), [losses]),
+            Chart::new(
+                "losses",
+                "When the time is lost",
+                time,
+                lost(least / advice.losses.len() as f64),
+                [losses],
+            ),
             note,
         ));
         blocks.push(Block::Chart(
-            Chart::new("policies", "What is lost under each policy", lost(), policies, bars),
+            Chart::new("policies", "What is lost under each policy", lost(least), policies, bars),
             String::new(),
         ));
     }

@@ -23,6 +23,8 @@ pub struct Report {
     /// Of the first job, since 1970, if the logs say.
     pub started_at_s: Option<f64>,
     pub config: String,
+    /// Of what was wrong with the logs.
+    pub warnings: Vec<String>,
 }
 
 fn finding(advice: &Advice) -> String {
@@ -90,14 +92,22 @@ impl Report {
             Seconds(advice.max_wait_s).exact(),
             Rate(advice.bytes_per_s).exact()
         );
-        Self { finding: finding(&advice), advice, measured, assumed, started_at_s, config }
+        Self {
+            finding: finding(&advice),
+            advice,
+            measured,
+            assumed,
+            started_at_s,
+            config,
+            warnings: Vec::new(),
+        }
     }
 
     pub fn how_often(&self) -> String {
         let (advice, it) = (&self.advice, &self.advice.collisions);
         format!(
             "Over {}, the I/O of {} takes {} of the storage's {}. On average {} run at once, each in I/O for {} of its \
-             time, so the probability of concurrent access is {}. Of {}, {} meet another and {} take over a \
+             time, so some job is in I/O for {} of the time. Of {}, {} meet another and {} take over a \
              tenth longer.",
             Seconds(advice.span_s),
             counted(advice.job_count, "job"),

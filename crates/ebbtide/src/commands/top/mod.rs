@@ -16,16 +16,19 @@ use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 use screen::Screen;
 
 use crate::output::jobs::Order;
+use crate::output::owners::By;
 use crate::savings::SavingsCache;
 
 #[derive(clap::Args)]
-#[command(after_help = "Keys: s sorts, r reverses, / filters, the arrows scroll, and q quits.\n\n\
-    Example:\n  ebbtide top --sort wait --filter climate")]
+#[command(
+    after_help = "Keys: s sorts, r reverses, / filters, t totals, the arrows scroll, and q quits.\n\n\
+    Example:\n  ebbtide top --sort wait --filter climate"
+)]
 pub struct Options {
-    /// state, name, rate, wait, period or next
+    /// state, name, rate, wait, period, next, calls or lost
     #[arg(long, default_value = "state", value_name = "ORDER")]
     sort: Order,
-    /// Only jobs whose name, user or state contains this
+    /// Only jobs whose name, user, account, Slurm id, nodes or state contain this
     #[arg(long, default_value = "", hide_default_value = true, value_name = "TEXT")]
     filter: String,
     /// How often to ask the daemon
@@ -89,6 +92,9 @@ fn press(screen: &mut Screen, key: KeyEvent) -> bool {
         KeyCode::Char('q') => return false,
         KeyCode::Char('/') => screen.is_typing = true,
         KeyCode::Char('r') => screen.is_reversed ^= true,
+        KeyCode::Char('t') => {
+            screen.by = By::CHOICES.get(screen.by.map_or(0, |by| by as usize + 1)).map(|it| it.1)
+        }
         KeyCode::Char('s') => {
             screen.order = Order::CHOICES[(screen.order as usize + 1) % Order::CHOICES.len()].1
         }

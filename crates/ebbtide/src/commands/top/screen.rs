@@ -4,12 +4,14 @@ use std::collections::{HashMap, VecDeque};
 
 use ebbtide_core::Seconds;
 use ebbtide_core::text::printable;
-use ebbtide_host::users;
+use ebbtide_wire::Verdict;
 use ebbtide_wire::status::{FilesystemStatus, JobStatus, Status};
 use ratatui::prelude::*;
 use ratatui::widgets::{Cell, Paragraph, Row, Table};
 
 use crate::output::jobs::{Order, Reason, capacity, next_in, rate, settings, time};
+use crate::output::owners::{self, By, Totals, Users, mentions};
+use crate::output::{count, why};
 use crate::savings::SavingsCache;
 
 const MOST_FILESYSTEMS: usize = 4;
@@ -21,6 +23,7 @@ pub struct Screen {
     pub is_reversed: bool,
     pub filter: String,
     pub is_typing: bool,
+    pub by: Option<By>,
     /// The first row that is shown.
     pub first: usize,
     status: Status,
@@ -28,7 +31,7 @@ pub struct Screen {
     saved: String,
     /// By file system.
     rates: HashMap<String, VecDeque<f64>>,
-    users: HashMap<u32, String>,
+    users: Users,
 }
 
 /// Cut with a mark, so that a name does not pass for a shorter one.
@@ -63,9 +66,8 @@ impl Screen {
             rates.push_back(filesystem.bytes_per_s);
             rates.drain(..rates.len().saturating_sub(REMEMBERED));
         }
-        for job in &self.status.jobs {
-            self.users.entry(job.uid).or_insert_with(|| users::name_of(job.uid));
-        }
+        self.status.jobs.iter_mut().for_each(|job| self.users.fill(job));
+        why::name_users(&mut self.status.diagnoses, &mut self.users);
         self.saved =
             savings_cache.latest(&self.status.policy).map_or(String::new(), |it| it.in_brief());
     }
@@ -82,7 +84,7 @@ impl Screen {
         let keys = match self.is_typing {
             true => format!("Filter: {}_   Enter keeps it, Esc clears it", printable(&self.filter)),
             false => format!(
-                "q quit  s sort ({})  r reverse  / filter {}",
+                "q quit  s sort ({})  r reverse  t totals  / filter {}",
                 self.order,
                 printable(&self.filter)
             ),
@@ -97,18 +99,22 @@ impl Screen {
             );
         }
         let status = &self.status;
-        let count = |states: &[&str]| {
-            status.jobs.iter().filter(|job| states.contains(&&*job.state)).count()
-        };
         let counts = format!(
             "Jobs: {}, {} in I/O, {} waiting",
             status.jobs.len(),
-            count(&["reading", "writing"]),
-            count(&["waiting"])
+            status.jobs.iter().filter(|job| job.is_in_io()).count(),
+            status.jobs.iter().filter(|job| job.state == "waiting").count()
         );
+        let is_slow = status.diagnoses.first().is_some_and(|it| it.verdict() != Verdict::Calm);
+        let answer =
+            if is_slow { printable(&why::finding(&status.diagnoses, None)) } else { String::new() };
         let title = Line::from(printable(&format!("{}: {}", status.host, settings(status)))).bold();
         frame.render_widget(
-            Paragraph::new(vec![title, Line::from(format!("{counts}.  {}", self.saved))]),
+            Paragraph::new(vec![
+                title,
+                Line::from(format!("{counts}.  {}", self.saved)),
+                Line::from(answer).style(tint(Color::Red)),
+            ]),
             head,
         );
         frame.render_widget(self.filesystems(storage.width), storage);
@@ -148,12 +154,8 @@ impl Screen {
 
     fn draw_jobs(&mut self, frame: &mut Frame, area: Rect) {
         let (status, filter) = (&self.status, self.filter.to_lowercase());
-        let matches = |job: &&JobStatus| {
-            [&job.name, &job.state, &self.users[&job.uid]]
-                .iter()
-                .any(|it| it.to_lowercase().contains(&filter))
-        };
-        let mut jobs = Vec::from_iter(status.jobs.iter().filter(matches));
+        let matches = |job: &&JobStatus| job.state.contains(&filter) || mentions(*job, &filter);
+        let jobs = Vec::from_iter(status.jobs.iter().filter(matches));
         if jobs.is_empty() {
             let text = if status.jobs.is_empty() {
                 "No jobs are running. Start one with: ebbtide run -- ./app"
@@ -162,16 +164,25 @@ impl Screen {
             };
             return frame.render_widget(Line::from(text), area);
         }
-        jobs.sort_by(|a, b| self.order.compare((&a.name, a), (&b.name, b)));
+        let table = self.by.map_or_else(
+            || self.job_table(&jobs, area.width),
+            |by| {
+                let mut totals = Totals::new(by);
+                jobs.iter().for_each(|job| totals.add(*job));
+                (totals.table(), Vec::new())
+            },
+        );
+        self.draw_table(frame, area, table);
+    }
+
+    /// With each row's colour. A narrow terminal has no room for some columns.
+    fn job_table(&self, jobs: &[&JobStatus], width: u16) -> (ebbtide_views::Table, Vec<Color>) {
+        let status = &self.status;
+        let mut lines = owners::lines(jobs.iter().copied().cloned(), true);
+        lines.sort_by(|a, b| self.order.compare((&a.job.name, &a.job), (&b.job.name, &b.job)));
         if self.is_reversed {
-            jobs.reverse();
+            lines.reverse();
         }
-        let room = usize::from(area.height.saturating_sub(1));
-        self.first = self.first.min(jobs.len().saturating_sub(room));
-        // On a wide terminal, there is room for the user.
-        let user = if area.width >= 100 { 10 } else { 0 };
-        let spare = area.width.saturating_sub(41 + user);
-        let widths = [spare * 2 / 5, user, spare - spare * 2 / 5 - 1.min(spare), 10, 8, 8, 8];
         let name = |id: u64| {
             status
                 .jobs
@@ -179,34 +190,83 @@ impl Screen {
                 .find(|job| job.id == id)
                 .map_or("another user's".into(), |job| job.name.clone())
         };
-        let row = |job: &JobStatus| {
-            let (state, colour) = match Reason::of(job, status) {
-                Some(reason) => (format!("waiting {}", reason.words(name).0), Color::Yellow),
-                None => (
-                    job.state.clone(),
-                    if job.state == "computing" { Color::Reset } else { Color::Cyan },
-                ),
-            };
-            let texts = [&job.name, &self.users[&job.uid], &state]
-                .into_iter()
-                .zip(widths)
-                .map(|(text, width)| fit(text, width).into());
-            let figures = [
+        let from = |least: u16, cell: String| if width >= least { cell } else { "-".into() };
+        let row = |line: &owners::Line<JobStatus>| {
+            let (job, [user, account, slurm_id, nodes]) = (&line.job, line.cells());
+            let state = Reason::of(job, status)
+                .map_or(job.state.clone(), |it| format!("waiting {}", it.words(name).0));
+            vec![
+                job.name.clone(),
+                user,
+                from(120, account),
+                slurm_id,
+                from(120, nodes),
+                state,
                 rate(Some(job.bytes_per_s)),
+                count(job.calls_per_s),
                 Seconds(job.wait_s).to_string(),
-                time(job.forecast().period_s),
+                from(100, Seconds(job.lost_s).to_string()),
+                from(100, time(job.forecast().period_s)),
                 time(next_in(job)),
-            ];
-            Row::new(texts.chain(figures.map(figure))).style(tint(colour))
+            ]
         };
-        let headings = ["JOB", "USER", "STATE"].map(Cell::from).into_iter();
-        let headings = Row::new(
-            headings.chain(["RATE", "WAITED", "PERIOD", "NEXT IN"].map(|it| figure(it.into()))),
+        let colour = |line: &owners::Line<JobStatus>| match &*line.job.state {
+            "waiting" => Color::Yellow,
+            "computing" => Color::Reset,
+            _ => Color::Cyan,
+        };
+        let figures = ["STATE", "RATE", "CALLS/S", "WAITED", "LOST", "PERIOD", "NEXT IN"];
+        let table = ebbtide_views::Table::new(
+            &[&["JOB"][..], &owners::HEADINGS, &figures].concat(),
+            6,
+            lines.iter().map(row),
+        );
+        (
+            table.without_empty(&["ACCOUNT", "SLURM ID", "ON", "LOST", "PERIOD"]),
+            lines.iter().map(colour).collect(),
         )
-        .bold();
+    }
+
+    /// Where the texts don't fit, the longest are cut.
+    fn draw_table(
+        &mut self,
+        frame: &mut Frame,
+        area: Rect,
+        (table, colours): (ebbtide_views::Table, Vec<Color>),
+    ) {
+        let room = usize::from(area.height.saturating_sub(1));
+        self.first = self.first.min(table.rows.len().saturating_sub(room));
+        let shown = || table.rows.iter().zip(0..).skip(self.first).take(room);
+        let width = |column: usize| {
+            let cells = shown().map(|(row, _)| &row[column]).chain([&table.headings[column]]);
+            let least = if column < table.text_columns { 0 } else { 8 };
+            cells
+                .map(|it| console::measure_text_width(&printable(it)).min(200) as u16)
+                .fold(least, u16::max)
+        };
+        let mut widths = Vec::from_iter((0..table.headings.len()).map(width));
+        for _ in area.width..widths.iter().map(|width| width + 1).sum::<u16>() - 1 {
+            widths[..table.text_columns]
+                .iter_mut()
+                .max()
+                .into_iter()
+                .for_each(|it| *it = it.saturating_sub(1));
+        }
+        let cells = |row: &[String]| {
+            let cell = |(column, text): (usize, &String)| {
+                if column < table.text_columns {
+                    fit(text, widths[column]).into()
+                } else {
+                    figure(text.clone())
+                }
+            };
+            Row::new(row.iter().enumerate().map(cell))
+        };
+        let rows = shown().map(|(row, index): (_, usize)| {
+            cells(row).style(tint(colours.get(index).copied().unwrap_or_default()))
+        });
         frame.render_widget(
-            Table::new(jobs.into_iter().skip(self.first).take(room).map(row), widths)
-                .header(headings),
+            Table::new(rows, widths.clone()).header(cells(&table.headings).bold()),
             area,
         );
     }
