@@ -15,6 +15,8 @@ pub struct Log {
     pub versions: [u32; 4],
     /// From and to when, and how many bytes.
     pub writes: Vec<(f64, f64, u64)>,
+    /// Counters of a further POSIX record, of all processes: each one's index and its bits.
+    pub shared_file: Vec<(usize, u64)>,
     pub has_dxt: bool,
     pub has_heatmap: bool,
     pub is_partial: bool,
@@ -37,6 +39,7 @@ impl Default for Log {
             length: 160,
             versions: [4, 3, 2, 1],
             writes: writes.collect(),
+            shared_file: Vec::new(),
             has_dxt: false,
             has_heatmap: false,
             is_partial: false,
@@ -70,7 +73,7 @@ impl Log {
     }
 
     /// The counters that are not named hold −1.
-    fn record(&self, size: usize, counters: [(usize, u64); 2]) -> Vec<u8> {
+    fn record(&self, size: usize, counters: impl IntoIterator<Item = (usize, u64)>) -> Vec<u8> {
         let mut words = vec![u64::MAX; size / 8];
         counters.into_iter().for_each(|(index, value)| words[2 + index] = value);
         self.pack(&self.words(&words))
@@ -84,6 +87,7 @@ impl Log {
         let files = [
             self.record(size, [(at, READ), (at + 1, 0)]),
             self.record(size, [(at, 0), (at + 1, written)]),
+            self.record(size, self.shared_file.clone()),
         ];
         let stream = stdio as usize - 1;
         let mut modules = vec![

@@ -75,7 +75,9 @@ impl LoadRecord {
         let load = |record: &Self| {
             record.diagnosis.as_ref().map(|it| (it.bytes_per_s, it.server_calls_per_s))
         };
-        if later.slow_since().is_some() || load(&later) >= load(self) {
+        if later.slow_since().is_some()
+            || (self.slow_since().is_none() && load(&later) >= load(self))
+        {
             self.diagnosis = later.diagnosis;
         }
         (self.from_s, self.to_s) = (self.from_s.min(later.from_s), self.to_s.max(later.to_s));

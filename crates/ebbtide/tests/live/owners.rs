@@ -17,13 +17,13 @@ fn running_and_finished_jobs_are_picked_totalled_and_folded_by_their_owners() {
     let site = Site::new("");
     let array = |task| {
         format!(
-            "SLURM_ARRAY_JOB_ID=100 SLURM_ARRAY_TASK_ID={task} SLURM_JOB_ID=10{task} SLURM_JOB_ACCOUNT==bio SLURM_JOB_NODELIST=n{task} SLURM_JOB_NAME=scan"
+            "SLURM_ARRAY_JOB_ID=100 SLURM_ARRAY_TASK_ID={task} SLURM_JOB_ID=10{task} SLURM_JOB_ACCOUNT==bio SLURM_JOB_NODELIST=n{task} NAME=scan"
         )
     };
-    let model = "SLURM_JOB_ID=200 SLURM_JOB_ACCOUNT=climate SLURM_JOB_NODELIST='n[3-4]' SLURM_JOB_NAME=model";
-    let script = "$EBBTIDE run -q -- sh -c 'head -c 1M /dev/zero > $$; until [ -e $AWAY/stop ]; do sleep 0.1; done'";
+    let model = "SLURM_JOB_ID=200 SLURM_JOB_ACCOUNT=climate SLURM_JOB_NODELIST='n[3-4]' NAME=model";
+    let script = "$EBBTIDE run -q --name $NAME -- sh -c 'head -c 1M /dev/zero > $$; until [ -e $AWAY/stop ]; do sleep 0.1; done'";
     let mut jobs = [array(1), array(2), array(3), model.into()]
-        .map(|it| Process::start(&mut site.shell(&format!("{it} {script}"))).unwrap());
+        .map(|it| Process::start(&mut site.shell(&format!("export {it}; {script}"))).unwrap());
     until("all have written", || {
         column(&site.json("status")["jobs"], "bytes_written") == ["1048576"; 4].join(" ")
     });
@@ -52,7 +52,9 @@ fn running_and_finished_jobs_are_picked_totalled_and_folded_by_their_owners() {
         let table = site.sh(&format!("$EBBTIDE {command}"));
         let lines = Vec::from_iter(table.lines().filter(|line| line.starts_with("scan")));
         assert!(
-            lines.len() == 1 && lines[0].contains("100 (3 tasks)") && lines[0].contains(" 3 MiB"),
+            lines.len() == 1
+                && lines[0].contains("100 (3 tasks)")
+                && lines[0].contains(" 3.00 MiB"),
             "{table}"
         );
         assert!(

@@ -74,7 +74,7 @@ fn an_open_page_follows_its_job_through_a_restart_and_to_its_end() {
     job.succeed();
     until("it has ended, with all its bytes", || {
         browser.text("h1").starts_with("mine has ended")
-            && browser.text(".figures").contains("16 MiB")
+            && browser.text(".figures").contains("16.0 MiB")
     });
     assert!(!browser.text(".figures").contains("Rate"));
     browser.open(&url);

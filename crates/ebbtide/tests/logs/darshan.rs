@@ -65,6 +65,39 @@ fn phases_come_from_the_heatmap_of_posix_or_are_marked_as_assumed() {
 }
 
 #[test]
+fn small_calls_are_priced_by_one_process_s_share_of_their_time() {
+    // The indexes of POSIX_WRITES, _FSYNCS, _BYTES_WRITTEN, _STATS, _F_WRITE_TIME and _F_META_TIME.
+    let [writes, syncs, bytes, stats, write_time, meta_time] = [4, 8, 15, 6, 78, 79];
+    let findings = |shared_file: &[(usize, u64)]| {
+        let log = Log { shared_file: shared_file.into(), ..Log::default() };
+        pick(
+            &sandbox_with(&log.bytes()).json("ebbtide import darshan log")["jobs"][0]["findings"],
+            "code lost_s",
+        )
+    };
+    let (long, short) = (80f64.to_bits(), 1f64.to_bits());
+    assert_eq!(
+        findings(&[(writes, 1 << 20), (bytes, 400 << 20), (write_time, long)]),
+        json!([["small-writes", 19.0]])
+    );
+    assert_eq!(
+        findings(&[(writes, 5000), (syncs, 5000), (bytes, 9000), (write_time, long)]),
+        json!([["frequent-syncs", 20.0]])
+    );
+    assert_eq!(findings(&[(stats, 5000), (meta_time, long)]), json!([["metadata-storm", 20.0]]));
+    assert_eq!(
+        findings(&[
+            (writes, 5000),
+            (bytes, 5000 << 20),
+            (write_time, long),
+            (stats, 5000),
+            (meta_time, short)
+        ]),
+        json!([])
+    );
+}
+
+#[test]
 fn a_tree_s_logs_merge_by_job_and_bad_ones_are_reported() {
     let (sandbox, log) = (Sandbox::empty(), Log { has_heatmap: true, ..Log::default() });
     sandbox.put("logs/1/a.darshan", log.bytes());
