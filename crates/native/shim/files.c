@@ -9,6 +9,8 @@
 #include <sys/statfs.h>
 #include <sys/sysmacros.h>
 
+#define ATTRIBUTE_MOUNT_ROOT 0x2000 /* from Linux 5.8 on */
+
 struct file files[FILES];
 static _Atomic unsigned files_end; /* past the highest entry in use */
 
@@ -18,7 +20,7 @@ static bool ask_facts(int dir, const char *path, int flags, struct file_facts *f
     struct statx x;
     if (syscall(SYS_statx, dir, path, flags | AT_STATX_DONT_SYNC, STATX_TYPE | STATX_INO | STATX_SIZE, &x) != 0)
         return false;
-    *facts = (struct file_facts){S_ISREG(x.stx_mode), S_ISDIR(x.stx_mode),
+    *facts = (struct file_facts){S_ISREG(x.stx_mode), S_ISDIR(x.stx_mode), x.stx_attributes & ATTRIBUTE_MOUNT_ROOT,
                                  makedev(x.stx_dev_major, x.stx_dev_minor), x.stx_ino, x.stx_size};
     return true;
 }
@@ -27,7 +29,7 @@ struct file_facts file_facts(int fd) {
     struct file_facts facts = {0};
     struct stat s;
     if (!ask_facts(fd, "", AT_EMPTY_PATH, &facts) && syscall(SYS_newfstatat, fd, "", &s, AT_EMPTY_PATH) == 0)
-        facts = (struct file_facts){S_ISREG(s.st_mode), S_ISDIR(s.st_mode), s.st_dev, s.st_ino, (uint64_t)s.st_size};
+        facts = (struct file_facts){S_ISREG(s.st_mode), S_ISDIR(s.st_mode), false, s.st_dev, s.st_ino, (uint64_t)s.st_size};
     return facts;
 }
 
@@ -181,8 +183,8 @@ unsigned target_of_descriptor(int fd) {
     return target_of_directory(AT_FDCWD, ".", NO_TARGET);
 }
 
-/* Most directories are settled by one call, with no descriptor: their device is known or, being no link,
- * they are scheduled as their parent is. */
+/* Most directories are settled by one call, with no descriptor: their device is known or, being no link
+ * and no mount point, they are scheduled as their parent is. */
 unsigned target_of_directory(int dir, const char *path, unsigned parent) {
     struct file_facts facts;
     if (ask_facts(dir, path, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT, &facts) && facts.directory) {
@@ -193,7 +195,7 @@ unsigned target_of_directory(int dir, const char *path, unsigned parent) {
             if (LOAD(job->by_directory) ? is_itself : key == device_key(facts.device))
                 return LOAD(job->striped) ? 0 : i;
         }
-        if (LOAD(job->by_directory) && parent != NO_TARGET)
+        if (LOAD(job->by_directory) && parent != NO_TARGET && !facts.mount_root)
             return parent;
     }
     const int fd = (int)syscall(SYS_openat, dir, path, O_PATH | O_CLOEXEC, 0);
@@ -228,7 +230,10 @@ uint32_t file_classify(int fd) {
         if (atomic_exchange(&files[fd].identity, identity) != identity)
             STORE(files[fd].cache, major(facts.device) ? CACHE_PAGES : CACHE_UNKNOWN);
     }
-    uint32_t kind = epoch | ownership(fd) | FILE_REGULAR | target_of(fd, facts.device, TARGETS);
+    /* Asking for a file's path costs more than opening it. */
+    const bool is_at_home = file_entry(fd) && LOAD(files[fd].home_epoch) == epoch >> FILE_EPOCH_SHIFT &&
+                            known_home(fd) < TARGETS && !facts.mount_root;
+    const uint32_t kind = epoch | ownership(fd) | FILE_REGULAR | (is_at_home ? known_home(fd) : target_of(fd, facts.device, TARGETS));
     set_kind(fd, kind);
     return kind;
 }
@@ -258,6 +263,7 @@ void file_forget(unsigned first, unsigned last) {
         STORE(files[fd].identity, 0);
         STORE(files[fd].extent, 0);
         STORE(files[fd].home, 0);
+        STORE(files[fd].home_epoch, 0);
         files[fd].flight.span = files[fd].flight.bytes = 0;
     }
 }

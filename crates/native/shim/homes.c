@@ -95,6 +95,8 @@ static __attribute__((noinline)) unsigned find(int dir, const char *path, size_t
 
 unsigned home_of_path(int dir, const char *path, bool is_directory) {
     const char *end = is_directory ? path + strlen(path) : strrchr(path, '/');
+    while (is_directory && end > path + 1 && end[-1] == '/')
+        end--;
     const size_t length = end ? larger((size_t)(end - path), *path == '/') : 0;
     if (!length && dir != AT_FDCWD)
         return home_of_descriptor(dir);

@@ -91,12 +91,13 @@ struct file {
     _Atomic uint32_t small_second;
     _Atomic uint16_t splits, closes; /* that are under way on it */
     _Atomic uint8_t home;            /* the target that its metadata calls count on, plus one */
+    _Atomic uint16_t home_epoch;     /* in which its home is known to be its own target too, or zero */
     _Atomic uint64_t identity;
     struct flight flight;
 };
 
 struct file_facts {
-    bool regular, directory;
+    bool regular, directory, mount_root;
     uint64_t device, inode, size;
 };
 

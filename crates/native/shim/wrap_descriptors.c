@@ -32,10 +32,14 @@ EXPORT int ftruncate(int fd, off_t size) {
 
 static int opened(int fd, uint64_t started, int flags, int dir, const char *path) {
     const unsigned kind = flags & (O_CREAT | O_TRUNC) ? CALL_OPEN_NEW : CALL_OPEN;
+    const uint32_t epoch = started ? atomic_load(&job->epoch) : 0;
     const unsigned home = tally_path(kind, started, fd < 0, dir, path, flags & O_DIRECTORY);
     file_opened(fd);
     if (started)
         file_set_home(fd, home);
+    /* A file that has just been made, and not through a link, is where its directory is. */
+    if ((flags & (O_CREAT | O_EXCL)) == (O_CREAT | O_EXCL) && file_entry(fd))
+        STORE(files[fd].home_epoch, (uint16_t)epoch);
     return fd;
 }
 

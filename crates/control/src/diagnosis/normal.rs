@@ -15,7 +15,9 @@ const LEAST_LOSS: f64 = 0.01;
 /// Load explains a slowdown only if it has risen by this factor.
 const RISEN: f64 = 1.5;
 /// It must also fill this share of the bandwidth, or keep a server busy for this share of the time.
-pub const HEAVY: f64 = 0.5;
+const HEAVY: f64 = 0.5;
+/// A smaller part of all load could not slow the rest that much.
+const LEAST_PART: f64 = 1.0 - 1.0 / SLOWED;
 /// Until a kind of call has been seen at rest, it is taken to need no longer than this.
 const SLOWEST_AT_REST: Seconds = Seconds(0.005);
 /// A normal is the mean of this many seconds. A slowdown that lasts for the second number becomes normal.
@@ -54,9 +56,7 @@ pub enum Judgement {
 impl Setting {
     fn fills_bandwidth(&self, part: Rate) -> bool {
         let all = self.own.bandwidth + self.others.bandwidth;
-        self.capacity > Rate::ZERO
-            && all >= self.capacity * HEAVY
-            && part >= all * (1.0 - 1.0 / SLOWED)
+        self.capacity > Rate::ZERO && all >= self.capacity * HEAVY && part >= all * LEAST_PART
     }
 
     /// For a job that Ebbtide holds back.
@@ -68,7 +68,8 @@ impl Setting {
         if self.fills_bandwidth(load.bandwidth) && load.bandwidth >= normal.bandwidth * RISEN {
             Some(Verdict::Bandwidth)
         } else {
-            (load.demand >= HEAVY.max(normal.demand * RISEN)).then_some(Verdict::Metadata)
+            let part = (self.own.demand + self.others.demand) * LEAST_PART;
+            (load.demand >= HEAVY.max(normal.demand * RISEN).max(part)).then_some(Verdict::Metadata)
         }
     }
 }
@@ -108,11 +109,16 @@ impl Yardstick<'_> {
         if time < expected * SLOWED || time - expected <= span * LEAST_LOSS {
             return if time > span * LEAST_LOSS { Judgement::Normal } else { Judgement::Idle };
         }
-        let (setting, normal) =
-            (self.setting, if self.own.seconds > 0.0 { self.own } else { self.shared });
-        match setting.cause(setting.others, normal.others) {
+        // To a newcomer, all that the file system normally carries is the load of others.
+        let (setting, Self { own, shared, .. }) = (self.setting, self);
+        let (usual_own, usual_others) = if own.seconds > 0.0 {
+            (own.own, own.others)
+        } else {
+            (shared.own, shared.own + shared.others)
+        };
+        match setting.cause(setting.others, usual_others) {
             Some(verdict) => Judgement::Slowed(verdict),
-            None if setting.cause(setting.own, normal.own).is_some() => Judgement::Straining,
+            None if setting.cause(setting.own, usual_own).is_some() => Judgement::Straining,
             None if time > tolerated => Judgement::Slowed(Verdict::Outside),
             None => Judgement::Normal,
         }

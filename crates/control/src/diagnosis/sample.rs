@@ -5,6 +5,9 @@ use std::ops::{Add, Mul, Sub};
 use ebbtide_core::{Bytes, Rate, Seconds};
 use ebbtide_wire::{CALL_KINDS, CallKind, Usage};
 
+/// So many bytes in a second count as bandwidth, even if small calls have moved them.
+const BULK: u64 = crate::SMALL_BURST;
+
 /// Work of one kind that reached storage: calls or, for bulk reads and writes, bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct Work {
@@ -83,17 +86,19 @@ impl Sample {
         for (transfer, kind) in
             usage.transfers().into_iter().zip([CallKind::BulkRead, CallKind::BulkWrite])
         {
+            // Small calls have been counted one by one, and their few bytes fill no bandwidth.
+            let has_bulk = usage.sum(CallKind::is_bulk).calls > 0;
+            let counted = |bytes: u64| if has_bulk || bytes >= BULK { bytes } else { 0 };
             // A sync lands all its bytes as it ends. Until then it may be taking all that there is.
-            let time = Seconds(transfer.stalled_s);
-            let landed = Bytes::from(transfer.stored) / span.max(time);
-            let landing = Bytes::from(transfer.in_flight) / (span + Seconds(transfer.stuck_s));
+            let (time, amount) = (Seconds(transfer.stalled_s), counted(transfer.stored) as f64);
+            let landed = Bytes(amount) / span.max(time);
+            let landing =
+                Bytes::from(counted(transfer.in_flight)) / (span + Seconds(transfer.stuck_s));
             stored += landed;
             bandwidth +=
                 landed.max(if capacity > Rate::ZERO { landing.min(capacity) } else { landing });
-            // Small calls have been counted one by one.
-            let is_bulk = usage.sum(CallKind::is_bulk).calls > 0 && transfer.stored > 0;
-            let amount = transfer.stored as f64;
-            work.extend((is_bulk && time > Seconds::ZERO).then_some(Work { kind, amount, time }));
+            let is_timed = has_bulk && amount > 0.0 && time > Seconds::ZERO;
+            work.extend(is_timed.then_some(Work { kind, amount, time }));
         }
         let small = usage.sum(|kind| !kind.is_bulk());
         let job_share =

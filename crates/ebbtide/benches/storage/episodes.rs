@@ -1,7 +1,8 @@
 //! Seeded episodes in which a victim is slowed, and what `ebbtide why` says of each.
 //!
 //! Each has a fresh daemon in observe mode, with no bandwidth set. A victim and bystanders run at rest for a
-//! few seconds, and then the cause begins. The true loss is the victim's time beyond its rounds' time at rest.
+//! few seconds, and then the cause begins. The true loss is the victim's time in its rounds of I/O,
+//! by its own clock, beyond what as many took at rest.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -87,7 +88,9 @@ impl Episode {
 
     fn why(&self) -> anyhow::Result<Value> {
         let output = self.harness.command().args(["why", "--json"]).output()?;
-        Ok(serde_json::from_slice::<Value>(&output.stdout)?["filesystems"][0].take())
+        // A daemon that is too busy to answer has named nobody.
+        Ok(serde_json::from_slice::<Value>(&output.stdout).unwrap_or_default()["filesystems"][0]
+            .take())
     }
 
     fn stop(&mut self, file: &str, from: usize) -> anyhow::Result<()> {
@@ -163,6 +166,12 @@ fn play(options: &Options, mount: &Mount, seed: u64, is_outside: bool) -> anyhow
         let why = episode.why()?;
         let culprit =
             why["culprits"][0]["name"].as_str().map(|name| (name.into(), wall_clock() - began));
+        if options.logs
+            && outcome.culprit.is_none()
+            && culprit.as_ref().is_some_and(|it: &(String, _)| it.0 != "culprit")
+        {
+            eprintln!("{why}");
+        }
         outcome.culprit = outcome.culprit.take().or(culprit);
         outcome.verdict = why["verdict"]
             .as_str()
@@ -188,11 +197,16 @@ fn play(options: &Options, mount: &Mount, seed: u64, is_outside: bool) -> anyhow
     episode.stop("end", 0)?;
 
     let rounds = fs::read_to_string(episode.harness.home().join("0"))?;
-    let rounds = Vec::from_iter(rounds.lines().filter_map(|line| line.parse().ok().map(Seconds)));
-    let [first, last] =
-        [began, ended].map(|at| rounds.partition_point(|end| *end < at).clamp(2, rounds.len() - 1));
-    let at_rest = (rounds[first - 1] - rounds[0]) / (first - 1) as f64 * (last + 1 - first) as f64;
-    let time = rounds[last] - rounds[first - 1];
+    let rounds = rounds.lines().filter_map(|line| {
+        let (end, length) = line.split_once(' ')?;
+        Some((Seconds(end.parse().ok()?), Seconds(length.parse().ok()?)))
+    });
+    // The first round makes the file.
+    let (before, after): (Vec<_>, Vec<_>) = rounds.skip(1).partition(|(end, _)| *end < began);
+    let during = after.iter().filter(|(end, length)| *end - *length < ended);
+    let usual = before.iter().map(|round| round.1).sum::<Seconds>() / before.len() as f64;
+    let (time, at_rest) =
+        (during.clone().map(|round| round.1).sum::<Seconds>(), usual * during.count() as f64);
     (outcome.slowdown, outcome.loss) = (time / at_rest, told / (time - at_rest).0);
     if options.logs {
         eprintln!("{seed} {cause:?}, victim {victim}: {outcome:.2?}");
