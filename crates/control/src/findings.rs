@@ -41,9 +41,15 @@ impl Habits {
     pub fn of(usage: &[Usage], losses: &Losses) -> Self {
         let mut all = Usage::default();
         usage.iter().for_each(|usage| all.add_after(usage));
+        // What other jobs have added to its calls' time is a finding of its own.
+        let own_share = (1.0 - losses.total().0 / all.sum(|_| true).job_s.max(1e-9)).max(0.0);
         let calls = |wanted: &dyn Fn(CallKind) -> bool| {
             let sum = all.sum(wanted);
-            Calls { count: sum.calls as f64, bytes: Bytes::ZERO, time: Seconds(sum.job_s) }
+            Calls {
+                count: sum.calls as f64,
+                bytes: Bytes::ZERO,
+                time: Seconds(sum.job_s * own_share),
+            }
         };
         let small = |kind: CallKind| {
             let transfer = all.transfers()[usize::from(kind == CallKind::SmallWrite)];

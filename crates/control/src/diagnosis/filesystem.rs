@@ -38,8 +38,11 @@ struct Vote {
 pub struct Filesystem {
     groups: BTreeMap<GroupKey, Group>,
     normal: Normal,
-    /// As the coordinator has it, or the most that has been seen to reach storage.
-    capacity: Rate,
+    /// As the coordinator has it.
+    known_capacity: Rate,
+    /// What has reached storage in each of the last seconds, and the most that has been kept up for so long.
+    /// One second alone can show more than the storage takes, as a client's cache fills.
+    stored: ([Rate; 3], Rate),
     votes: VecDeque<Vote>,
     slow_weight: f64,
     /// Sums since the last judgement, with the time that the server's calls take at rest.
@@ -78,7 +81,11 @@ impl Filesystem {
     }
 
     pub fn know_capacity(&mut self, capacity: Option<Rate>) {
-        self.capacity = self.capacity.max(capacity.unwrap_or_default());
+        self.known_capacity = capacity.unwrap_or_default();
+    }
+
+    fn capacity(&self) -> Rate {
+        self.known_capacity.max(self.stored.1)
     }
 
     pub fn take(
@@ -91,7 +98,7 @@ impl Filesystem {
     ) {
         // A job's last report may be of a moment, which says nothing of rates.
         let sample =
-            Sample::new(now, span.max(USAGE_EVERY), usage, &self.normal.costs, self.capacity);
+            Sample::new(now, span.max(USAGE_EVERY), usage, &self.normal.costs, self.capacity());
         let ((sums, at_rest), small) = (&mut self.sums, usage.sum(|kind| !kind.is_bulk()));
         let [read, write] = usage.transfers();
         sums.bytes_read += read.moved as f64;
@@ -129,7 +136,8 @@ impl Filesystem {
             stored += group.members.values().filter_map(|it| Some(it.fresh.last()?.stored)).sum();
             all = all + group.load;
         }
-        self.capacity = self.capacity.max(stored);
+        let ([_, older, old], most) = self.stored;
+        self.stored = ([older, old, stored], most.max(older.min(old).min(stored)));
         let judgements = self.judge_groups(now, all);
         self.votes.retain(|vote| now - vote.at < WINDOW);
         let is_slow_now = self.votes.back().is_some_and(|vote| vote.at == now);
@@ -156,7 +164,7 @@ impl Filesystem {
 
     fn setting(&self, own: Load, all: Load) -> Setting {
         // Of storage whose limit is not known, all that is asked may be all that there is.
-        let capacity = if self.capacity > Rate::ZERO { self.capacity } else { all.bandwidth };
+        let capacity = if self.capacity() > Rate::ZERO { self.capacity() } else { all.bandwidth };
         Setting { own, others: all - own, capacity }
     }
 
@@ -299,7 +307,7 @@ impl Filesystem {
         let (old, (sums, at_rest)) = (&self.diagnosis, &self.sums);
         let latency = |time: f64| (sums.server_calls > 0.0).then_some(time / sums.server_calls);
         let mut new = Diagnosis {
-            busiest: parties::busiest(&self.groups, self.capacity),
+            busiest: parties::busiest(&self.groups, self.capacity()),
             bytes_per_s: all.bandwidth.0,
             normal_bytes_per_s: (self.usual_bandwidth.1 > 0.0).then_some(self.usual_bandwidth.0.0),
             calls_per_s: all.calls,

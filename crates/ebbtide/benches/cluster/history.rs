@@ -35,9 +35,9 @@ fn fill(program: &Path, jobs: u32) -> anyhow::Result<(Harness, f64)> {
             bytes_read, 0, 1, 0, 1, value, 0, filesystems, value % 997, random(), 'account' || (value % 50),
             'n' || (value % 1000), random(), calls, io_s, details
         FROM generate_series(1, {jobs}), one;
-        WITH latest AS (SELECT step_s AS step, max(from_s) AS last, path, record FROM load WHERE step_s > 0 GROUP BY 1)
-        INSERT OR IGNORE INTO load SELECT step, last - step * value, path, record FROM latest, generate_series(1, 34560)
-        WHERE step * value < 86400 * CASE step WHEN 5 THEN 2 WHEN 60 THEN 14 ELSE 90 END;
+        WITH latest AS (SELECT step_s AS width, max(from_s) AS last, path, record FROM load WHERE step_s > 0 GROUP BY 1)
+        INSERT OR IGNORE INTO load SELECT width, last - width * value, path, record FROM latest, generate_series(1, 34560)
+        WHERE width * value < 86400 * CASE width WHEN 5 THEN 2 WHEN 60 THEN 14 ELSE 90 END;
         COMMIT;"
     );
     let file = ServerDir::at(&harness.server_dir()).history();

@@ -73,6 +73,8 @@ impl Episode {
         }
         let dir = self.harness.data().join(number.to_string());
         fs::create_dir(&dir)?;
+        // On a cluster, the culprit would not take the victim's processor, or the daemon's.
+        command.args((stop == "stop").then_some("nice"));
         command
             .arg(&self.program)
             .arg(words[0])

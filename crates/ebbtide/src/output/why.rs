@@ -122,13 +122,15 @@ fn advice(diagnosis: &Diagnosis, is_enforcing: bool) -> String {
 
 fn slow(diagnosis: &Diagnosis, is_enforcing: bool) -> Vec<Block> {
     let normally = |text: String| {
-        if text == "-" { "no normal is known".into() } else { format!("normally {text}") }
+        if text == "-" { "normally next to none".into() } else { format!("normally {text}") }
     };
     let since = diagnosis.slow_since_s.map_or(String::new(), |at| format!("since {}", date(at)));
     let figures = [
         (
             "Slowdown",
-            diagnosis.slowdown.map_or("-".into(), |it| format!("{it:.1}×")),
+            diagnosis
+                .slowdown
+                .map_or("-".into(), |it| format!("{it:.0$}×", usize::from(it < 10.0))),
             "of those who pay, against their normal".into(),
         ),
         ("Time lost", Seconds(diagnosis.lost_s).to_string(), since),
