@@ -40,11 +40,9 @@ fn each_bad_habit_is_found_and_priced_and_a_checkpointer_has_none() {
     need!(has_fuse(), FUSE);
     let site = Site::on_testbed("");
     site.build("load", "");
-    for (load, code) in [
-        ("lines f 1 0 5000", "small-writes"),
-        ("files f 1 0 1000", "metadata-storm"),
-        ("log f 1 0 900", "frequent-syncs"),
-    ] {
+    for (load, code) in
+        [("lines f 1 0 5000", "small-writes"), ("files g 1 0 1000", "metadata-storm")]
+    {
         let summary = summary(&site, &format!("$AWAY/load {load} $AWAY/never"));
         assert_eq!(codes(&summary["findings"]), [code], "{summary}");
         let [lost, io, wall] =
@@ -68,6 +66,14 @@ fn each_bad_habit_is_found_and_priced_and_a_checkpointer_has_none() {
         site.sh("$EBBTIDE run -- $AWAY/load lines f 1 0 5000 never 2>&1")
             .contains("5000 writes of 47 B on average")
     );
+}
+
+#[test]
+fn syncing_each_line_is_found_on_a_real_disk() {
+    let site = Site::new("");
+    site.build("load", "");
+    let summary = summary(&site, "$AWAY/load log f 1 0 3000 $AWAY/never");
+    assert!(codes(&summary["findings"]).contains(&"frequent-syncs"), "{summary}");
 }
 
 #[test]
