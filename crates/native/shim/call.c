@@ -1,7 +1,7 @@
 /* Times the calls that are worth timing, and tells those that reach storage from those that the
  * page cache serves. No flag shows that (FUSE can bypass the cache unasked), but a thread's
  * behaviour does: it sleeps in the call, or has blocks read on its behalf. */
-#include "shim.h"
+#include "tally.h"
 
 #include <sys/resource.h>
 

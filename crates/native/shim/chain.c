@@ -3,6 +3,7 @@
  * Open MPI writes a collective as requests of 16 MiB or more, which nothing could pause. This is
  * done only inside a blocking MPI-IO call, where the request is sure to be polled until it ends. */
 #include "mpi.h"
+#include "tally.h"
 
 #define CHAINS 16
 /* Each piece costs a hand-over to glibc's helper thread. */

@@ -1,6 +1,6 @@
 /* Which target each descriptor belongs to. The table is only a cache: an entry is dropped when its
  * descriptor is opened or closed, and filled on first use, so inherited descriptors work too. */
-#include "shim.h"
+#include "tally.h"
 
 #include <limits.h>
 #include <linux/magic.h>

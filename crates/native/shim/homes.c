@@ -1,6 +1,6 @@
 /* The target that a metadata call counts on, which is that of the directory that it works in. The kernel is
  * asked once for each directory, and the job's processes share the answers by a hash of the path. */
-#include "shim.h"
+#include "tally.h"
 
 #include <string.h>
 

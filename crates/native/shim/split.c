@@ -1,5 +1,5 @@
 /* Makes a long call in pieces, so that a pause takes hold quickly, where nobody can tell. */
-#include "shim.h"
+#include "tally.h"
 
 #include <linux/magic.h>
 #include <sys/resource.h>

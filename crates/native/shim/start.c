@@ -1,5 +1,5 @@
 /* Joins the job that the environment names, once per process. */
-#include "shim.h"
+#include "tally.h"
 
 #include <sys/mman.h>
 

@@ -1,6 +1,6 @@
 /* Times calls for the tally. A call has reached a server if it was slow and its thread slept. A slow call
  * in which the thread only worked, or lost its processor, was served by a cache. */
-#include "shim.h"
+#include "tally.h"
 
 #include <sys/resource.h>
 

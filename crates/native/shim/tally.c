@@ -1,5 +1,5 @@
 /* Counts calls and their time, by target and kind, and notes the path of one in many. */
-#include "shim.h"
+#include "tally.h"
 
 #include <string.h>
 

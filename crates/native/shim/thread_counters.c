@@ -1,6 +1,6 @@
 /* Gives each thread counters of its own, so that threads don't fight over a cache line. Nothing is
  * given back on exit, since a killed process runs no hook: the agent frees the counters of the dead. */
-#include "shim.h"
+#include "tally.h"
 
 #include <string.h>
 

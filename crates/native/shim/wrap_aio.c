@@ -1,7 +1,7 @@
 /* POSIX AIO. glibc's helper threads do the work out of our sight, so a request waits for its turn
  * when it is submitted, and is counted when the program first finds it done. One whose end is notified
  * may never be looked at again, so it is counted at once, and corrected if it is. */
-#include "shim.h"
+#include "tally.h"
 
 #include <limits.h>
 #include <sys/resource.h>

@@ -1,5 +1,5 @@
 /* copy_file_range, sendfile and splice: calls that read one descriptor and write another. */
-#include "shim.h"
+#include "tally.h"
 
 struct copy {
     enum { COPY_FILE_RANGE, SENDFILE, SPLICE } function;

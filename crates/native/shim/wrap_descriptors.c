@@ -1,5 +1,5 @@
 /* The calls that make or end a descriptor, which keep the table in files.c true. */
-#include "shim.h"
+#include "tally.h"
 
 #include <stdarg.h>
 #include <stdio_ext.h>

@@ -1,5 +1,5 @@
 /* The calls that look at files, list, make, change, rename or remove them. They are only counted. */
-#include "shim.h"
+#include "tally.h"
 
 #define AT(kind, name, ...) return TALLIED(kind, dir, path, REAL(name)(__VA_ARGS__))
 #define PLAIN(kind, name, ...) return TALLIED(kind, AT_FDCWD, path, REAL(name)(__VA_ARGS__))

@@ -1,5 +1,5 @@
 /* fsync and its relatives: the moment at which buffered writes reach storage. */
-#include "shim.h"
+#include "tally.h"
 
 #define WAITS (SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WAIT_AFTER)
 #define SYNCING(real_call) TALLIED_ON(fd, is_bulk(&wait) ? CALL_BULK_SYNC : CALL_SYNC, real_call)

@@ -1,5 +1,5 @@
 /* Calls that programs make by number, and entering seccomp, which changes what the shim may assume. */
-#include "shim.h"
+#include "tally.h"
 
 #include <linux/filter.h>
 #include <linux/seccomp.h>

@@ -39,6 +39,10 @@ impl Diagnosis {
         self.verdict.parse().unwrap_or(Verdict::Outside)
     }
 
+    pub fn is_slow(&self) -> bool {
+        self.verdict() != Verdict::Calm
+    }
+
     pub fn parties(&mut self) -> impl Iterator<Item = &mut Party> {
         self.culprits.iter_mut().chain(&mut self.victims).chain(&mut self.busiest)
     }
@@ -55,8 +59,7 @@ impl Diagnosis {
 
     /// Sorts the slow ones first, by what they have cost, and then the busy ones.
     pub fn sort(all: &mut [Self]) {
-        let key =
-            |it: &Self| (it.verdict() != Verdict::Calm, it.lost_s, it.bytes_per_s, it.calls_per_s);
+        let key = |it: &Self| (it.is_slow(), it.lost_s, it.bytes_per_s, it.calls_per_s);
         all.sort_by(|a, b| key(b).partial_cmp(&key(a)).unwrap_or(std::cmp::Ordering::Equal));
     }
 }

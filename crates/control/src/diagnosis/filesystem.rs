@@ -138,10 +138,11 @@ impl Filesystem {
         }
         let ([_, older, old], most) = self.stored;
         self.stored = ([older, old, stored], most.max(older.min(old).min(stored)));
-        let judgements = self.judge_groups(now, all);
+        let settings = Vec::from_iter(self.groups.values().map(|it| self.setting(it.load, all)));
+        let judgements = self.judge_groups(now, &settings);
         self.votes.retain(|vote| now - vote.at < WINDOW);
         let is_slow_now = self.votes.back().is_some_and(|vote| vote.at == now);
-        self.learn(all, &judgements, is_slow_now);
+        self.learn(all, &settings, &judgements, is_slow_now);
         let verdict = self.verdict();
         let lost = self.settle(now, verdict, is_slow_now);
         self.describe(now + epoch, verdict, all, lost);
@@ -169,7 +170,7 @@ impl Filesystem {
     }
 
     /// Notes what each job has lost, and adds a vote if enough of them are slowed.
-    fn judge_groups(&mut self, now: Seconds, all: Load) -> Vec<Judgement> {
+    fn judge_groups(&mut self, now: Seconds, settings: &[Setting]) -> Vec<Judgement> {
         let mut vote = Vote {
             at: now,
             verdict: Verdict::Calm,
@@ -177,8 +178,7 @@ impl Filesystem {
             times: Default::default(),
         };
         let (mut judgements, mut lost_by_cause) = (Vec::new(), [Seconds::ZERO; 4]);
-        let settings = Vec::from_iter(self.groups.values().map(|it| self.setting(it.load, all)));
-        for (group, setting) in self.groups.values_mut().zip(settings) {
+        for (group, &setting) in self.groups.values_mut().zip(settings) {
             let yardstick = Yardstick { own: &group.normal, shared: &self.normal, setting };
             let is_held =
                 setting.is_crowded() && group.members.values().any(|it| it.held > Seconds::ZERO);
@@ -230,10 +230,15 @@ impl Filesystem {
         judgements
     }
 
-    fn learn(&mut self, all: Load, judgements: &[Judgement], is_slow_now: bool) {
+    fn learn(
+        &mut self,
+        all: Load,
+        settings: &[Setting],
+        judgements: &[Judgement],
+        is_slow_now: bool,
+    ) {
         let unharmed = judgements.iter().filter(|it| **it == Judgement::Normal).count();
-        let settings = Vec::from_iter(self.groups.values().map(|it| self.setting(it.load, all)));
-        for ((group, judgement), setting) in self.groups.values_mut().zip(judgements).zip(settings)
+        for ((group, judgement), &setting) in self.groups.values_mut().zip(judgements).zip(settings)
         {
             let is_slowed = matches!(judgement, Judgement::Slowed(_));
             let is_typical = !is_slowed && !is_slow_now && *judgement != Judgement::Straining;

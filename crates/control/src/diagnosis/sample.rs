@@ -83,12 +83,12 @@ impl Sample {
         };
         let demand = work.iter().map(at_normal).sum::<Seconds>() / span;
         let (mut stored, mut bandwidth) = (Rate::ZERO, Rate::ZERO);
+        // Small calls have been counted one by one, and their few bytes fill no bandwidth.
+        let has_bulk = usage.sum(CallKind::is_bulk).calls > 0;
+        let counted = |bytes: u64| if has_bulk || bytes >= BULK { bytes } else { 0 };
         for (transfer, kind) in
             usage.transfers().into_iter().zip([CallKind::BulkRead, CallKind::BulkWrite])
         {
-            // Small calls have been counted one by one, and their few bytes fill no bandwidth.
-            let has_bulk = usage.sum(CallKind::is_bulk).calls > 0;
-            let counted = |bytes: u64| if has_bulk || bytes >= BULK { bytes } else { 0 };
             // A sync lands all its bytes as it ends. Until then it may be taking all that there is.
             let (time, amount) = (Seconds(transfer.stalled_s), counted(transfer.stored) as f64);
             let landed = Bytes(amount) / span.max(time);

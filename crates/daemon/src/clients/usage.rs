@@ -111,7 +111,7 @@ impl Clients {
     pub(super) fn filesystems(&self, viewer: u32) -> (Vec<FilesystemStatus>, Vec<Diagnosis>) {
         let (mut statuses, mut diagnoses) = (self.coordinator.filesystems(), Vec::new());
         for (diagnosis, lost) in self.diagnoser.diagnoses() {
-            let is_busy = !diagnosis.busiest.is_empty() || diagnosis.verdict() != Verdict::Calm;
+            let is_busy = !diagnosis.busiest.is_empty() || diagnosis.is_slow();
             if is_busy && statuses.iter().all(|it| it.path != diagnosis.path) {
                 let (path, state) = (diagnosis.path.clone(), "idle".into());
                 statuses.push(FilesystemStatus { path, state, ..FilesystemStatus::default() });

@@ -114,7 +114,7 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
     if let Some(totals) = totals {
         match options.format {
             Format { json: true, .. } => print_json(&totals.json()),
-            Format { csv: true, .. } => print(totals.csv()?),
+            Format { csv: true, .. } => totals.print_csv(),
             _ => print(show(&totals.table())),
         }?;
     } else if options.scenario {
@@ -224,5 +224,5 @@ fn print_csv(jobs: &[PastJob], by_phase: bool) -> anyhow::Result<()> {
             writer.serialize((&who, life, io, names, place, costs))?;
         }
     }
-    print(String::from_utf8(writer.into_inner()?)?.trim_end())
+    csv::print_written(writer)
 }

@@ -62,8 +62,7 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
     }
     why::name_users(&mut diagnoses, &mut Users::default());
     if options.json {
-        let at_s = options.at.unwrap_or(Moment::now()).0;
-        print_json(&serde_json::json!({ "at_s": at_s, "filesystems": diagnoses }))?;
+        print_json(&why::json(&diagnoses, options.at))?;
     } else {
         let told = if is_recorded || options.at.is_none() { &diagnoses[..] } else { &[] };
         let (finding, blocks) =

@@ -9,7 +9,7 @@ use super::monitor::JobTimeline;
 use super::past::Run;
 use super::view::View;
 use crate::output::jobs::{doing, next_in, rate, time};
-use crate::output::owners::{self, Line};
+use crate::output::owners;
 use crate::output::{count, date, signed_time};
 
 const MOST_ROWS: usize = 20;
@@ -109,15 +109,7 @@ fn final_figures(job: &PastJob) -> Block {
 }
 
 fn identity(job: &PastJob) -> Block {
-    let mut cells = Line {
-        job: PastJob {
-            owner: job.owner.clone(),
-            slurm_job_id: job.slurm_job_id,
-            ..PastJob::default()
-        },
-        tasks: 1,
-    }
-    .cells();
+    let mut cells = owners::cells(job, 1);
     cells[3].clone_from(&job.owner().node_list);
     let headings = [&owners::HEADINGS[..], &["STARTED"]].concat();
     let table = Table::new(&headings, 5, [[&cells[..], &[date(job.started_at_s)]].concat()]);

@@ -203,7 +203,7 @@ pub fn page(view: &View) -> Page {
         named.into_iter().map(|(_, track)| track).filter(|it| monitor.is_running(it)),
     );
     let diagnoses = view.diagnoses(&status.diagnoses);
-    let is_slow = diagnoses.first().is_some_and(|it| it.verdict() != Verdict::Calm);
+    let is_slow = diagnoses.first().is_some_and(|it| it.is_slow());
     let mut blocks =
         why::blocks(if is_slow { &diagnoses } else { &[] }, None, status.is_enforcing());
     blocks.extend([figures(view), view.bandwidth(&recent)]);

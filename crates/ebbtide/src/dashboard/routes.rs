@@ -15,6 +15,7 @@ use super::past::{Run, Snapshot};
 use super::view::{Kind, View};
 use super::{Site, job, metrics, overview};
 use crate::moment::Moment;
+use crate::output::why;
 
 type Reply = hyper::http::Result<Response<String>>;
 type Choices<'a> = HashMap<Cow<'a, str>, Cow<'a, str>>;
@@ -128,8 +129,7 @@ impl Site {
                 let all = view.diagnoses(
                     snapshot.as_ref().map_or(&monitor.status.diagnoses, |it| &it.diagnoses),
                 );
-                let json = serde_json::json!({ "at_s": at.unwrap_or(Moment::now()).0, "filesystems": all });
-                return reply(200, "application/json").body(json.to_string());
+                return reply(200, "application/json").body(why::json(&all, at).to_string());
             }
             ("/", Some(snapshot), _) => (snapshot.page(&view), Kind::Past),
             ("/", None, _) => (overview::page(&view), Kind::Overview),

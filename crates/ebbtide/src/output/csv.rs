@@ -34,5 +34,9 @@ pub fn print(
     for row in rows {
         writer.write_record(row.iter().chain(record))?;
     }
+    print_written(writer)
+}
+
+pub fn print_written(writer: ::csv::Writer<Vec<u8>>) -> anyhow::Result<()> {
     super::print(String::from_utf8(writer.into_inner()?)?.trim_end())
 }

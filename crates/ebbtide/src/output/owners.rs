@@ -156,18 +156,19 @@ pub fn lines<T: Counted>(jobs: impl IntoIterator<Item = T>, folds_arrays: bool) 
 }
 
 impl<T: Owned> Line<T> {
-    /// Under [`HEADINGS`].
     pub fn cells(&self) -> [String; 4] {
-        let (owner, dash) = (self.job.owner(), || "-".to_owned());
-        let array = owner.array_job_id.filter(|_| self.tasks > 1);
-        let id = array
-            .map(|id| format!("{id} ({})", counted(self.tasks, "task")))
-            .or(self.job.slurm_id());
-        let nodes =
-            console::truncate_str(&printable(&owner.node_list), LONGEST_NODE_LIST, "…").into();
-        [Some(owner.user.clone()), owner.account.clone(), id, Some(nodes)]
-            .map(|cell| cell.filter(|it| !it.is_empty()).map_or_else(dash, |it| printable(&it)))
+        cells(&self.job, self.tasks)
     }
+}
+
+/// Under [`HEADINGS`].
+pub fn cells(job: &impl Owned, tasks: usize) -> [String; 4] {
+    let (owner, dash) = (job.owner(), || "-".to_owned());
+    let array = owner.array_job_id.filter(|_| tasks > 1);
+    let id = array.map(|id| format!("{id} ({})", counted(tasks, "task"))).or(job.slurm_id());
+    let nodes = console::truncate_str(&printable(&owner.node_list), LONGEST_NODE_LIST, "…").into();
+    [Some(owner.user.clone()), owner.account.clone(), id, Some(nodes)]
+        .map(|cell| cell.filter(|it| !it.is_empty()).map_or_else(dash, |it| printable(&it)))
 }
 
 /// Whether a word that someone has typed is in any of the job's names, in any letter case.
@@ -294,7 +295,7 @@ impl Totals {
         serde_json::json!({ "by": self.by, "totals": self.sorted() })
     }
 
-    pub fn csv(&self) -> anyhow::Result<String> {
+    pub fn print_csv(&self) -> anyhow::Result<()> {
         let by = self.by.to_string();
         let headings = [&*by, "jobs", "bytes_written", "bytes_read", "calls", "io_s", "lost_s"];
         let mut writer = csv::writer(Vec::new(), &headings)?;
@@ -310,6 +311,6 @@ impl Totals {
                 it.lost_s,
             ))?;
         }
-        Ok(String::from_utf8(writer.into_inner()?)?.trim_end().into())
+        csv::print_written(writer)
     }
 }

@@ -31,6 +31,10 @@ pub fn diagnoses_at(history: &mut Reader, at: Moment) -> anyhow::Result<Vec<Diag
     Ok(all)
 }
 
+pub fn json(diagnoses: &[Diagnosis], at: Option<Moment>) -> serde_json::Value {
+    serde_json::json!({ "at_s": at.unwrap_or(Moment::now()).0, "filesystems": diagnoses })
+}
+
 pub fn who(party: &Party) -> String {
     let user = party.user.as_ref().map_or(String::new(), |user| format!("{user}'s "));
     let jobs =
@@ -162,7 +166,7 @@ fn slow(diagnosis: &Diagnosis, is_enforcing: bool) -> Vec<Block> {
 /// What bears [`finding`] out.
 pub fn blocks(diagnoses: &[Diagnosis], at: Option<Moment>, is_enforcing: bool) -> Vec<Block> {
     let mut blocks = Vec::new();
-    let slow_ones = diagnoses.iter().take_while(|it| it.verdict() != Verdict::Calm).take(MOST_TOLD);
+    let slow_ones = diagnoses.iter().take_while(|it| it.is_slow()).take(MOST_TOLD);
     for (index, diagnosis) in slow_ones.enumerate() {
         blocks.extend(
             (index > 0)

@@ -83,5 +83,5 @@ fn print_csv(report: &Report) -> anyhow::Result<()> {
         let figures = (none, none, none, none, none, it.diagnosis.lost_s, it.to_s - it.from_s);
         writer.serialize(("episode", name, ("this", it.from_s, it.to_s), figures))?;
     }
-    print(String::from_utf8(writer.into_inner()?)?.trim_end())
+    csv::print_written(writer)
 }

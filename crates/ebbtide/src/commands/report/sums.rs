@@ -123,9 +123,8 @@ impl Report {
         let mut users = Users::default();
         let episode = |record: LoadRecord| {
             let (from_s, to_s) = (record.slow_since()?, record.to_s);
-            let mut diagnosis = [record.diagnosis?];
-            name_users(&mut diagnosis, &mut users);
-            let [diagnosis] = diagnosis;
+            let mut diagnosis = record.diagnosis?;
+            name_users(std::slice::from_mut(&mut diagnosis), &mut users);
             Some(Episode { from_s, to_s, diagnosis })
         };
         let episodes =

@@ -4,7 +4,6 @@ use std::collections::{HashMap, VecDeque};
 
 use ebbtide_core::Seconds;
 use ebbtide_core::text::printable;
-use ebbtide_wire::Verdict;
 use ebbtide_wire::status::{FilesystemStatus, JobStatus, Status};
 use ratatui::prelude::*;
 use ratatui::widgets::{Cell, Paragraph, Row, Table};
@@ -105,7 +104,7 @@ impl Screen {
             status.jobs.iter().filter(|job| job.is_in_io()).count(),
             status.jobs.iter().filter(|job| job.state == "waiting").count()
         );
-        let is_slow = status.diagnoses.first().is_some_and(|it| it.verdict() != Verdict::Calm);
+        let is_slow = status.diagnoses.first().is_some_and(|it| it.is_slow());
         let answer =
             if is_slow { printable(&why::finding(&status.diagnoses, None)) } else { String::new() };
         let title = Line::from(printable(&format!("{}: {}", status.host, settings(status)))).bold();
