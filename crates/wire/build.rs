@@ -3,9 +3,9 @@
 const WRITTEN: &str = "JobInfo LoggedPhase Slots Slot SizeSample Losses Loss GaveUp Reason PastJob Status \
     Lifetime NodeStatus Malleable Collision PlanStatus Forecast NextPhase \
     FilesystemStatus JobStatus Times Owner Party Diagnosis Finding Directory \
-    CallTotals Transfer Usage";
+    CallTotals Transfer Usage Limit LimitStatus";
 const READ: &str = "JobInfo Slots Slot SizeSample Losses Loss GaveUp Times Directory CallTotals \
-    Transfer Usage";
+    Transfer Usage Limit";
 const FIELDS: &[(&str, &str)] = &[
     (
         "LoggedPhase.writes",
@@ -19,6 +19,8 @@ const FIELDS: &[(&str, &str)] = &[
     ("PastJob.usage", "skip"),
     ("Losses.losing", "skip"),
     ("Losses.counted_ago_s", "skip"),
+    ("JobInfo.is_background", "default"),
+    ("LimitStatus.limit", "flatten"),
     ("Status.admins", "skip"),
     ("Status.diagnoses", "skip"),
     ("JobStatus.owner", "flatten"),
@@ -40,5 +42,6 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     }
     config.type_attribute(".ebbtide.Reason", r#"#[serde(rename_all = "kebab-case")]"#);
     config.boxed(".ebbtide.ReplyFrame.reply.status").boxed(".ebbtide.RequestFrame.request.usage");
+    config.boxed(".ebbtide.RequestFrame.request.limit");
     Ok(config.compile_fds(protox::compile(["ebbtide.proto"], ["."])?)?)
 }

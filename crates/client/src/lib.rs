@@ -14,8 +14,8 @@ use ebbtide_core::text::printable;
 use ebbtide_host::dirs::{DIR_VARIABLE, ServerDir};
 use ebbtide_host::procfs;
 use ebbtide_wire::status::Status;
+use ebbtide_wire::{Answer, LimitOrder, Page, Query};
 use ebbtide_wire::{Hello, JobInfo, Reply, Request, VERSION, Welcome, framed, read_message};
-use ebbtide_wire::{Page, Query};
 use rustix::net::{self as sockets, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
 use crate::net::{Auth, Contact, Key, Method, Munge, Proof, Side, Stream};
@@ -178,6 +178,14 @@ impl Connection {
     /// Returns why the daemon would not do it, if it would not.
     pub fn command(&mut self, request: Request) -> Result<Option<String>, ConnectError> {
         refusal(ask(&mut self.stream, request)?)
+    }
+
+    pub fn order_limit(&mut self, order: LimitOrder) -> Result<Answer, ConnectError> {
+        self.stream.set_patience(Some(DISK_PATIENCE))?;
+        match ask(&mut self.stream, Request::Limit(order.into()))? {
+            Reply::Answer(answer) => Ok(answer),
+            _ => Err(out_of_turn()),
+        }
     }
 
     /// For a command that is answered again once it has been carried out.

@@ -11,6 +11,7 @@ pub mod diagnosis;
 pub mod findings;
 pub mod node;
 pub mod record;
+pub mod restraint;
 mod size_hints;
 pub mod streams;
 

@@ -18,7 +18,7 @@ pub enum Role {
     /// The page cache has served it so far, so holding it would help nobody.
     Cached,
     InLine,
-    /// Runs freely to its end: a steady stream, or a job that has been told to stop.
+    /// Is never held: a steady stream, a job that has been told to stop, or one that an allowance paces.
     Background,
 }
 
@@ -26,20 +26,12 @@ pub enum Role {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Privileges {
     pub is_exempt: bool,
-    pub weight: f64,
     pub nodes: u32,
 }
 
 impl Default for Privileges {
     fn default() -> Self {
-        Self { is_exempt: false, weight: 1.0, nodes: 1 }
-    }
-}
-
-impl Privileges {
-    /// A count of processes or nodes, as a policy is to see it.
-    pub fn weigh(&self, count: u32) -> u32 {
-        (f64::from(count.clamp(1, 1 << 20)) * self.weight).round().max(1.0) as u32
+        Self { is_exempt: false, nodes: 1 }
     }
 }
 
@@ -62,6 +54,11 @@ pub struct OpenPhase {
 impl OpenPhase {
     pub fn is_active(&self) -> bool {
         self.report.activity() != Activity::Idle
+    }
+
+    /// As a policy is to see them.
+    pub fn processes(&self) -> u32 {
+        self.report.processes.clamp(1, 1 << 20)
     }
 
     /// For showing. A report's rate is that of the latest calls, which flatters a phase that has only

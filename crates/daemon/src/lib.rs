@@ -1,15 +1,18 @@
 //! The daemon: one thread that carries messages between clients and the coordinator.
 //!
-//! This file, `connection`, `background_tasks`, `instance` and `listening` do the I/O. The rest takes messages
-//! and the time, and touches neither.
+//! `clients`, `resizing` and `collision_forecast` take messages and the time, and touch no socket or file. The
+//! rest does the I/O.
 
 mod background_tasks;
 mod clients;
 mod collision_forecast;
 pub mod config;
 mod connection;
+mod identities;
 mod instance;
+mod limit_file;
 mod listening;
+mod probe;
 mod resizing;
 
 use std::collections::HashMap;
@@ -25,6 +28,7 @@ use ebbtide_core::Seconds;
 use ebbtide_host::dirs::ServerDir;
 use ebbtide_host::now;
 use instance::Instance;
+pub use limit_file::LimitFile;
 use listening::Listening;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::net::UnixListener;
@@ -83,7 +87,8 @@ pub fn serve(dir: &ServerDir, config: Config, private: bool) -> anyhow::Result<(
         private,
         key: Key::random()?,
     };
-    let clients = Clients::new(config, identity, dir.paused_marker().exists());
+    let mut clients = Clients::new(config, identity, dir.paused_marker().exists());
+    clients.restore_limits(now(), LimitFile::read(&dir.limits()));
     let daemon = Daemon { clients, background_tasks, outboxes: HashMap::new() };
     let result = runtime.block_on(daemon.run(incoming, outcomes, stops, hang_up, private));
     tracing::info!("stopping; running jobs carry on unscheduled");

@@ -9,7 +9,7 @@ use ebbtide_core::elastic::{
 };
 use ebbtide_core::{JobId, Seconds, TargetId};
 use ebbtide_wire::status::{Malleable, NodeStatus};
-use ebbtide_wire::{Answer, HostRanks, Ownership, Reply, Resize, Size, SizeOrder, SizeSample};
+use ebbtide_wire::{HostRanks, Ownership, Reply, Resize, Size, SizeOrder, SizeSample};
 
 use super::ClientId;
 use crate::config::Elastic;
@@ -138,8 +138,7 @@ impl Resizing {
         }
         if let Some((_, asker)) = over {
             self.controller.answered(now, id(client), failure.is_some());
-            self.replies
-                .extend(asker.map(|asker| (asker, Reply::Answer(Answer { refusal: failure }))));
+            self.replies.extend(asker.map(|asker| (asker, Reply::answer(failure))));
         }
         // During an order the controller knows better where the job is going.
         if let Some(pace) = pace.filter(|_| !is_busy) {
@@ -288,7 +287,7 @@ impl Resizing {
     }
 
     fn tell_asker(&mut self, order: Option<(u64, Option<ClientId>)>, cause: &str) {
-        let answer = Reply::Answer(Answer { refusal: Some(cause.into()) });
+        let answer = Reply::answer(Some(cause.into()));
         self.replies.extend(order.and_then(|(_, asker)| Some((asker?, answer))));
     }
 

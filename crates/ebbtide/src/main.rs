@@ -12,9 +12,9 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use commands::{
-    advise, agent, calibrate, compare, delta, demo, doctor, forecast, history, import, manual,
-    mpicc, plan, profile, report, reproduce, resize, run, scenario, sdk, serve, simulate, slurm,
-    status, steer, store, testbed, top, why, workload,
+    advise, agent, calibrate, compare, delta, demo, doctor, forecast, history, import, limit,
+    manual, mpicc, plan, profile, report, reproduce, resize, run, scenario, sdk, serve, simulate,
+    slurm, status, steer, store, testbed, top, why, workload,
 };
 
 /// An I/O scheduler for HPC clusters: jobs take turns at shared storage instead of slowing each
@@ -50,6 +50,8 @@ enum Command {
     Serve(serve::Options),
     /// Show or switch the policy of a running daemon
     Policy(steer::PolicyOptions),
+    /// Cap the bandwidth or the metadata calls of a job, a user or an account
+    Limit(limit::Options),
     /// Stop holding jobs back, at once and until `resume`
     #[command(after_help = "Example:\n  ebbtide pause")]
     Pause,
@@ -121,7 +123,7 @@ enum Command {
 const TASKS: [(&str, &str); 7] = [
     ("Run jobs", "run demo doctor"),
     ("Watch them", "why status top dashboard history report savings"),
-    ("Operate a daemon", "serve policy pause resume reload slurm-plugin"),
+    ("Operate a daemon", "serve limit policy pause resume reload slurm-plugin"),
     ("Learn from a site's logs", "advise import forecast"),
     ("Simulate and plan", "scenario simulate compare merge plan delta reproduce"),
     ("Experiment and develop", "testbed workload calibrate sdk mpicc resize profile"),
@@ -163,6 +165,7 @@ fn main() -> ExitCode {
         Command::Plan(options) => plan::main(&options),
         Command::Forecast(options) => forecast::main(&options),
         Command::Policy(options) => steer::policy(&options),
+        Command::Limit(options) => limit::main(&options),
         Command::Pause => steer::pause(true),
         Command::Resume => steer::pause(false),
         Command::Reload => steer::reload(),

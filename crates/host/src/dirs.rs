@@ -112,6 +112,11 @@ impl ServerDir {
         self.path.join("paused")
     }
 
+    /// Those that `ebbtide limit` has set.
+    pub fn limits(&self) -> PathBuf {
+        self.shared().join(format!("{}.limits", self.host))
+    }
+
     /// Left by `serve`. Where it is, no private daemon starts.
     pub fn served_marker(&self) -> PathBuf {
         self.path.join("served")

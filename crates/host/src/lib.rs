@@ -4,6 +4,7 @@
 pub mod dirs;
 pub mod launcher;
 pub mod mounts;
+pub mod outsiders;
 pub mod procfs;
 pub mod signals;
 pub mod slurm;
@@ -13,6 +14,8 @@ use std::io::{self, Write};
 
 use ebbtide_core::Seconds;
 
+/// Names a job's shared memory, in the environment of each of its processes.
+pub const JOB_VARIABLE: &str = "EBBTIDE_JOB";
 /// This program, even after an upgrade has replaced its file.
 const OWN_PROGRAM: &str = "/proc/self/exe";
 

@@ -1,5 +1,6 @@
 //! What Slurm's environment and commands say of the job that this process is part of.
 
+use std::collections::BTreeMap;
 use std::env;
 use std::process::{Command, Stdio};
 
@@ -86,6 +87,37 @@ pub fn time_left() -> Option<Seconds> {
     let (text, own) = (String::from_utf8(output.stdout).ok()?, job_id()?.to_string());
     let mut rows = text.lines().map(|line| Vec::from_iter(line.split_whitespace()));
     duration(rows.find(|row| row.get(1) == Some(&own.as_str()))?.get(2)?)
+}
+
+/// What Slurm's controller has of a job.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Record {
+    pub uid: u32,
+    pub account: String,
+    pub qos: String,
+    pub partition: String,
+}
+
+/// Of those of these jobs that the controller knows. It may take a while.
+pub fn records(ids: &[u64]) -> std::io::Result<BTreeMap<u64, Record>> {
+    let mut squeue = Command::new("squeue");
+    let list = Vec::from_iter(ids.iter().map(u64::to_string)).join(",");
+    squeue.args(["--noheader", "--all", "--format=%A|%U|%a|%q|%P", "--jobs", &list]);
+    let output = squeue.env("LC_ALL", "C").stdin(Stdio::null()).output()?;
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    // Asked for one job that it does not know, it fails. Asked for several, it leaves that one out.
+    if !output.status.success() && !complaint.contains("Invalid job id") {
+        return Err(std::io::Error::other(complaint.trim()));
+    }
+    let record = |line: &str| {
+        let [id, uid, account, qos, partition] = Vec::from_iter(line.split('|'))[..] else {
+            return None;
+        };
+        let [account, qos, partition] =
+            [account, qos, partition].map(|it| it.replace("(null)", ""));
+        Some((id.parse().ok()?, Record { uid: uid.parse().ok()?, account, qos, partition }))
+    };
+    Ok(String::from_utf8_lossy(&output.stdout).lines().filter_map(record).collect())
 }
 
 /// `[days-][hours:]minutes:seconds`, as `squeue` prints it.

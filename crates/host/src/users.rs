@@ -1,6 +1,8 @@
-//! Users' names, by the system's own directory.
+//! Users' names and groups, by the system's own directory.
 
-use nix::unistd::User;
+use std::ffi::CString;
+
+use nix::unistd::{Group, User, getgrouplist};
 
 /// From a name or a number.
 pub fn uid_of(user: &str) -> Option<u32> {
@@ -10,4 +12,18 @@ pub fn uid_of(user: &str) -> Option<u32> {
 /// The number, for a user that has no name.
 pub fn name_of(uid: u32) -> String {
     User::from_uid(uid.into()).ok().flatten().map_or(uid.to_string(), |user| user.name)
+}
+
+/// From a name or a number.
+pub fn gid_of(group: &str) -> Option<u32> {
+    group.trim().parse().ok().or_else(|| Some(Group::from_name(group.trim()).ok()??.gid.as_raw()))
+}
+
+/// The primary one and all the others.
+pub fn groups_of(uid: u32) -> Vec<u32> {
+    let groups = User::from_uid(uid.into())
+        .ok()
+        .flatten()
+        .and_then(|user| getgrouplist(&CString::new(user.name).ok()?, user.gid).ok());
+    groups.into_iter().flatten().map(|gid| gid.as_raw()).collect()
 }

@@ -116,13 +116,7 @@ static void write_ended(struct call *call, size_t size) {
     write_back_if_due(call->fd, call->channel);
 }
 
-void call_end_timed(struct call *call, ssize_t result) {
-    const struct timing timing = stopwatch_stop(call->started);
-    struct way *way = &ways[call->channel];
-    way->watch = timing.is_server ? WATCH_SERVED : way->watch - (way->watch > 0);
-    tally_call(call->channel / 2, call->kind, timing, call->fd, "");
-    if (!call->began)
-        return;
+static void note_transfer(struct call *call, ssize_t result) {
     KEEP_ERRNO;
     if (call->has_claim)
         range_release();
@@ -133,4 +127,17 @@ void call_end_timed(struct call *call, ssize_t result) {
         (call->channel % 2 == WRITE ? write_ended : read_ended)(call, (size_t)result);
     STORE(call->thread_counter->pending, 0);
     gate_refund(call->channel, call->taken, result);
+}
+
+void call_end_timed(struct call *call, ssize_t result) {
+    const struct timing timing = stopwatch_stop(call->started);
+    const unsigned target = call->channel / 2;
+    struct way *way = &ways[call->channel];
+    way->watch = timing.is_server ? WATCH_SERVED : way->watch - (way->watch > 0);
+    tally_count(target, call->kind, timing, call->fd, "");
+    if (call->began)
+        note_transfer(call, result);
+    limit_if_any(target, LIMIT_BYTES, result, call->began ? now_ns() - call->began : timing.ns);
+    if (timing.is_server && call->kind < CALL_BULK_READ && LOAD(job->limits[target][LIMIT_CALLS].counts_small))
+        limit_if_any(target, LIMIT_CALLS, 1, timing.ns);
 }

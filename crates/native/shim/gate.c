@@ -55,17 +55,19 @@ bool is_agent_there(void) {
     return is_valid(LOAD(job->agent_until), now_ns());
 }
 
-static bool is_limited(struct gate *gate) {
-    if (!(atomic_load(&gate->flags) & GATE_LIMITED) || LOAD(waiting_closes))
-        return false;
+bool is_bound(void) {
     const uint64_t now = now_ns();
-    return is_valid(atomic_load(&job->lease_until), now) &&
+    return !LOAD(waiting_closes) && is_valid(atomic_load(&job->lease_until), now) &&
            now >= larger(LOAD(job->unhindered_until), LOAD(unhindered_until));
 }
 
-static void sleep_on(struct gate *gate, uint32_t turn, uint64_t time) {
+static bool is_limited(struct gate *gate) {
+    return (atomic_load(&gate->flags) & GATE_LIMITED) && is_bound();
+}
+
+void sleep_on(_Atomic uint32_t *futex, uint32_t seen, uint64_t time) {
     const struct timespec timeout = {0, (long)smaller(time, LONGEST_SLEEP)};
-    syscall(SYS_futex, &gate->turn, FUTEX_WAIT, turn, &timeout, NULL, 0);
+    syscall(SYS_futex, futex, FUTEX_WAIT, seen, &timeout, NULL, 0);
 }
 
 /* Any budget at all admits a call. What it overdraws is debt, which later calls wait off. */
@@ -101,7 +103,7 @@ size_t gate_pass(unsigned channel, int fd, size_t size) {
         }
         STORE(thread_counter->state, THREAD_COUNTER_WAITING);
         /* A signal only wakes us: a call on a regular file would not have failed with EINTR. */
-        sleep_on(gate, turn, LONGEST_SLEEP);
+        sleep_on(&gate->turn, turn, LONGEST_SLEEP);
         range_renew();
         uint64_t now = now_ns();
         ADD(thread_counter->waited_ns, now - since);
@@ -124,7 +126,7 @@ bool gate_is_paused(unsigned channel) {
 void gate_sleep(unsigned channel, uint64_t longest) {
     const uint32_t turn = atomic_load(&job->gates[channel].turn);
     if (gate_is_paused(channel))
-        sleep_on(&job->gates[channel], turn, longest);
+        sleep_on(&job->gates[channel].turn, turn, longest);
 }
 
 void gate_await(unsigned channel, _Atomic uint32_t *counter, uint32_t value, uint64_t longest) {
@@ -133,6 +135,6 @@ void gate_await(unsigned channel, _Atomic uint32_t *counter, uint32_t value, uin
         const uint64_t now = now_ns();
         if ((int32_t)(atomic_load(counter) - value) >= 0 || now >= until || !is_agent_there())
             return;
-        sleep_on(&job->gates[channel], turn, until - now);
+        sleep_on(&job->gates[channel].turn, turn, until - now);
     }
 }

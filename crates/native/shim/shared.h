@@ -13,7 +13,7 @@
 enum direction { READ, WRITE };
 
 // Its last byte is the layout's version.
-#define JOB_MAGIC 4999666788458587396
+#define JOB_MAGIC 4999666788458587397
 
 #define TARGETS 32
 
@@ -51,6 +51,11 @@ enum direction { READ, WRITE };
 
 // And no budget is coming.
 #define GATE_PAUSED 4
+
+// What an allowance rations.
+#define LIMIT_BYTES 0
+
+#define LIMIT_CALLS 1
 
 // Where a file's writes go first: it is not known, the kernel's page cache, or the file system's client.
 #define CACHE_UNKNOWN 0
@@ -189,6 +194,29 @@ struct ALIGNED(64) gate {
     _Atomic int64_t budget;
     // Longer calls are split; zero for never.
     _Atomic uint64_t piece;
+};
+
+// The agent's control of one rate of an allowance. Each call moves `due_at` on by its cost at that rate, and
+// returns no sooner.
+struct ALIGNED(64) limit {
+    // In thousandths of a unit each second; zero for no limit.
+    _Atomic uint64_t rate;
+    // Time that has gone unused is kept for this long.
+    _Atomic uint64_t credit_ns;
+    _Atomic uint64_t due_at;
+    // Running sums of the units, and of the time in which any thread has waited, which is counted up to the
+    // moment that follows.
+    _Atomic uint64_t spent;
+    _Atomic uint64_t waited_ns;
+    _Atomic uint64_t waited_until;
+    // Longer reads and writes are split; zero for never.
+    _Atomic uint32_t piece;
+    // A futex, which changes when waiters should look again.
+    _Atomic uint32_t turn;
+    // The agent wants to be woken by the next thread that waits. That thread clears this.
+    _Atomic uint32_t is_unpressed;
+    // A small read or write that reaches a server counts as a call.
+    _Atomic uint32_t counts_small;
 };
 
 // The times of a close and a sync, first with `bytes` to send and then with none.
@@ -366,8 +394,10 @@ struct job {
     _Atomic uint32_t faults_kept;
     // Some write has been split.
     _Atomic uint32_t has_split;
+    // For bytes and for calls, a bit for each target whose limit has a rate.
+    _Atomic uint32_t limited[2];
     // Keeps what changes often off the cache line that every call reads.
-    _Atomic uint32_t padding[8];
+    _Atomic uint32_t padding[6];
     // Gates hold nobody past this.
     _Atomic uint64_t lease_until;
     // Nor before this.
@@ -395,6 +425,7 @@ struct job {
     // The length of the shim's tick, in units of 2⁻¹⁶ ns.
     _Atomic uint32_t tick_length;
     struct gate gates[CHANNELS];
+    struct limit limits[TARGETS][2];
     struct cache_control caches[CHANNELS];
     struct extent extents[EXTENTS];
     struct fault faults[FAULTS];
@@ -413,4 +444,4 @@ struct job {
 
 #endif  /* EBBTIDE_JOB_LAYOUT_H */
 
-_Static_assert(sizeof(struct job) == 1059200, "as in Rust");
+_Static_assert(sizeof(struct job) == 1063296, "as in Rust");

@@ -205,6 +205,10 @@ static inline bool is_spared(unsigned channel) {
 
 extern _Atomic uint64_t unhindered_until; /* of this process alone, which has caught a signal */
 
+/* Whether grants hold: their lease runs, and the job has not been told to end. */
+bool is_bound(void);
+/* Until the futex is no longer as seen, or for `time`, but for no more than a moment. */
+void sleep_on(_Atomic uint32_t *futex, uint32_t seen, uint64_t time);
 /* Waits until the channel has budget, and returns how much of it was taken. */
 size_t gate_pass(unsigned channel, int fd, size_t size);
 void gate_refund(unsigned channel, size_t taken, ssize_t result);
@@ -217,6 +221,20 @@ void gate_await(unsigned channel, _Atomic uint32_t *counter, uint32_t value, uin
 /* The first wakes the agent only if it sleeps between bursts. */
 void wake_agent(void);
 void wake_agent_now(void);
+
+/* limit.c: keeping to an allowance */
+
+static inline bool has_limit(unsigned target, unsigned resource) {
+    return target < TARGETS && __builtin_expect(LOAD(job->limited[resource]) >> target & 1, 0);
+}
+
+/* For a call that has just taken so many nanoseconds. It returns when the rate allows. */
+void limit_pay(unsigned target, unsigned resource, uint64_t amount, uint64_t took);
+
+static inline void limit_if_any(unsigned target, unsigned resource, ssize_t amount, uint64_t took) {
+    if (has_limit(target, resource) && amount > 0)
+        limit_pay(target, resource, (uint64_t)amount, took);
+}
 
 /* ranks.c: threads that call MPI or ebbtide.h */
 
@@ -273,7 +291,8 @@ static inline bool call_begin(struct call *call, int fd, enum direction directio
         const int credit = way->credit_kib - 1 - (int)(size / KIB);
         if (LIKELY((kind >> FILE_EPOCH_SHIFT == LOAD(shared->epoch)) & (way->thread_counter != 0) &
                    !(way->cold | way->watch) &
-                   (size < SMALL_CALL) & (credit >= 0) & !LOAD(shared->gates[channel].flags))) {
+                   (size < SMALL_CALL) & (credit >= 0) &
+                   !(LOAD(shared->gates[channel].flags) | LOAD(shared->limited[LIMIT_BYTES])))) {
             way->credit_kib = (int16_t)credit;
             call->thread_counter = &shared->thread_counters[way->thread_counter - 1];
             call->sizes = way->tally ? shared->tallies[way->tally - 1].sizes[direction] : NULL;
@@ -384,6 +403,9 @@ struct wait {
     bool is_telling; /* its time says whether closes wait on this mount */
     uint64_t identity, bytes, written, began;
     long switches;
+    bool is_owed;    /* the call has yet to be paid for, on this target and having taken this long */
+    unsigned home;
+    uint64_t took;
 };
 
 /* For at most `most` bytes of the file. */

@@ -11,7 +11,8 @@
 size_t split_piece_size(unsigned channel) {
     size_t piece = is_scheduled(channel) ? LOAD(job->gates[channel].piece) : 0;
     piece -= piece % SMALLEST_PIECE;
-    return piece ? piece : SIZE_MAX;
+    const size_t limited = has_limit(channel / 2, LIMIT_BYTES) ? LOAD(job->limits[channel / 2][LIMIT_BYTES].piece) : 0;
+    return smaller(piece ? piece : SIZE_MAX, limited >= SMALL_CALL ? limited - limited % SMALL_CALL : SIZE_MAX);
 }
 
 static int status_flags(int fd) {
@@ -30,7 +31,7 @@ static bool only_fills_the_page_cache(int fd, int flags, size_t size) {
     const unsigned channel = channel_of(fd, WRITE);
     const uint64_t window = LOAD(job->caches[channel].page_window);
     if (!(LOAD(job->caches[channel].flags) & CACHE_SPARED) || (flags & (O_DIRECT | O_DSYNC)) ||
-        size > (window ? window : LONGEST_CACHED))
+        size > (window ? window : LONGEST_CACHED) || has_limit(channel / 2, LIMIT_BYTES))
         return false;
     if (file_entry(fd) && LOAD(files[fd].cache) != CACHE_UNKNOWN)
         return LOAD(files[fd].cache) == CACHE_PAGES;
@@ -189,7 +190,10 @@ static bool split(struct buffers b, ssize_t *result) {
         range_release();
     if (is_pinned)
         descriptor_unpin(b.fd);
+    const bool has_debt = has_limit(channel / 2, LIMIT_BYTES) && is_handler_due();
     defer_end(deferral);
+    if (has_debt) /* it has hurried to its end for a handler, which has now run */
+        limit_pay(channel / 2, LIMIT_BYTES, 0, 0);
     return moved;
 }
 

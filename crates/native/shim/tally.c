@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+_Static_assert(CALL_BULK_CLOSE == CALL_CLOSE + 1 && CALL_BULK_SYNC == CALL_SYNC + 1, "each bulk kind follows its own");
+
 /* A thread that has made calls for this many milliseconds gets tallies of its own. So the ranks of a job
  * don't fight over a cache line, and a script's brief processes, which run one after another, use none up. */
 #define LASTING_MS 100
@@ -71,9 +73,21 @@ void tally_time(unsigned target, unsigned kind, struct timing timing) {
         add_time(target, kind, timing);
 }
 
-void tally_call(unsigned target, unsigned kind, struct timing timing, int dir, const char *path) {
+void tally_count(unsigned target, unsigned kind, struct timing timing, int dir, const char *path) {
     if (target < TARGETS && ADD(add_time(target, kind, timing)->timed, 1) % SAMPLE_EVERY == 0)
         sample(target, kind, dir, path);
+}
+
+void tally_call(unsigned target, unsigned kind, struct timing timing, int dir, const char *path) {
+    tally_count(target, kind, timing, dir, path);
+    limit_if_any(target, LIMIT_CALLS, 1, timing.ns);
+}
+
+void tally_wait(unsigned target, unsigned kind, struct timing timing, int fd, struct wait *wait) {
+    tally_count(target, kind + is_bulk(wait), timing, fd, "");
+    wait->is_owed = true;
+    wait->home = target;
+    wait->took = timing.ns;
 }
 
 unsigned tally_path(unsigned kind, uint64_t started, bool has_failed, int dir, const char *path, bool is_directory) {

@@ -65,7 +65,11 @@ unsigned known_home(int fd);
 uint16_t tally_index(unsigned target);
 void tallies_after_fork(void);
 /* Counts a call on `path` under `dir` or, with an empty path, on `dir` itself. */
+void tally_count(unsigned target, unsigned kind, struct timing timing, int dir, const char *path);
+/* Counts a call and pays for it. */
 void tally_call(unsigned target, unsigned kind, struct timing timing, int dir, const char *path);
+/* Counts a close or a sync. It is paid for as its wait ends, so that the delay does not pass for storage's. */
+void tally_wait(unsigned target, unsigned kind, struct timing timing, int fd, struct wait *wait);
 /* Adds the time of a call that is no call of its own. */
 void tally_time(unsigned target, unsigned kind, struct timing timing);
 /* Ends a call that has taken a path, and returns the target that it counts on. */

@@ -115,9 +115,7 @@ struct wait wait_begin_close(int fd) {
     return start(wait);
 }
 
-void wait_end(struct wait wait) {
-    if (!wait.thread_counter)
-        return;
+static void note_end(struct wait wait) {
     KEEP_ERRNO;
     if (wait.is_telling) {
         struct cache_control *control = &job->caches[wait.channel];
@@ -130,6 +128,13 @@ void wait_end(struct wait wait) {
         thread_counter_stored(wait.thread_counter, 0, wait.began);
         STORE(wait.thread_counter->pending, 0);
     }
+}
+
+void wait_end(struct wait wait) {
+    if (wait.thread_counter)
+        note_end(wait);
+    if (wait.is_owed)
+        limit_if_any(wait.home, LIMIT_CALLS, 1, wait.took);
 }
 
 int wait_result(struct wait wait, int result) {

@@ -111,6 +111,7 @@ static void submit(const struct aiocb *control, enum direction direction, bool i
         if (!is_spared(channel))
             gate_pass(channel, fd, size);
         wake_agent();
+        limit_if_any(channel / 2, LIMIT_BYTES, (ssize_t)size, 0);
     }
     if (!ways[channel].async_thread_counter)
         ways[channel].async_thread_counter = thread_counter_take(channel, THREAD_COUNTER_ASYNC);

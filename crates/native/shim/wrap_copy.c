@@ -49,8 +49,11 @@ static ssize_t copy_piece(void *context, size_t done, size_t *size) {
         gate_refund(channel, taken, result);
         count(channel, result);
         tally_size(channel, result);
+        limit_if_any(channel / 2, LIMIT_BYTES, result, 0);
     }
-    count(c->to_leads ? channel_of(c->from, READ) : channel_of(c->to, WRITE), result);
+    const unsigned other = c->to_leads ? channel_of(c->from, READ) : channel_of(c->to, WRITE);
+    count(other, result);
+    limit_if_any(other / 2, LIMIT_BYTES, result, 0);
     return result;
 }
 

@@ -126,12 +126,12 @@ EXPORT int lockf(int fd, int command, off_t size) {
     const int closing = fd;                                                                        \
     const unsigned home = (is_tallied) ? known_home(closing) : ELSEWHERE;                          \
     descriptor_close_begin(closing);                                                               \
-    const struct wait wait = wait_begin_close(closing);                                            \
+    struct wait wait = wait_begin_close(closing);                                                  \
     file_forget((unsigned)closing, (unsigned)closing);                                             \
     const uint64_t started = home < TARGETS ? stopwatch_start() : 0;                               \
     const __auto_type result = real_call;                                                          \
     if (started)                                                                                   \
-        tally_call(home, is_bulk(&wait) ? CALL_BULK_CLOSE : CALL_CLOSE, stopwatch_stop(started), NO_DESCRIPTOR, ""); \
+        tally_wait(home, CALL_CLOSE, stopwatch_stop(started), NO_DESCRIPTOR, &wait);               \
     file_forget((unsigned)closing, (unsigned)closing);                                             \
     descriptor_close_end(closing)
 

@@ -9,7 +9,7 @@ void __chk_fail(void) __attribute__((noreturn, weak));
 /* The body of every wrapper here. A `may_split` call is one that pread and pwrite can stand for. */
 #define TRANSFER(direction, buffers, size, offset, may_split, real_call)                           \
     ssize_t result;                                                                                \
-    if (__builtin_expect(size > SMALLEST_PIECE, 0) && (may_split) &&                               \
+    if (__builtin_expect(size > SMALL_CALL, 0) && (may_split) &&                                   \
         split_buffers(fd, direction, buffers, size, offset, &result))                              \
         return result;                                                                             \
     return COUNTED(fd, direction, size, offset, real_call)

@@ -39,7 +39,7 @@ static ssize_t move_whole(FILE *stream, enum direction direction, void *data, si
 }
 
 static bool move_split(FILE *stream, enum direction direction, void *data, size_t size, ssize_t *result) {
-    return size > SMALLEST_PIECE && !(stream->_flags2 & NOT_CANCELLABLE) &&
+    return size > SMALL_CALL && !(stream->_flags2 & NOT_CANCELLABLE) &&
            split_unseen(stream->_fileno, direction, data, size, result);
 }
 

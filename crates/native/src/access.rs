@@ -49,6 +49,21 @@ impl Gate {
     }
 }
 
+impl Limit {
+    /// Zero lifts it. What is owed at the old rate is owed at the new one.
+    pub fn set_rate(&self, now_ns: u64, rate: u64) {
+        let old = self.rate.load(SeqCst);
+        if old != rate {
+            let factor = if rate == 0 { 0.0 } else { old as f64 / rate as f64 };
+            let _ = self.due_at.fetch_update(SeqCst, SeqCst, |due_at| {
+                Some(now_ns.saturating_add((due_at.checked_sub(now_ns)? as f64 * factor) as u64))
+            });
+            self.rate.store(rate, SeqCst);
+            wake_all(&self.turn);
+        }
+    }
+}
+
 impl Rank {
     /// Has the thread sleep while `channel` is paused, unless it has left `state` meanwhile.
     pub fn signal_pause(&self, state: u32, channel: Channel) {
@@ -114,6 +129,8 @@ impl Job {
     /// Lets every call through whole, and ends the shim's own write-back.
     pub fn open_gates(&self) {
         self.agent_until.store(0, SeqCst);
+        self.limited.iter().for_each(|targets| targets.store(0, SeqCst));
+        self.limits.iter().flatten().for_each(|limit| limit.set_rate(0, 0));
         for gate in &self.gates {
             gate.piece.store(0, Relaxed);
             if gate.flags.swap(0, SeqCst) != 0 {

@@ -12,7 +12,7 @@ pub use crate::access::Channel;
 use crate::mailbox::ResizeMailbox;
 
 /// Its last byte is the layout's version.
-pub const JOB_MAGIC: u64 = 0x4562_6274_6964_6504;
+pub const JOB_MAGIC: u64 = 0x4562_6274_6964_6505;
 pub const TARGETS: usize = 32;
 /// The target that stands for every descriptor that is not scheduled.
 pub const ELSEWHERE: usize = TARGETS;
@@ -57,6 +57,34 @@ pub struct Gate {
     pub budget: I64,
     /// Longer calls are split; zero for never.
     pub piece: U64,
+}
+
+/// What an allowance rations.
+pub const LIMIT_BYTES: usize = 0;
+pub const LIMIT_CALLS: usize = 1;
+
+/// The agent's control of one rate of an allowance. Each call moves `due_at` on by its cost at that rate, and
+/// returns no sooner.
+#[repr(C, align(64))]
+pub struct Limit {
+    /// In thousandths of a unit each second; zero for no limit.
+    pub rate: U64,
+    /// Time that has gone unused is kept for this long.
+    pub credit_ns: U64,
+    pub due_at: U64,
+    /// Running sums of the units, and of the time in which any thread has waited, which is counted up to the
+    /// moment that follows.
+    pub spent: U64,
+    pub waited_ns: U64,
+    pub waited_until: U64,
+    /// Longer reads and writes are split; zero for never.
+    pub piece: U32,
+    /// A futex, which changes when waiters should look again.
+    pub turn: U32,
+    /// The agent wants to be woken by the next thread that waits. That thread clears this.
+    pub is_unpressed: U32,
+    /// A small read or write that reaches a server counts as a call.
+    pub counts_small: U32,
 }
 
 /// Where a file's writes go first: it is not known, the kernel's page cache, or the file system's client.
@@ -317,8 +345,10 @@ pub struct Job {
     pub faults_kept: U32,
     /// Some write has been split.
     pub has_split: U32,
+    /// For bytes and for calls, a bit for each target whose limit has a rate.
+    pub limited: [U32; 2],
     /// Keeps what changes often off the cache line that every call reads.
-    padding: [U32; 8],
+    padding: [U32; 6],
     /// Gates hold nobody past this.
     pub lease_until: U64,
     /// Nor before this.
@@ -346,6 +376,7 @@ pub struct Job {
     /// The length of the shim's tick, in units of 2⁻¹⁶ ns.
     pub tick_length: U32,
     pub gates: [Gate; CHANNELS],
+    pub limits: [[Limit; 2]; TARGETS],
     pub caches: [CacheControl; CHANNELS],
     pub extents: [Extent; EXTENTS],
     pub faults: [Fault; FAULTS],

@@ -13,9 +13,6 @@ pub use memory::{JobMemory, monotonic_ns};
 /// The shim, a shared library to be written out and named in `LD_PRELOAD`.
 pub static SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim.so"));
 
-/// The environment variable that tells the shim where a job's memory is.
-pub const JOB_VARIABLE: &str = "EBBTIDE_JOB";
-
 /// Prints `count` spaces with C's `printf`, so that the shim's hold on stdio can be tried.
 pub fn print_through_stdio(count: usize) {
     // SAFETY: the format takes exactly an int and a string, and a null stream means "all streams".

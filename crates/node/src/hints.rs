@@ -17,6 +17,11 @@ pub struct Hints {
     pub survey: Option<ProfileRun>,
     /// How many the job has.
     pub nodes: Option<u64>,
+    /// On all of its I/O, in bytes a second.
+    pub limit: Option<f64>,
+    /// It is to take only the bandwidth that other jobs leave.
+    #[serde(default)]
+    pub is_background: bool,
 }
 
 /// A malleable program is to be timed at these sizes, or else at the usual ones, and then stopped.
@@ -27,6 +32,11 @@ pub struct ProfileRun {
 }
 
 impl Hints {
+    /// Whether the owner has asked for the job to be slowed.
+    pub fn restrains(&self) -> bool {
+        self.limit.is_some() || self.is_background
+    }
+
     /// Each target is a directory or, if it is none and has no `/`, a label.
     pub fn new(targets: &[String], phase_bytes: Option<u64>) -> anyhow::Result<Self> {
         ensure!(targets.len() <= MOST_TARGETS, "a job may declare {MOST_TARGETS} targets at most");

@@ -61,6 +61,9 @@ pub struct Outcome {
     pub phases: u64,
     /// When the last job ended, or the horizon.
     pub end_s: f64,
+    /// Of logins' small calls, where the scenario has them: their mean time against that on idle storage.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub login_slowdown: Option<f64>,
     pub jobs: Vec<JobOutcome>,
 }
 
@@ -158,6 +161,7 @@ impl Outcome {
             resizes: jobs.iter().map(|job| job.resizes).sum(),
             phases,
             end_s: tidy(end.0),
+            login_slowdown: None,
             jobs,
         }
     }

@@ -44,6 +44,7 @@ fn each_planted_bug_is_caught_by_the_check_that_it_breaks() {
         (Bug::DaemonOverlooksSilence, Promise::NoLeakedGrant),
         (Bug::DaemonMissesResizes, Promise::NoLeakedCore),
         (Bug::DaemonMissesDepartures, Promise::Recovery),
+        (Bug::DaemonForgetsLimits, Promise::Cap),
     ] {
         let is_caught = |seed| play(seed, Some(bug), None).is_err_and(|it| it.promise == promise);
         assert!((0..400).into_par_iter().any(is_caught), "{bug:?}");

@@ -44,12 +44,13 @@ impl Diagnosis {
     }
 
     pub fn parties(&mut self) -> impl Iterator<Item = &mut Party> {
-        self.culprits.iter_mut().chain(&mut self.victims).chain(&mut self.busiest)
+        let Self { culprits, victims, busiest, restrained, .. } = self;
+        [culprits, victims, busiest, restrained].into_iter().flatten()
     }
 
     /// Leaves only the figures of the jobs of users whom `knows` denies.
     pub fn hide_others(&mut self, knows: impl Fn(u32) -> bool) {
-        for party in self.parties().filter(|party| !party.uid.is_some_and(&knows)) {
+        for party in self.parties().filter(|party| party.uid.is_some_and(|uid| !knows(uid))) {
             let Party { jobs, share, lost_s, bytes_per_s, calls_per_s, .. } = *party;
             let name = "another user's job".into();
             *party =

@@ -2,6 +2,7 @@
 //! framing and the checks on what arrives. It opens no socket.
 #![forbid(unsafe_code)]
 
+mod allowances;
 mod caches;
 mod diagnoses;
 mod losses;
@@ -18,6 +19,7 @@ mod messages {
 use std::io::{self, Read};
 use std::net::{IpAddr, SocketAddr};
 
+pub use allowances::{DEMANDS_EVERY, LEAST_BYTES_PER_S, LEAST_CALLS_PER_S, MOST_DEMANDS, Resource};
 pub use diagnoses::Verdict;
 use ebbtide_core::Seconds;
 pub use messages::reply_frame::Reply;
@@ -135,15 +137,34 @@ impl Request {
             Self::Usage(report) if !report.is_sound() => {
                 Err(garbled("a job's usage makes no sense"))
             }
+            Self::Demands(demands) if !demands.is_sound() => {
+                Err(garbled("a job's demands make no sense"))
+            }
             request => Ok(request),
         }
     }
 }
 
 impl Reply {
+    /// To a command, with why it was not done if it was not.
+    pub fn answer(refusal: Option<String>) -> Self {
+        Self::Answer(Answer { refusal, ..Answer::default() })
+    }
+
     /// The connection is to be closed after it.
     pub fn is_last(&self) -> bool {
         matches!(self, Self::Refused(_) | Self::Redirect(_))
+    }
+
+    /// How long before it came the daemon is known to have spoken. A lease runs from then.
+    pub fn age(&self) -> Seconds {
+        match self {
+            Self::Terms(terms) => terms.age(),
+            // Another agent of the job may have sent these by itself, with no daemon there.
+            Self::Slots(slots) if slots.slots.is_empty() => Seconds::UNLIMITED,
+            Self::Permits(_) | Self::Allowances(_) => Seconds::UNLIMITED,
+            _ => Seconds::ZERO,
+        }
     }
 
     pub fn into_frame(self) -> Vec<u8> {

@@ -4,6 +4,7 @@
 //! to those, which gather them in turn. So its work for a phase is bounded, whatever the job's size.
 //! A lone agent's messages pass through as they are.
 
+mod allowances;
 mod phases;
 mod record;
 mod slots;
@@ -13,6 +14,7 @@ mod usage;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use allowances::Rationed;
 use ebbtide_core::Seconds;
 use phases::JointPhase;
 use record::AgentRecord;
@@ -35,6 +37,7 @@ struct Agent {
     record: AgentRecord,
     /// Its share of the timetable, and the last slot that it has given back.
     slots: Option<Option<i64>>,
+    rationed: Rationed,
 }
 
 #[derive(Default)]
@@ -58,6 +61,7 @@ pub struct JobAggregator {
     redirects: usize,
     /// Reports of usage that have yet to be sent, each with how many it sums and when the first came.
     unreported: Vec<(UsageReport, usize, Seconds)>,
+    rationed: Rationed,
     pub up: VecDeque<Request>,
     pub down: VecDeque<(AgentId, Reply)>,
 }
@@ -100,8 +104,9 @@ impl JobAggregator {
         self.is_joint |=
             !self.agents.is_empty() || !self.absent.is_empty() || self.departed.is_some();
         let (token, host) = (info.token, info.host.clone());
-        let agent = Agent { token, host, relay, record: AgentRecord::new(now), slots: None };
-        self.agents.insert(id, agent.into());
+        let (record, rationed) = (AgentRecord::new(now), Rationed::default());
+        self.agents.insert(id, Agent { token, host, relay, record, slots: None, rationed }.into());
+        self.divide_allowances(now);
     }
 
     /// It has gone without a farewell.
@@ -129,7 +134,10 @@ impl JobAggregator {
     /// Its agents are about to announce their phases again.
     pub fn start_over(&mut self) {
         self.joints.clear();
-        self.agents.values_mut().for_each(|agent| agent.slots = None);
+        self.agents
+            .values_mut()
+            .for_each(|agent| (agent.slots, agent.rationed) = Default::default());
+        self.divide_allowances(Seconds::ZERO);
     }
 
     /// Gives back the room that it needs only in a phase, which adds up over thousands of jobs.
@@ -162,6 +170,7 @@ impl JobAggregator {
             }
             Request::Log(log) => self.log(now, id, log),
             Request::Usage(report) => self.usage(now, id, *report)?,
+            Request::Demands(demands) => self.demands(now, id, demands),
             Request::SlotRelease(slot_release) => self.slot_release(id, slot_release),
             Request::Size(size) if size.size > 0 || self.resizer.is_none_or(|it| it == id) => {
                 self.resizer = Some(id);
@@ -174,8 +183,7 @@ impl JobAggregator {
     }
 
     pub fn reply(&mut self, now: Seconds, reply: Reply) {
-        let age = if let Reply::Terms(terms) = &reply { terms.age() } else { Seconds::ZERO };
-        self.heard_at = self.heard_at.max(now - age);
+        self.heard_at = self.heard_at.max(now - reply.age());
         match reply {
             Reply::Terms(terms) => self.terms(now, terms),
             Reply::Slots(slots) => self.share_slots(slots),
@@ -183,11 +191,15 @@ impl JobAggregator {
             Reply::Losses(_) | Reply::Permits(_) => {
                 self.down.extend(self.agents.keys().map(|id| (*id, reply.clone())))
             }
+            Reply::Allowances(allowances) => {
+                self.rationed.allowances = allowances;
+                self.divide_allowances(now);
+            }
             Reply::Renew(()) => {
                 let enrolled = self
                     .agents
                     .iter()
-                    .filter(|(_, agent)| agent.slots.is_some())
+                    .filter(|(_, it)| it.slots.is_some() || it.rationed.allowances.restrain())
                     .map(|(id, _)| *id);
                 let leased = BTreeSet::from_iter(
                     enrolled.chain(self.joints.iter().flat_map(JointPhase::agents)),

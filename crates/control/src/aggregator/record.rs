@@ -54,6 +54,8 @@ impl AgentRecord {
                     .saturating_add(own.earlier_bytes_written),
                 earlier_bytes_read: sum.earlier_bytes_read.saturating_add(own.earlier_bytes_read),
                 earlier_wait_ns: sum.earlier_wait_ns.max(own.earlier_wait_ns),
+                limited_ns: sum.limited_ns.max(own.limited_ns),
+                earlier_limited_ns: sum.earlier_limited_ns.max(own.earlier_limited_ns),
                 time_left_s: sum.time_left_s.into_iter().chain(left).reduce(f64::min),
                 ..if io(&own) >= io(&sum) { own } else { sum }
             }

@@ -94,10 +94,9 @@ impl Coordinator {
                 continue;
             }
             let demand = demand * self.streams[job].targets.len() as f64;
-            let privileges = self.streams[job].privileges;
             let phase = self.streams.phase_mut(job);
             // The processes that finish first don't make the phase a narrower one.
-            let processes = privileges.weigh(phase.report.processes).max(phase.told.0);
+            let processes = phase.processes().max(phase.told.0);
             if processes != phase.told.0 || differs(demand, phase.told.1) {
                 phase.told = (processes, demand);
                 self.events.push(Event::Changed { job, processes, demand });

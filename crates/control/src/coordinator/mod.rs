@@ -304,12 +304,12 @@ impl Coordinator {
         let wants = phase.is_active() && (report.on_storage || report.asking || !self.governed);
         if phase.role == Role::Cached && wants {
             phase.role = Role::InLine;
-            phase.told = (privileges.weigh(report.processes), Rate::UNLIMITED);
+            phase.told = (phase.processes(), Rate::UNLIMITED);
             let request = Request {
                 targets: targets.clone(),
                 bytes: phase.size_hints.first_size(),
                 round: None,
-                nodes: privileges.weigh(privileges.nodes),
+                nodes: privileges.nodes,
                 processes: phase.told.0,
                 demand: Rate::UNLIMITED,
             };

@@ -184,7 +184,7 @@ impl Coordinator {
         let is_known = controllers.all(|it| it.learned().or(it.configured()).is_some());
         let job = Periodic {
             name: String::new(),
-            nodes: stream.privileges.weigh(stream.privileges.nodes),
+            nodes: stream.privileges.nodes,
             compute: pulse.pause,
             slack: Seconds::ZERO,
             volume: pulse.volume,

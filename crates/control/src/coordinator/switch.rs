@@ -4,7 +4,7 @@ use ebbtide_core::{Event, Seconds, TargetId};
 
 use super::losses::LossAccount;
 use super::{ClientId, Coordinator, Settings};
-use crate::streams::{Privileges, Role};
+use crate::streams::{Privileges, Role, Stream};
 
 impl Coordinator {
     pub fn stand(&mut self, now: Seconds, client: ClientId, privileges: Privileges) {
@@ -17,6 +17,18 @@ impl Coordinator {
             if let Some(report) = self.streams[id].phase.as_ref().map(|phase| phase.report) {
                 self.take_report(now, id, report);
             }
+        }
+    }
+
+    /// Takes the job's phases on a file system out of the queue, since its allowance decides their pace.
+    pub(crate) fn set_aside(&mut self, client: ClientId, path: &str) {
+        let is_queued = |(_, stream): &(_, &Stream)| {
+            stream.phase.as_ref().is_some_and(|phase| phase.role != Role::Background)
+                && stream.targets.iter().any(|on| self.targets[on.index()].name == path)
+        };
+        for id in Vec::from_iter(self.streams.of(client).filter(is_queued).map(|(id, _)| id)) {
+            self.withdraw(id);
+            self.undecided.extend(self.streams[id].targets.iter());
         }
     }
 

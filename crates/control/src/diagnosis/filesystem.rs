@@ -36,7 +36,7 @@ struct Vote {
 
 #[derive(Default)]
 pub struct Filesystem {
-    groups: BTreeMap<GroupKey, Group>,
+    pub groups: BTreeMap<GroupKey, Group>,
     normal: Normal,
     /// As the coordinator has it.
     known_capacity: Rate,
@@ -50,6 +50,7 @@ pub struct Filesystem {
     usual_bandwidth: (Rate, f64),
     pub diagnosis: Diagnosis,
     pub lost_ever: Seconds,
+    pub is_braked: bool,
 }
 
 impl Filesystem {
@@ -58,7 +59,9 @@ impl Filesystem {
     }
 
     pub fn has_work(&self, now: Seconds) -> bool {
-        !self.votes.is_empty() || self.groups.values().any(|it| now - it.active_at < WINDOW)
+        self.is_braked
+            || !self.votes.is_empty()
+            || self.groups.values().any(|it| now - it.active_at < WINDOW)
     }
 
     pub fn is_forgotten(&self, now: Seconds) -> bool {
@@ -84,7 +87,7 @@ impl Filesystem {
         self.known_capacity = capacity.unwrap_or_default();
     }
 
-    fn capacity(&self) -> Rate {
+    pub fn capacity(&self) -> Rate {
         self.known_capacity.max(self.stored.1)
     }
 
@@ -142,7 +145,9 @@ impl Filesystem {
         let judgements = self.judge_groups(now, &settings);
         self.votes.retain(|vote| now - vote.at < WINDOW);
         let is_slow_now = self.votes.back().is_some_and(|vote| vote.at == now);
-        self.learn(all, &settings, &judgements, is_slow_now);
+        if !self.is_braked {
+            self.learn(all, &settings, &judgements, is_slow_now);
+        }
         let verdict = self.verdict();
         let lost = self.settle(now, verdict, is_slow_now);
         self.describe(now + epoch, verdict, all, lost);
@@ -188,6 +193,7 @@ impl Filesystem {
                 yardstick.judge(group.fresh())
             };
             judgements.push(judgement);
+            group.harm = yardstick.harm(group.fresh());
             let Judgement::Slowed(cause) = judgement else { continue };
             for (job, member) in &group.members {
                 let at = member.fresh.last().map_or(now, |sample| sample.at);

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use ebbtide_core::Seconds;
 use ebbtide_wire::{JobInfo, Party, USAGE_EVERY};
 
+use super::Harm;
 use super::normal::Normal;
 use super::sample::{Load, Sample};
 use crate::ClientId;
@@ -24,7 +25,29 @@ pub type PartyKey = (u32, Result<u64, String>);
 pub type GroupKey = (PartyKey, u64);
 
 impl Identity {
-    pub(super) fn key(&self) -> GroupKey {
+    /// Of the probe.
+    pub fn outside() -> Self {
+        let info = JobInfo { name: "work outside Ebbtide".into(), ..JobInfo::default() };
+        Self { uid: u32::MAX, info, link: String::new() }
+    }
+
+    pub(super) fn is_job(&self) -> bool {
+        !self.link.is_empty()
+    }
+
+    pub(crate) fn party(&self) -> Party {
+        let Self { uid, info, link } = self;
+        Party {
+            name: info.name.clone(),
+            uid: self.is_job().then_some(*uid),
+            account: info.account.clone(),
+            slurm_job_id: info.array_job_id.or(info.slurm_job_id),
+            link: self.is_job().then(|| link.clone()),
+            ..Party::default()
+        }
+    }
+
+    pub(crate) fn key(&self) -> GroupKey {
         let JobInfo { name, array_job_id, command_hash, .. } = &self.info;
         (
             (self.uid, array_job_id.ok_or_else(|| name.clone())),
@@ -62,6 +85,7 @@ pub struct Group {
     pub normal: Normal,
     pub active_at: Seconds,
     pub load: Load,
+    pub harm: Harm,
     /// What it has asked while others were seen to be unharmed.
     pub harmless: Load,
     /// A fading sum over the seconds in which the file system was slow.
@@ -88,15 +112,6 @@ impl Group {
     }
 
     pub fn party(&self) -> Party {
-        let (Identity { uid, info, link }, directory) = (&*self.busiest.0, &self.busiest.1);
-        Party {
-            name: info.name.clone(),
-            uid: Some(*uid),
-            account: info.account.clone(),
-            slurm_job_id: info.array_job_id.or(info.slurm_job_id),
-            directory: directory.clone(),
-            link: Some(link.clone()),
-            ..Party::default()
-        }
+        Party { directory: self.busiest.1.clone(), ..self.busiest.0.party() }
     }
 }

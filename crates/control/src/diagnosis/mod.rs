@@ -5,6 +5,7 @@
 
 mod filesystem;
 mod group;
+mod harm;
 mod normal;
 mod parties;
 mod sample;
@@ -19,11 +20,15 @@ use ebbtide_core::{Rate, Seconds};
 use ebbtide_wire::{Diagnosis, LoadRecord, USAGE_EVERY, UsageReport};
 use filesystem::Filesystem;
 pub use group::Identity;
+pub use harm::{Culprits, Harm};
 
 use crate::ClientId;
 
 /// Users may name file systems, so further ones are passed over.
 const MOST_FILESYSTEMS: usize = 256;
+
+/// Stands for the daemon's probe, which speaks for work outside Ebbtide. No connection has this number.
+pub const PROBE: ClientId = ClientId(u64::MAX - 1);
 
 /// Time that a job's small calls have lost to another job.
 pub struct Charge {

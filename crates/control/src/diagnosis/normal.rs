@@ -3,6 +3,7 @@
 use ebbtide_core::{Rate, Seconds};
 use ebbtide_wire::{CALL_KINDS, Verdict};
 
+use super::Harm;
 use super::sample::{Costs, Load, Sample, Work};
 
 /// Work is slowed if it takes this many times as long as normal, where a cause is in sight.
@@ -93,6 +94,17 @@ impl Yardstick<'_> {
             }
             None => (work.time.min(SLOWEST_AT_REST * work.amount), work.time),
         }
+    }
+
+    pub fn harm<'a>(&self, samples: impl Iterator<Item = &'a Sample>) -> Harm {
+        let mut harm = Harm::default();
+        for sample in samples {
+            for work in sample.work.iter().filter(|work| !work.kind.is_bulk()) {
+                harm.time += sample.of_job(work, work.time);
+                harm.at_rest += sample.of_job(work, self.expect(work).0);
+            }
+        }
+        harm
     }
 
     pub fn judge<'a>(&self, samples: impl Iterator<Item = &'a Sample>) -> Judgement {

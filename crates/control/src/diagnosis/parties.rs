@@ -61,7 +61,7 @@ fn ranked(
 }
 
 /// The part of a load that a verdict is about.
-fn measure(verdict: Verdict, load: Load) -> f64 {
+pub fn measure(verdict: Verdict, load: Load) -> f64 {
     if verdict == Verdict::Metadata { load.demand } else { load.bandwidth.0 }
 }
 
@@ -70,7 +70,8 @@ pub fn culprits(groups: &Groups, verdict: Verdict, weight: f64) -> Vec<Party> {
     let victims = groups.values().filter(|group| group.lost > Seconds::ZERO).count();
     let blame = |group: &Group| {
         let load = group.when_slow * (1.0 / weight);
-        let harms_another = victims > usize::from(group.lost > Seconds::ZERO);
+        let harms_another =
+            victims > usize::from(group.lost > Seconds::ZERO) && group.busiest.0.is_job();
         (measure(verdict, load - group.harmless * EXCUSED) * f64::from(harms_another), load)
     };
     let all = ranked(groups, |load| measure(verdict, load), blame);
@@ -93,8 +94,10 @@ pub fn busiest(groups: &Groups, capacity: Rate) -> Vec<Party> {
             + load.demand
             + load.calls * CACHED_CALL.0
     };
-    ranked(groups, size, |group| (size(group.load), group.load))
-        .into_iter()
-        .map(|(_, party)| party)
-        .collect()
+    ranked(groups, size, |group| {
+        (size(group.load) * f64::from(group.busiest.0.is_job()), group.load)
+    })
+    .into_iter()
+    .map(|(_, party)| party)
+    .collect()
 }

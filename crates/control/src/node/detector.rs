@@ -197,7 +197,7 @@ impl PhaseDetector {
         self.rank_activity.inside > 0
     }
 
-    pub(super) fn is_on_storage(&self) -> bool {
+    pub fn is_on_storage(&self) -> bool {
         self.burst.as_ref().is_some_and(|burst| burst.on_storage)
     }
 

@@ -8,6 +8,7 @@ mod backlog;
 mod bucket;
 mod detector;
 mod interval;
+mod limiter;
 mod meter;
 mod mount;
 
@@ -20,6 +21,7 @@ pub use detector::{BRISK, FinishedPhase, PhaseDetector};
 use ebbtide_core::{Bytes, Rate, Seconds};
 use ebbtide_wire::{Permits, Report, Terms};
 pub use interval::sync_interval;
+pub use limiter::{LimitCounts, LimitSetting, Limiter};
 pub use meter::{Counts, Doing, GateState, Reading, SHORTEST_CYCLE, ThreadMeter};
 pub use mount::{Cache, Probe};
 

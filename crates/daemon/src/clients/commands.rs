@@ -2,7 +2,7 @@
 
 use ebbtide_core::Seconds;
 use ebbtide_core::policy::PolicyName;
-use ebbtide_wire::{Reply, Resize, Switch};
+use ebbtide_wire::{Reply, Resize, Switch, Welcome};
 
 use super::{ClientId, Clients};
 use crate::background_tasks::BackgroundTask;
@@ -71,9 +71,7 @@ impl Clients {
         let acting = self.config.acting(self.is_paused);
         if policy.is_some() || sharing.is_some() || paused.is_some() {
             self.coordinator.switch(now, acting.settings());
-            for id in Vec::from_iter(self.jobs.keys().copied()) {
-                self.review_privileges(now, id);
-            }
+            self.review_standings(now);
         }
         if elastic.is_some() || paused.is_some() {
             self.resizing.configure(now, acting.elastic);
@@ -101,20 +99,23 @@ impl Clients {
         }
         self.resizing.configure(now, acting.elastic);
         self.background_tasks.push_back(BackgroundTask::Retain(config.retention));
-        for id in ids {
+        self.background_tasks.push_back(BackgroundTask::Probe(config.clone().into()));
+        for id in ids.into_iter().filter(|_| has_moved) {
             let job = &self.jobs[&id];
-            if has_moved {
-                // Agents take a second welcome as they do the first, and announce their phases again.
-                let welcome = self.welcome(self.job_key(job.uid, &job.info), job.permits);
-                self.replies.extend(
-                    job.aggregator
-                        .agents()
-                        .map(|agent| (ClientId(agent), Reply::Welcome(welcome.clone()))),
-                );
-                self.jobs.get_mut(&id).expect("it is running").aggregator.start_over();
-            }
-            self.review_privileges(now, id);
+            // Agents take a second welcome as they do the first, and announce their phases again.
+            let allowances = Some(job.aggregator.first_allowances());
+            let welcome = Welcome {
+                allowances,
+                ..self.welcome(self.job_key(job.uid, &job.info), job.permits)
+            };
+            self.replies.extend(
+                job.aggregator
+                    .agents()
+                    .map(|agent| (ClientId(agent), Reply::Welcome(welcome.clone()))),
+            );
+            self.jobs.get_mut(&id).expect("it is running").aggregator.start_over();
         }
+        self.review_standings(now);
         tracing::info!(policy = config.policy.name(), mode = %config.mode, "the config is reloaded");
         Ok(())
     }

@@ -14,12 +14,13 @@ use ebbtide_history::{PastJob, Query};
 use ebbtide_host::wall_clock;
 use ebbtide_wire::{
     JobInfo, LONGEST_NAME, LONGEST_NODE_LIST, Link, Owned, Owner, Permits, Redirect, Reply,
-    Request, Totals,
+    Request, Totals, Welcome,
 };
 
 use super::usage::Activity;
 use super::{ClientId, Clients};
 use crate::background_tasks::BackgroundTask;
+use crate::identities::Credentials;
 
 /// Of running jobs with their phases, in one answer.
 const PAGE: usize = 100;
@@ -41,7 +42,11 @@ pub(super) struct Job {
     /// The most that have moved data at once, and the most nodes that it has had.
     most: (u32, u32),
     /// Some of it has run while it could be held.
-    was_enforced: bool,
+    pub was_enforced: bool,
+    pub is_near_its_end: bool,
+    pub credentials: Credentials,
+    /// When the system and Slurm were last asked for those.
+    pub asked_at: [Option<Seconds>; 2],
 }
 
 impl Job {
@@ -148,10 +153,16 @@ impl Clients {
                 permits: None,
                 most: (0, 0),
                 was_enforced: false,
+                is_near_its_end: false,
+                credentials: Credentials::default(),
+                asked_at: [None; 2],
             };
             self.jobs.insert(id, job.into());
             self.coordinator.joined(now, id, &info.name, uid);
-            self.background_tasks.push_back(BackgroundTask::Recall(id, uid, info.clone()));
+            self.review_standing(now, id);
+            let allowances = self.restraint.allowances(id).cloned().unwrap_or_default();
+            self.tell_job(now, id, Reply::Allowances(allowances));
+            self.background_tasks.push_back(BackgroundTask::Recall(id, uid, info.clone().into()));
         }
         let job = self.jobs.get_mut(&id).expect("it has joined");
         job.add_node(&info.host);
@@ -160,11 +171,15 @@ impl Clients {
             return Ok(());
         }
         job.info.token = job.info.token.min(info.token);
+        let allowances = Some(job.aggregator.first_allowances()).filter(|it| !it.each.is_empty());
         job.aggregator.join(now, agent.0, &info, info.relay_at(peer));
         self.clients.get_mut(&agent).expect("it is connected").job = Some(id);
         let permits = self.jobs[&id].permits.unwrap_or(self.permits(self.privileges(id)));
         self.jobs.get_mut(&id).expect("it has joined").permits = Some(permits);
-        self.replies.push_back((agent, Reply::Welcome(self.welcome(key, Some(permits)))));
+        self.replies.push_back((
+            agent,
+            Reply::Welcome(Welcome { allowances, ..self.welcome(key, Some(permits)) }),
+        ));
         self.review_privileges(now, id);
         self.drain(now, id)
     }
@@ -219,8 +234,9 @@ impl Clients {
                 ..job.past(now, id, &self.coordinator)
             };
             self.coordinator.left(now, id);
+            self.restraint.left(now, id);
             self.diagnoser.left(now, id, &job.identity);
-            self.background_tasks.push_back(BackgroundTask::Store(job.info, past.into()));
+            self.background_tasks.push_back(BackgroundTask::Store(job.info.into(), past.into()));
         }
         result
     }
@@ -247,6 +263,7 @@ impl Clients {
                 self.review_privileges(now, id);
             }
             Request::Usage(report) => self.take_usage(now, id, &report),
+            Request::Demands(demands) => self.restraint.demands(now, id, demands),
             Request::Log(log) => {
                 let (is_farewell, before) = (log.is_farewell, job.record.count);
                 job.record.take(now, log);
@@ -259,38 +276,6 @@ impl Clients {
             _ => {}
         }
         Ok(())
-    }
-
-    /// By the config's rules and the job's time limit.
-    fn privileges(&self, id: ClientId) -> Privileges {
-        let job = &self.jobs[&id];
-        let rule = self.config.rule_for(job.uid, &job.info.name);
-        let is_short =
-            job.totals.time_left_s.is_some_and(|left| left <= self.config.time_limit_margin.0);
-        Privileges {
-            is_exempt: is_short || rule.is_some_and(|rule| rule.exempt),
-            weight: rule.map_or(1.0, |rule| rule.weight),
-            nodes: job.totals.nodes.clamp(1, 1 << 20),
-        }
-    }
-
-    fn permits(&self, privileges: Privileges) -> Permits {
-        let permits = self.coordinator.permits(privileges);
-        Permits { splits: permits.splits && self.config.split, ..permits }
-    }
-
-    pub(super) fn review_privileges(&mut self, now: Seconds, id: ClientId) {
-        let privileges = self.privileges(id);
-        let permits = self.permits(privileges);
-        let job = self.jobs.get_mut(&id).expect("it is running");
-        job.was_enforced |= self.coordinator.enforces();
-        if std::mem::replace(&mut job.privileges, privileges) != privileges {
-            self.coordinator.stand(now, id, privileges);
-        }
-        self.resizing.count(now, id, job.totals.ranks, &job.aggregator.hosts());
-        if job.permits.replace(permits) != Some(permits) {
-            self.tell_job(now, id, Reply::Permits(permits));
-        }
     }
 
     fn review_io_pattern(&mut self, now: Seconds, id: ClientId) {

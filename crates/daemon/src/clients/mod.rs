@@ -2,6 +2,8 @@
 
 mod commands;
 mod jobs;
+mod limits;
+mod standing;
 mod status;
 mod usage;
 
@@ -12,11 +14,13 @@ use ebbtide_client::net::Key;
 use ebbtide_control::ClientId;
 use ebbtide_control::coordinator::Coordinator;
 use ebbtide_control::diagnosis::Diagnoser;
+use ebbtide_control::restraint::Restraint;
 use ebbtide_core::Seconds;
 use ebbtide_history::Page;
 use ebbtide_wire::status::Lifetime;
-use ebbtide_wire::{Answer, Hello, Permits, Reply, Request, VERSION, Welcome};
+use ebbtide_wire::{Hello, Permits, Reply, Request, VERSION, Welcome};
 use jobs::Job;
+use limits::Limits;
 
 use super::background_tasks::{BackgroundTask, Outcome};
 use super::resizing::Resizing;
@@ -64,6 +68,8 @@ pub struct Clients {
     keyed: HashMap<(u32, String), ClientId>,
     coordinator: Coordinator,
     diagnoser: Diagnoser,
+    restraint: Restraint,
+    limits: Limits,
     resizing: Resizing,
     replies: VecDeque<(ClientId, Reply)>,
     background_tasks: VecDeque<BackgroundTask>,
@@ -74,7 +80,9 @@ pub struct Clients {
 impl Clients {
     pub fn new(config: Config, identity: Identity, is_paused: bool) -> Self {
         let acting = config.acting(is_paused);
-        Self {
+        let mut clients = Self {
+            restraint: Restraint::default(),
+            limits: Limits::default(),
             coordinator: Coordinator::new(acting.settings()),
             diagnoser: Diagnoser::default(),
             resizing: Resizing::new(acting.elastic, &identity.host, identity.cores),
@@ -89,7 +97,9 @@ impl Clients {
             background_tasks: VecDeque::new(),
             lifetime: Lifetime::default(),
             retired: false,
-        }
+        };
+        clients.configure_restraint();
+        clients
     }
 
     pub fn connected(&mut self, now: Seconds, id: ClientId, uid: u32, peer: Option<IpAddr>) {
@@ -156,13 +166,20 @@ impl Clients {
                 self.background_tasks.push_back(BackgroundTask::List(id, query, only));
                 return Ok(());
             }
-            Request::Resize(resize) => {
-                Reply::Answer(Answer { refusal: self.resize(now, id, &resize).err() })
-            }
+            Request::Resize(resize) => Reply::answer(self.resize(now, id, &resize).err()),
             Request::Switch(switch) => match self.switch(now, id, &switch) {
                 Ok(()) if switch.reload => return Ok(()),
-                result => Reply::Answer(Answer { refusal: result.err() }),
+                result => Reply::answer(result.err()),
             },
+            Request::Limit(order) if !client.is_waiting => {
+                match self.order_limit(now, id, *order) {
+                    Ok(()) => {
+                        self.clients.entry(id).and_modify(|client| client.is_waiting = true);
+                        return Ok(());
+                    }
+                    Err(refusal) => Reply::answer(Some(refusal)),
+                }
+            }
             Request::Retire(()) if self.identity.private => {
                 self.retired = true;
                 return Ok(());
@@ -215,6 +232,8 @@ impl Clients {
             private: self.identity.private,
             permits,
             takes_usage: true,
+            takes_limits: true,
+            allowances: None,
         }
     }
 
@@ -239,9 +258,9 @@ impl Clients {
     }
 
     pub fn next_background_task(&mut self) -> Option<BackgroundTask> {
-        self.background_tasks
-            .pop_front()
-            .or_else(|| self.coordinator.take_plan_order().map(BackgroundTask::Plan))
+        self.background_tasks.pop_front().or_else(|| {
+            self.coordinator.take_plan_order().map(|order| BackgroundTask::Plan(order.into()))
+        })
     }
 
     pub fn background_task_done(&mut self, now: Seconds, outcome: Outcome) {
@@ -258,32 +277,38 @@ impl Clients {
                 self.clients.entry(id).and_modify(|client| client.is_waiting = false);
                 self.replies.push_back((id, Reply::History(page)));
             }
+            Outcome::Kept(id, answer) => {
+                self.clients.entry(id).and_modify(|client| client.is_waiting = false);
+                self.replies.push_back((id, Reply::Answer(answer)));
+            }
+            Outcome::Identified(id, credentials) => self.identified(now, id, credentials),
+            Outcome::Probed(report) => self.take_probe(now, &report),
             Outcome::Reloaded(asker, config) => {
                 let refusal = config.and_then(|config| self.reload(now, *config)).err();
                 refusal
                     .iter()
                     .for_each(|cause| tracing::error!(?cause, "the config stays as it was"));
-                self.replies.extend(asker.map(|asker| (asker, Reply::Answer(Answer { refusal }))));
+                self.replies.extend(asker.map(|asker| (asker, Reply::answer(refusal))));
             }
         }
     }
 
     pub fn tick(&mut self, now: Seconds) {
-        self.coordinator.tick(now);
+        self.expire_limits(now);
         self.diagnose(now);
+        self.restraint.tick(now, &mut self.coordinator);
+        self.coordinator.tick(now);
     }
 
     pub fn deadline(&self) -> Option<Seconds> {
-        self.coordinator
-            .deadline()
-            .into_iter()
-            .chain(self.diagnoser.deadline())
-            .reduce(Seconds::min)
+        let own = [self.diagnoser.deadline(), self.restraint.deadline(), self.limits.deadline()];
+        own.into_iter().chain([self.coordinator.deadline()]).flatten().reduce(Seconds::min)
     }
 
     pub fn next_reply(&mut self, now: Seconds) -> Option<(ClientId, Reply)> {
         while self.replies.is_empty() {
-            match self.resizing.replies.pop_front().or_else(|| self.coordinator.next_reply())? {
+            let next = self.resizing.replies.pop_front().or_else(|| self.restraint.next_reply());
+            match next.or_else(|| self.coordinator.next_reply())? {
                 answer @ (_, Reply::Answer(_)) => return Some(answer),
                 (job, reply) => self.tell_job(now, job, reply),
             }

@@ -1,7 +1,7 @@
 //! What a client is told when it asks for the status.
 
 use ebbtide_core::Seconds;
-use ebbtide_wire::status::{Forecast, JobStatus, Status};
+use ebbtide_wire::status::{Forecast, JobStatus, Lifetime, Status};
 
 use super::Clients;
 use crate::collision_forecast::{LOOKAHEAD, Prospect, SHOWN, foresee};
@@ -18,6 +18,7 @@ impl Clients {
             let is_planned = slots.is_some();
             let phases = slots.or(rhythm.map(|it| it.expected(now, LOOKAHEAD))).unwrap_or_default();
             let is_visible = job.uid == viewer || self.is_admin(viewer);
+            let (limits, limited) = self.restraint.job_status(now, id);
             jobs.extend(is_visible.then(|| JobStatus {
                 name: job.info.name.clone(),
                 id: id.0,
@@ -33,7 +34,10 @@ impl Clients {
                 nodes: job.privileges.nodes,
                 slurm_job_id: job.info.slurm_job_id,
                 exempt: job.privileges.is_exempt,
-                weight: job.privileges.weight,
+                weight: self.weight(job),
+                limits,
+                limited,
+                limited_s: Seconds::from_nanos(job.totals.limited_ns).0,
                 malleable: self.resizing.status(now, id),
                 owner: Some(job.owner()),
                 calls: job.aggregator.calls(),
@@ -49,9 +53,11 @@ impl Clients {
             }));
         }
         let admins = [0, self.identity.owner].into_iter().chain(self.config.admins.iter().copied());
-        let (filesystems, diagnoses) = self.filesystems(viewer);
+        let (filesystems, diagnoses) = self.filesystems(now, viewer);
         Status {
-            totals: Some(self.lifetime),
+            totals: Some(Lifetime { brakes: self.restraint.brakes(), ..self.lifetime }),
+            limits: self.limit_statuses(viewer),
+            protect: self.config.protect,
             http: self.config.http_bound.map(|address| address.to_string()),
             admins: Vec::from_iter(admins.filter(|_| self.is_admin(viewer))),
             policy: self.config.policy.name().into(),

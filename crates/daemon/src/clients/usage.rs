@@ -1,5 +1,6 @@
 //! Where jobs' counts of calls and bytes go: to the diagnosis, the totals and the history.
 
+use ebbtide_control::diagnosis::{Identity, PROBE};
 use ebbtide_core::{Bytes, Seconds};
 use ebbtide_host::wall_clock;
 use ebbtide_wire::status::{FilesystemStatus, JobStatus};
@@ -70,6 +71,12 @@ impl Clients {
         }
     }
 
+    pub(super) fn take_probe(&mut self, now: Seconds, report: &UsageReport) {
+        let capacity =
+            report.recent.as_ref().and_then(|it| self.coordinator.capacity(&it.filesystem));
+        self.diagnoser.report(now, PROBE, &Identity::outside().into(), report, capacity);
+    }
+
     /// What a job did before it reached this daemon is not counted.
     pub(super) fn count_totals(&mut self, now: Seconds, id: ClientId, old: Totals, new: Totals) {
         let [old, new] = [old, new].map(|it| {
@@ -77,13 +84,15 @@ impl Clients {
                 it.bytes_read.saturating_sub(it.earlier_bytes_read),
                 it.bytes_written.saturating_sub(it.earlier_bytes_written),
                 it.wait_ns.saturating_sub(it.earlier_wait_ns),
+                it.limited_ns.saturating_sub(it.earlier_limited_ns),
             ]
         });
-        let ([read, written, wait_ns], all) =
-            ([0, 1, 2].map(|it| new[it].saturating_sub(old[it])), &mut self.lifetime);
+        let ([read, written, wait_ns, limited_ns], all) =
+            ([0, 1, 2, 3].map(|it| new[it].saturating_sub(old[it])), &mut self.lifetime);
         all.bytes_read = all.bytes_read.wrapping_add(read);
         all.bytes_written = all.bytes_written.wrapping_add(written);
         all.wait_s += Seconds::from_nanos(wait_ns).0;
+        all.limited_s += Seconds::from_nanos(limited_ns).0;
         if wait_ns > 0
             && let Some(path) = self.coordinator.names(&self.coordinator.all_targets_of(id)).first()
         {
@@ -101,17 +110,27 @@ impl Clients {
         if self.diagnoser.deadline().is_none_or(|at| at > now) {
             return;
         }
-        let (records, charges) = self.diagnoser.tick(now, wall_clock() - now);
+        let (mut records, charges) = self.diagnoser.tick(now, wall_clock() - now);
+        self.restraint.protect(now, &mut self.diagnoser);
+        for diagnosis in records.iter_mut().flat_map(|record| &mut record.diagnosis) {
+            diagnosis.restrained = self.restraint.restrained(now, &diagnosis.path);
+        }
         charges.iter().for_each(|charge| self.coordinator.charge_calls(now, charge));
         self.background_tasks
             .extend((!records.is_empty()).then_some(BackgroundTask::StoreLoad(records)));
     }
 
     /// All that are listed or in use, each with a diagnosis.
-    pub(super) fn filesystems(&self, viewer: u32) -> (Vec<FilesystemStatus>, Vec<Diagnosis>) {
+    pub(super) fn filesystems(
+        &self,
+        now: Seconds,
+        viewer: u32,
+    ) -> (Vec<FilesystemStatus>, Vec<Diagnosis>) {
         let (mut statuses, mut diagnoses) = (self.coordinator.filesystems(), Vec::new());
         for (diagnosis, lost) in self.diagnoser.diagnoses() {
-            let is_busy = !diagnosis.busiest.is_empty() || diagnosis.is_slow();
+            let restrained = self.restraint.restrained(now, &diagnosis.path);
+            let is_busy =
+                !diagnosis.busiest.is_empty() || diagnosis.is_slow() || !restrained.is_empty();
             if is_busy && statuses.iter().all(|it| it.path != diagnosis.path) {
                 let (path, state) = (diagnosis.path.clone(), "idle".into());
                 statuses.push(FilesystemStatus { path, state, ..FilesystemStatus::default() });
@@ -124,7 +143,8 @@ impl Clients {
             if status.state == "idle" && diagnosis.calls_per_s >= BUSY_CALLS {
                 status.state = "free".into();
             }
-            diagnoses.push(diagnosis.clone());
+            status.braking = self.restraint.is_braking(&status.path);
+            diagnoses.push(Diagnosis { restrained, ..diagnosis.clone() });
         }
         for status in statuses.iter_mut().filter(|it| it.verdict.is_empty()) {
             status.verdict = Verdict::Calm.to_string();

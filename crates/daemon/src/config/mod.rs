@@ -1,5 +1,6 @@
 //! The daemon's settings, and the file that gives them.
 
+mod rules;
 mod site;
 
 use std::collections::BTreeMap;
@@ -17,9 +18,11 @@ use ebbtide_core::written::{Count, Positive};
 use ebbtide_core::{Rate, Rules, Seconds, Sharing};
 use ebbtide_history::Retention;
 use ebbtide_wire::{MOST_DIRECTORIES, PATH_BYTES};
+pub use rules::Rule;
+use rules::RuleTable;
 use serde::Deserialize;
-use site::{AuthTable, LimitsTable, RuleTable, User};
-pub use site::{Limits, Listen, Rule};
+use site::{AuthTable, LimitsTable, User};
+pub use site::{Limits, Listen};
 use toml::Spanned;
 
 const LARGEST_FILE: u64 = 1 << 20;
@@ -38,6 +41,23 @@ impl Mode {
 
 ebbtide_core::named_choices!(Mode, "mode");
 
+/// When `protect` takes there to be work outside Ebbtide.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Logins {
+    /// While the daemon sees some on its own host.
+    #[default]
+    Seen,
+    Always,
+    Never,
+}
+
+impl Logins {
+    pub const CHOICES: &[(&str, Self)] =
+        &[("seen", Self::Seen), ("always", Self::Always), ("never", Self::Never)];
+}
+
+ebbtide_core::named_choices!(Logins, "choice for logins");
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Filesystem {
     /// Absolute, with links resolved.
@@ -55,6 +75,9 @@ pub struct Config {
     pub flush: bool,
     /// Whether long calls may be made in pieces.
     pub split: bool,
+    /// Whether a job that slows others' small calls is braked.
+    pub protect: bool,
+    pub logins: Logins,
     /// With none, every disk-backed or network file system is scheduled.
     pub filesystems: Vec<Filesystem>,
     pub retention: Retention,
@@ -94,6 +117,8 @@ impl Default for Config {
             rules: Rules { max_wait: Seconds(60.0), ..Rules::default() },
             flush: true,
             split: true,
+            protect: false,
+            logins: Logins::default(),
             filesystems: Vec::new(),
             retention: Retention::default(),
             elastic: ElasticTable::default().resolve(),
@@ -122,6 +147,8 @@ struct ConfigFile {
     max_wait: Option<Seconds>,
     flush: Option<bool>,
     split: Option<bool>,
+    protect: Option<bool>,
+    logins: Option<Logins>,
     #[serde(default)]
     filesystem: Vec<FilesystemTable>,
     #[serde(default)]
@@ -240,14 +267,6 @@ impl Config {
             .for_each(|warning| tracing::warn!(?warning, "the config is used in part"));
     }
 
-    pub fn rule_for(&self, uid: u32, name: &str) -> Option<&Rule> {
-        let matches = |rule: &&Rule| {
-            rule.uid.is_none_or(|it| it == uid)
-                && rule.name.as_ref().is_none_or(|it| it.matches(name))
-        };
-        self.job_rules.iter().find(matches)
-    }
-
     /// Relative paths start from `base`.
     fn parse(file: &TomlFile, base: &Path) -> Result<Self, FileError> {
         let given: ConfigFile = file.parse()?;
@@ -260,6 +279,8 @@ impl Config {
         config.mode = given.mode.unwrap_or(config.mode);
         config.flush = given.flush.unwrap_or(config.flush);
         config.split = given.split.unwrap_or(config.split);
+        config.protect = given.protect.unwrap_or(config.protect);
+        config.logins = given.logins.unwrap_or(config.logins);
         config.rules = Rules {
             sharing: given.sharing.unwrap_or(config.rules.sharing),
             keep_started: given.keep_started.unwrap_or(config.rules.keep_started),
@@ -274,9 +295,7 @@ impl Config {
         config.time_limit_margin = given.time_limit_margin.unwrap_or(config.time_limit_margin);
         let warnings = &mut config.warnings;
         config.admins = given.admins.iter().flat_map(|it| site::uid(file, it, warnings)).collect();
-        for rule in given.rule {
-            config.job_rules.extend(rule.resolve(file, warnings)?);
-        }
+        config.job_rules = rules::resolve(given.rule, file, warnings)?;
         config.http =
             given.http.map(|it| site::address(file, &it, "127.0.0.1:7601")).transpose()?;
         if let Some(address) = given.listen {
@@ -357,7 +376,7 @@ mod tests {
             "admins = ['gone', 7]\n[[rule]]\nuser = 'gone'\nexempt = true\n[[rule]]\nuser = 7";
         let config = parse(text.as_bytes()).unwrap();
         assert_eq!((&config.admins[..], config.job_rules.len()), (&[7][..], 1));
-        assert!(config.rule_for(0, "job").is_none());
+        assert!(!config.job_rules[0].matches(0, "job", "", &Default::default()));
         assert!(config.warnings[1].starts_with("site.toml:3:8"), "{:?}", config.warnings);
     }
 
@@ -372,6 +391,11 @@ mod tests {
             ("listen = '127.0.0.1:7600'", "1:10", "refused without [auth]"),
             ("listen = '7600'\nauth.method = 'key'", "1:10", "an address and a port"),
             ("[[rule]]\nweight = 0", "2:10", "from 0.01 to 100"),
+            ("[[rule]]\nrate = '0 MB/s'", "2:8", "1 kB/s or more"),
+            ("[[rule]]\nops = 0", "2:7", "from 1"),
+            ("[[rule]]\nshare = 0.6\n[[rule]]\nshare = '50%'", "4:9", "more than the whole"),
+            ("[[rule]]\nshare = 30", "2:9", "such as 0.3"),
+            ("[[rule]]\naccount = ' '", "2:11", "empty"),
             ("threshold = 0.5", "1:13", "a dilation of 1 or more"),
             ("max_wait = '-1 s'", "1:12", "negative"),
             ("[filesystem]\npath = '/'", "1:1", "double brackets"),

@@ -4,14 +4,10 @@ use std::path::PathBuf;
 
 use ebbtide_client::net::Method;
 use ebbtide_core::toml_file::{FileError, TomlFile};
-use ebbtide_core::written::{Count, Number};
+use ebbtide_core::written::Count;
 use ebbtide_host::users;
 use serde::Deserialize;
 use toml::Spanned;
-use wildmatch::WildMatch;
-
-/// Of a weight, and of its inverse.
-const HEAVIEST: u32 = 100;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Listen {
@@ -29,15 +25,6 @@ pub struct Limits {
     pub connections_per_user: usize,
 }
 
-/// It applies to a job that matches all that it gives.
-#[derive(Clone, Debug)]
-pub struct Rule {
-    pub uid: Option<u32>,
-    pub name: Option<WildMatch>,
-    pub exempt: bool,
-    pub weight: f64,
-}
-
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an [auth] section")]
 pub(super) struct AuthTable {
@@ -53,35 +40,35 @@ pub(super) struct LimitsTable {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a [[rule]] section")]
-pub(super) struct RuleTable {
-    user: Option<Spanned<User>>,
-    name: Option<String>,
-    exempt: Option<bool>,
-    weight: Option<Spanned<Number<HEAVIEST>>>,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "a user's name or number")]
+#[serde(untagged, expecting = "a name or a number")]
 pub(super) enum User {
     Number(u32),
     Name(String),
 }
 
-/// Accounts come and go, and a daemon must still start after one has gone.
+/// Of a user or a group. Those come and go, and a daemon must still start after one has gone.
+pub(super) fn number(
+    file: &TomlFile,
+    given: &Spanned<User>,
+    (noun, look_up): (&str, fn(&str) -> Option<u32>),
+    warnings: &mut Vec<String>,
+) -> Option<u32> {
+    match given.get_ref() {
+        User::Number(number) => Some(*number),
+        User::Name(name) => look_up(name).or_else(|| {
+            let cause = format!("there is no {noun} {name:?}, so this is left out");
+            warnings.push(file.error(given.span(), &cause).to_string());
+            None
+        }),
+    }
+}
+
 pub(super) fn uid(
     file: &TomlFile,
     user: &Spanned<User>,
     warnings: &mut Vec<String>,
 ) -> Option<u32> {
-    match user.get_ref() {
-        User::Number(uid) => Some(*uid),
-        User::Name(name) => users::uid_of(name).or_else(|| {
-            let cause = format!("there is no user {name:?}, so this is left out");
-            warnings.push(file.error(user.span(), &cause).to_string());
-            None
-        }),
-    }
+    number(file, user, ("user", users::uid_of), warnings)
 }
 
 pub(super) fn address(
@@ -107,27 +94,5 @@ impl LimitsTable {
             connections: count(self.connections, 50_000),
             connections_per_user: count(self.connections_per_user, 20_000),
         }
-    }
-}
-
-impl RuleTable {
-    /// None if its user does not exist.
-    pub fn resolve(
-        self,
-        file: &TomlFile,
-        warnings: &mut Vec<String>,
-    ) -> Result<Option<Rule>, FileError> {
-        if let Some(weight) =
-            self.weight.as_ref().filter(|it| it.get_ref().0 * f64::from(HEAVIEST) < 1.0)
-        {
-            return Err(file.error(weight.span(), "a weight is from 0.01 to 100"));
-        }
-        let uid = self.user.map(|user| uid(file, &user, warnings));
-        Ok((uid != Some(None)).then(|| Rule {
-            uid: uid.flatten(),
-            name: self.name.map(|pattern| WildMatch::new(pattern.trim())),
-            exempt: self.exempt.unwrap_or(false),
-            weight: self.weight.map_or(1.0, |weight| weight.get_ref().0),
-        }))
     }
 }

@@ -4,23 +4,19 @@
 //! few seconds, and then the cause begins. The true loss is the victim's time in its rounds of I/O,
 //! by its own clock, beyond what as many took at rest.
 
-use std::fs::{self, File};
-use std::path::PathBuf;
-use std::process::Command;
 use std::thread::sleep;
 
 use anyhow::ensure;
 use ebbtide_core::Seconds;
 use ebbtide_core::units::MIB;
 use ebbtide_host::wall_clock;
-use ebbtide_testbed::harness::{Harness, Process};
 use rand_core::{RngCore, SeedableRng};
 use serde_json::Value;
 
 use crate::Options;
+use crate::scene::{Load, Scene};
 use crate::synthetic::Mount;
 
-const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/load.c");
 const AT_REST: Seconds = Seconds(3.5);
 const PATIENCE: Seconds = Seconds(10.0);
 /// An episode goes on for this long after `why` has found the storage slow.
@@ -36,12 +32,6 @@ enum Cause {
     ArrayOfStorms,
 }
 
-struct Episode {
-    harness: Harness,
-    program: PathBuf,
-    processes: Vec<Process>,
-}
-
 #[derive(Debug, Default)]
 struct Outcome {
     slowdown: f64,
@@ -52,70 +42,37 @@ struct Outcome {
     loss: f64,
 }
 
-impl Episode {
-    /// With no name it runs outside Ebbtide. `load` is the kind, the processes and the pause.
-    fn start(
-        &mut self,
-        name: Option<&str>,
-        load: &str,
-        task: Option<u32>,
-        stop: &str,
-    ) -> anyhow::Result<()> {
-        let (number, words) = (self.processes.len(), Vec::from_iter(load.split(' ')));
-        let mut command = if name.is_some() { self.harness.command() } else { Command::new("env") };
-        command
-            .args(name.map(|name| ["run", "--quiet", "--name", name, "--"]).into_iter().flatten());
-        if let Some(task) = task {
-            command
-                .env("SLURM_JOB_ID", (1000 + task).to_string())
-                .env("SLURM_ARRAY_JOB_ID", "1000");
-            command.env("SLURM_ARRAY_TASK_ID", task.to_string());
-        }
-        let dir = self.harness.data().join(number.to_string());
-        fs::create_dir(&dir)?;
-        // On a cluster, the culprit would not take the victim's processor, or the daemon's.
-        command.args((stop == "stop").then_some("nice"));
-        command
-            .arg(&self.program)
-            .arg(words[0])
-            .arg(dir.join("file"))
-            .args(&words[1..])
-            .arg("1000000000");
-        command
-            .arg(self.harness.home().join(stop))
-            .stdout(File::create(self.harness.home().join(number.to_string()))?);
-        self.processes.push(Process::start(&mut command)?);
-        Ok(())
-    }
+/// With no name it runs outside Ebbtide.
+fn start(
+    scene: &mut Scene,
+    name: Option<&str>,
+    what: &str,
+    task: Option<u32>,
+    is_culprit: bool,
+) -> anyhow::Result<()> {
+    let of_task = |task: u32| {
+        [("SLURM_JOB_ID", 1000 + task), ("SLURM_ARRAY_JOB_ID", 1000), ("SLURM_ARRAY_TASK_ID", task)]
+    };
+    let variables = &Vec::from_iter(
+        task.into_iter().flat_map(of_task).map(|(name, it)| (name, it.to_string())),
+    );
+    let options = name.map(|name| format!("--name {name}"));
+    scene
+        .start(Load { what, options: options.as_deref(), variables, is_culprit, mounts: None })
+        .map(drop)
+}
 
-    fn why(&self) -> anyhow::Result<Value> {
-        let output = self.harness.command().args(["why", "--json"]).output()?;
-        // A daemon that is too busy to answer has named nobody.
-        Ok(serde_json::from_slice::<Value>(&output.stdout).unwrap_or_default()["filesystems"][0]
-            .take())
-    }
-
-    fn stop(&mut self, file: &str, from: usize) -> anyhow::Result<()> {
-        File::create(self.harness.home().join(file))?;
-        for mut process in self.processes.drain(from..) {
-            ensure!(process.0.wait()?.success(), "a job has failed");
-        }
-        Ok(())
-    }
+/// A daemon that is too busy to answer has named nobody.
+fn why(scene: &Scene) -> Value {
+    let output = scene.ebbtide("why --json").unwrap_or_default();
+    serde_json::from_slice::<Value>(&output).unwrap_or_default()["filesystems"][0].take()
 }
 
 fn play(options: &Options, mount: &Mount, seed: u64, is_outside: bool) -> anyhow::Result<Outcome> {
     let mut random = rand_pcg::Pcg64::seed_from_u64(seed);
     let mut from = |least: u32, most: u32| least + random.next_u32() % (most - least + 1);
     let mebibytes = |seconds: f64| (mount.bandwidth.0 * seconds / MIB).ceil();
-    let harness = mount.harness()?;
-    let program = harness.home().join("load");
-    ensure!(
-        Command::new("cc").args(["-O2", SOURCE, "-o"]).arg(&program).status()?.success(),
-        "cannot build {SOURCE}"
-    );
-    let _daemon = harness.serve(&format!("mode = 'observe'\n{}", harness.filesystem_table()))?;
-    let mut episode = Episode { harness, program, processes: Vec::new() };
+    let mut episode = Scene::new(mount, "mode = 'observe'", None)?;
 
     let cause =
         [Cause::Hog, Cause::Storm, Cause::ArrayOfWriters, Cause::ArrayOfStorms][seed as usize % 4];
@@ -127,18 +84,19 @@ fn play(options: &Options, mount: &Mount, seed: u64, is_outside: bool) -> anyhow
         }
         _ => format!("{small} 1 {}", from(2, 10)),
     };
-    episode.start(Some("victim"), &victim, None, "end")?;
+    start(&mut episode, Some("victim"), &victim, None, false)?;
     for bystander in 0..from(0, 2) {
         let load = [
             format!("1 1 {}", from(300, 600)),
             format!("files 1 {}", from(20, 50)),
             "lines 1 1".into(),
         ];
-        episode.start(
+        start(
+            &mut episode,
             Some(&format!("bystander{bystander}")),
             &load[from(0, 2) as usize],
             None,
-            "end",
+            false,
         )?;
     }
     sleep(AT_REST.duration());
@@ -146,26 +104,30 @@ fn play(options: &Options, mount: &Mount, seed: u64, is_outside: bool) -> anyhow
     let (began, calm, name) =
         (wall_clock(), episode.processes.len(), Some("culprit").filter(|_| !is_outside));
     match cause {
-        Cause::Hog => episode.start(
+        Cause::Hog => start(
+            &mut episode,
             name,
             &format!("{} {} 0", mebibytes(f64::from(from(2, 6)) / 10.0), from(2, 4)),
             None,
-            "stop",
+            true,
         )?,
-        Cause::Storm => episode.start(name, &format!("{small} {} 0", from(8, 24)), None, "stop")?,
+        Cause::Storm => {
+            start(&mut episode, name, &format!("{small} {} 0", from(8, 24)), None, true)?
+        }
         Cause::ArrayOfWriters | Cause::ArrayOfStorms => {
             let load = if cause == Cause::ArrayOfStorms {
                 format!("{small} 1 0")
             } else {
                 format!("{} 1 0", mebibytes(0.1))
             };
-            (0..from(8, 14)).try_for_each(|task| episode.start(name, &load, Some(task), "stop"))?;
+            (0..from(8, 14))
+                .try_for_each(|task| start(&mut episode, name, &load, Some(task), true))?;
         }
     }
     let (mut outcome, mut end, mut told) = (Outcome::default(), began + PATIENCE, 0.0_f64);
-    let mut look = |episode: &Episode, outcome: &mut Outcome| {
+    let mut look = |episode: &Scene, outcome: &mut Outcome| {
         sleep(Seconds(0.5).duration());
-        let why = episode.why()?;
+        let why = why(episode);
         let culprit =
             why["culprits"][0]["name"].as_str().map(|name| (name.into(), wall_clock() - began));
         if options.logs
@@ -193,18 +155,13 @@ fn play(options: &Options, mount: &Mount, seed: u64, is_outside: bool) -> anyhow
             end = end.min(wall_clock() + AFTERWARD);
         }
     }
-    episode.stop("stop", calm)?;
+    episode.stop_culprits(calm)?;
     let ended = wall_clock();
     (0..4).try_for_each(|_| look(&episode, &mut outcome))?;
-    episode.stop("end", 0)?;
+    episode.end()?;
 
-    let rounds = fs::read_to_string(episode.harness.home().join("0"))?;
-    let rounds = rounds.lines().filter_map(|line| {
-        let (end, length) = line.split_once(' ')?;
-        Some((Seconds(end.parse().ok()?), Seconds(length.parse().ok()?)))
-    });
-    // The first round makes the file.
-    let (before, after): (Vec<_>, Vec<_>) = rounds.skip(1).partition(|(end, _)| *end < began);
+    let (before, after): (Vec<_>, Vec<_>) =
+        episode.rounds(0)?.into_iter().partition(|(end, _)| *end < began);
     let during = after.iter().filter(|(end, length)| *end - *length < ended);
     let usual = before.iter().map(|round| round.1).sum::<Seconds>() / before.len() as f64;
     let (time, at_rest) =

@@ -8,6 +8,8 @@
 mod cases;
 mod episodes;
 mod programs;
+mod restraints;
+mod scene;
 mod synthetic;
 
 use std::path::{Path, PathBuf};
@@ -18,7 +20,7 @@ use clap::Parser;
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_ebbtide");
 const WITH_STORAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/with-storage");
-const MOST_CASES: u32 = 30;
+const MOST_CASES: u32 = 60;
 /// Names, and the arguments of `with-storage`.
 const SETUPS: [(&str, &str); 5] = [
     ("nfs", "nfs"),
@@ -67,6 +69,7 @@ fn main() -> anyhow::Result<ExitCode> {
         synthetic::measure(&options, &mount)?;
         programs::measure(&options, &mount)?;
         episodes::measure(&options, &mount)?;
+        restraints::measure(&options, &mount)?;
         return Ok(options.cases.exit_code());
     }
     let mut code = ExitCode::SUCCESS;

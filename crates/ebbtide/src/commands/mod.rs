@@ -11,6 +11,7 @@ pub mod doctor;
 pub mod forecast;
 pub mod history;
 pub mod import;
+pub mod limit;
 pub mod manual;
 pub mod mpicc;
 pub mod plan;

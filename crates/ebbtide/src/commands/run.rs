@@ -91,6 +91,12 @@ pub struct Options {
     /// Write by this job's slots in a plan from `ebbtide plan -o`, by the wall clock and with no daemon
     #[arg(long, value_name = "FILE", conflicts_with_all = ["targets", "phase_size"])]
     plan: Option<PathBuf>,
+    /// Read and write no faster than this, on all the job's nodes together
+    #[arg(long, value_name = "RATE", value_parser = super::limit::rate, allow_hyphen_values = true, conflicts_with = "plan")]
+    limit: Option<Rate>,
+    /// Take only the bandwidth that other jobs leave
+    #[arg(long, conflicts_with = "plan")]
+    background: bool,
     /// Leave out the closing line; warnings still show
     #[arg(long, short)]
     quiet: bool,
@@ -108,6 +114,8 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     let phase_bytes = options.phase_size.map(|size| size.0 as u64);
     spec.hints = Hints::new(&options.targets, phase_bytes).context("--targets")?;
     spec.hints.nodes = options.nodes;
+    (spec.hints.limit, spec.hints.is_background) =
+        (options.limit.map(|rate| rate.0), options.background);
     spec.releases_descriptors = !options.summary.as_deref().is_some_and(may_name_a_descriptor);
     spec.timetable = options.plan.as_deref().map(|path| timetable(path, &spec.name)).transpose()?;
     let (status, summary) = match supervise(&spec, program, arguments) {

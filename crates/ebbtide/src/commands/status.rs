@@ -12,7 +12,7 @@ use ebbtide_wire::status::{Collision, FilesystemStatus, JobStatus, Status, Times
 
 use crate::output::jobs::{next_in, rate, settings, time};
 use crate::output::owners::{self, By, Filter, Line, Totals, Users, lines};
-use crate::output::{count, fail, figure, print, print_json, show, table};
+use crate::output::{count, fail, figure, limits, print, print_json, show, table};
 
 #[derive(clap::Args)]
 #[command(
@@ -85,6 +85,9 @@ fn describe(status: &Status, filter: &Filter) -> String {
                 .without_empty(&["ACCOUNT", "SLURM ID", "PERIOD", "NEXT IN"]),
         ),
     });
+    let restraints =
+        [limits::table(&status.limits), limits::jobs(lines.iter().map(|line| &line.job))];
+    parts.extend(restraints.iter().filter(|table| !table.rows.is_empty()).map(show));
     let rows = Vec::from_iter(status.jobs.iter().filter_map(malleable_row));
     if !rows.is_empty() {
         let headings = [
@@ -131,7 +134,7 @@ fn job_row(line: &Line<JobStatus>) -> Vec<String> {
     let (job, [user, account, slurm_id, nodes]) = (&line.job, line.cells());
     vec![
         printable(&job.name),
-        printable(&job.state) + if job.exempt { " (exempt)" } else { "" },
+        limits::state(job),
         user,
         account,
         slurm_id,

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use ebbtide_client::{Connection, Route};
+use ebbtide_client::{ConnectError, Connection, Route};
 use ebbtide_core::Sharing;
 use ebbtide_core::elastic::Strategy;
 use ebbtide_core::policy::PolicyName;
@@ -46,36 +46,44 @@ pub fn reload() -> anyhow::Result<ExitCode> {
     steer(&Switch { reload: true, ..Switch::default() })
 }
 
-/// Tells every daemon that can be found, standbys too.
 fn steer(switch: &Switch) -> anyhow::Result<ExitCode> {
-    let dir = ServerDir::from_environment();
-    let (mut answered, mut code, mut misses) = (0, ExitCode::SUCCESS, Vec::new());
-    for route in Route::all(&dir) {
-        let answer = Connection::by(&dir, &route, None).and_then(|mut daemon| {
-            let is_asked = *switch != Switch::default();
-            let refusal = is_asked.then(|| daemon.command(Request::Switch(switch.clone())));
-            Ok((refusal.transpose()?.flatten(), daemon.status()?))
-        });
-        answered += usize::from(answer.is_ok());
-        match answer {
-            Ok((None, it)) => {
-                let state = if it.paused { "paused" } else { &it.mode };
-                let settings =
-                    format!("policy {}, sharing {}, elastic {}", it.policy, it.sharing, it.elastic);
-                print(printable(&format!("{}: {state}; {settings}", it.host)))?;
-            }
-            Ok((Some(refusal), _)) => {
-                code = fail(1, Vec::from_iter(refusal.lines().map(printable)).join("\n"))
-            }
+    let answers = on_every_daemon(&ServerDir::from_environment(), |daemon| {
+        let is_asked = *switch != Switch::default();
+        let refusal = is_asked.then(|| daemon.command(Request::Switch(switch.clone())));
+        Ok((refusal.transpose()?.flatten(), daemon.status()?))
+    });
+    let mut code = ExitCode::from(u8::from(answers.is_empty()));
+    for (refusal, it) in answers {
+        if let Some(refusal) = refusal {
+            code = fail(1, Vec::from_iter(refusal.lines().map(printable)).join("\n"));
+        } else {
+            let state = if it.paused { "paused" } else { &it.mode };
+            let settings =
+                format!("policy {}, sharing {}, elastic {}", it.policy, it.sharing, it.elastic);
+            print(printable(&format!("{}: {state}; {settings}", it.host)))?;
+        }
+    }
+    Ok(code)
+}
+
+/// Asks every daemon that can be found, standbys too, and tells the user of those that have not answered.
+pub fn on_every_daemon<T>(
+    dir: &ServerDir,
+    mut ask: impl FnMut(&mut Connection) -> Result<T, ConnectError>,
+) -> Vec<T> {
+    let (mut answers, mut misses) = (Vec::new(), Vec::new());
+    for route in Route::all(dir) {
+        match Connection::by(dir, &route, None).and_then(|mut daemon| ask(&mut daemon)) {
+            Ok(answer) => answers.push(answer),
             Err(error) => misses.push((route, error)),
         }
     }
     for (route, error) in misses {
         match route {
-            _ if answered == 0 => code = fail(1, format_args!("{:?}: {error}", dir.path())),
+            _ if answers.is_empty() => drop(fail(1, format_args!("{:?}: {error}", dir.path()))),
             Route::Remote(_) => say(&format!("warning: {error}")),
             Route::Local => {}
         }
     }
-    Ok(code)
+    answers
 }

@@ -81,7 +81,12 @@ fn live_figures(view: &View, track: &JobTimeline) -> Vec<Block> {
         job.malleable
             .map(|it| ["Size".into(), it.size.to_string(), format!("its own is {}", it.own_size)]),
     );
-    vec![Block::Figures(figures)]
+    figures.extend((job.limited_s > 0.0).then(|| {
+        ["Slowed on purpose".into(), time(Some(job.limited_s)), "by caps, shares and brakes".into()]
+    }));
+    let limits = view.shown(job).limits;
+    let limits = (!limits.is_empty()).then(|| Block::Text("Why it is limited".into(), limits));
+    [Block::Figures(figures)].into_iter().chain(limits).collect()
 }
 
 fn moved(written: u64, read: u64) -> [String; 3] {

@@ -84,6 +84,27 @@ fn gather(view: &View) -> prometheus::Result<Metrics> {
         "For how long jobs have been held back.",
         Some(totals.wait_s),
     )?;
+    metrics.one(
+        "limits",
+        "Limits that have been set with `ebbtide limit`.",
+        Some(status.limits.len() as f64),
+    )?;
+    let limited = view.running().filter(|it| it.job.limited).count() as f64;
+    metrics.one(
+        "limited_jobs",
+        "Jobs that a cap, a share or a brake is slowing.",
+        Some(limited),
+    )?;
+    metrics.one(
+        "limited_seconds_total",
+        "For how long those have slowed jobs.",
+        Some(totals.limited_s),
+    )?;
+    metrics.one(
+        "brakes_total",
+        "Brakes that `protect` has put on, or would have.",
+        Some(totals.brakes as f64),
+    )?;
     metrics.one("phases_total", "Phases that have ended.", Some(totals.phases as f64))?;
     metrics.one(
         "jobs_finished_total",
@@ -121,6 +142,7 @@ fn gather(view: &View) -> prometheus::Result<Metrics> {
     each("let_go", "1 while holding jobs has been found not to pay.", &|it| {
         Some(flag(it.state == "let-go"))
     })?;
+    each("braking", "1 while `protect` is slowing a job.", &|it| Some(flag(it.braking)))?;
     let diagnosis =
         |it: &FilesystemStatus| status.diagnoses.iter().find(|other| other.path == it.path);
     each("calls_per_second", "Of all kinds, with those that caches serve.", &|it| {

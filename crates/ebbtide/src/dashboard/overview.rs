@@ -11,7 +11,7 @@ use super::monitor::JobTimeline;
 use super::view::View;
 use crate::output::jobs::{capacity, doing, next_in, rate, time, total_capacity};
 use crate::output::owners::{self, By, Line, Totals, mentions};
-use crate::output::{count, figure, signed_time, why};
+use crate::output::{count, figure, limits, signed_time, why};
 use crate::savings as savings_cache;
 
 const MOST_ROWS: usize = 50;
@@ -219,6 +219,14 @@ pub fn page(view: &View) -> Page {
         blocks.push(view.timeline(&lanes, note.unwrap_or_default()));
     }
     blocks.push(jobs(view, &running));
+    let known = running.iter().map(|it| &it.job).filter(|job| view.viewer.knows(job.uid));
+    let restraints = [
+        ("Limits", limits::table(&view.limits())),
+        ("Limited jobs", limits::jobs(known.filter(|job| !job.limits.is_empty()).take(MOST_ROWS))),
+    ];
+    let restraints = restraints.into_iter().filter(|(_, table)| !table.rows.is_empty());
+    blocks
+        .extend(restraints.map(|(title, table)| Block::Table(title.into(), table, String::new())));
     blocks.extend([By::User, By::Account].into_iter().filter_map(|by| totals(view, &running, by)));
     if !ended.is_empty() {
         let table = table(view, &ended, !view.filter.contains('_'))

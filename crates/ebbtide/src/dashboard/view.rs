@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ebbtide_core::Seconds;
 use ebbtide_views::{Axis, Block, Chart, Colour, Mark, Page, Series, Shape, frame};
 use ebbtide_wire::status::{JobStatus, Status};
-use ebbtide_wire::{Diagnosis, Owned, Owner};
+use ebbtide_wire::{Diagnosis, Limit, LimitStatus, Owned, Owner};
 use maud::{Markup, html};
 
 use super::access::Viewer;
@@ -88,9 +88,24 @@ impl<'a> View<'a> {
             uid: u32::MAX,
             pid: 0,
             slurm_job_id: None,
+            limits: Vec::new(),
             owner,
             ..job.clone()
         }
+    }
+
+    /// Those that the viewer may know of.
+    pub fn limits(&self) -> Vec<LimitStatus> {
+        let knows = |it: &Limit| {
+            self.viewer.knows(it.set_by_uid) || it.uid.is_some_and(|uid| self.viewer.knows(uid))
+        };
+        self.monitor
+            .status
+            .limits
+            .iter()
+            .filter(|it| it.limit.as_ref().is_some_and(knows))
+            .cloned()
+            .collect()
     }
 
     pub fn diagnoses(&self, all: &[Diagnosis]) -> Vec<Diagnosis> {
@@ -112,7 +127,7 @@ impl<'a> View<'a> {
         match Reason::of(&track.job, &self.monitor.status) {
             _ if !self.monitor.is_running(track) => "ended".into(),
             Some(reason) => format!("waiting {}", self.reason(&reason)),
-            None => track.job.state.clone() + if track.job.exempt { " (exempt)" } else { "" },
+            None => crate::output::limits::state(&track.job),
         }
     }
 
@@ -123,7 +138,8 @@ impl<'a> View<'a> {
     /// As `status --json` has it, but with all jobs, and no more names than the viewer may know.
     pub fn json(&self) -> String {
         let jobs = self.running().map(|track| self.shown(&track.job));
-        let mut status = Status { jobs: jobs.collect(), ..self.monitor.status.clone() };
+        let mut status =
+            Status { jobs: jobs.collect(), limits: self.limits(), ..self.monitor.status.clone() };
         for collision in status.collisions.iter_mut().filter(|_| self.viewer != Viewer::Admin) {
             collision.others += std::mem::take(&mut collision.jobs).len() as u32;
         }

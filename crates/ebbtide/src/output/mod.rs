@@ -4,6 +4,7 @@ pub mod charts;
 pub mod csv;
 pub mod export;
 pub mod jobs;
+pub mod limits;
 pub mod load;
 pub mod owners;
 pub mod paths;

@@ -50,7 +50,7 @@ pub struct Filter {
     pub node: Option<String>,
 }
 
-fn slurm_id(text: &str) -> Result<(u64, Option<u32>), &'static str> {
+pub fn slurm_id(text: &str) -> Result<(u64, Option<u32>), &'static str> {
     let (id, index) =
         text.trim().split_once('_').map_or((text.trim(), None), |(id, index)| (id, Some(index)));
     id.parse()

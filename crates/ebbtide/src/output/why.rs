@@ -4,7 +4,7 @@ use ebbtide_core::Seconds;
 use ebbtide_core::text::{counted, printable};
 use ebbtide_history::{Query, Reader};
 use ebbtide_views::{Block, Table};
-use ebbtide_wire::{Diagnosis, LoadRecord, Party, Subject, Verdict};
+use ebbtide_wire::{Diagnosis, LoadRecord, Party, Resource, Subject, Verdict};
 
 use super::jobs::{rate, time};
 use super::owners::Users;
@@ -14,6 +14,9 @@ use crate::moment::Moment;
 /// Of the file systems that are slow, this many are told of in full.
 const MOST_TOLD: usize = 2;
 const MOST_LISTED: usize = 10;
+/// The share of a culprit's bytes, and of its calls, that a suggested limit leaves it.
+const SUGGESTED_BYTES: f64 = 0.8;
+const SUGGESTED_CALLS: f64 = 0.3;
 
 pub fn name_users(diagnoses: &mut [Diagnosis], users: &mut Users) {
     for party in diagnoses.iter_mut().flat_map(Diagnosis::parties) {
@@ -118,10 +121,30 @@ fn advice(diagnosis: &Diagnosis, is_enforcing: bool) -> String {
             "With mode = \"enforce\", short bursts would go ahead of it. Or ask {owner} whether it needs to move so much."
         ),
     };
-    let stop = culprit
+    let subject = culprit
         .slurm_job_id
-        .map(|id| format!(" `scontrol suspend {id}` stops it until it is resumed."));
-    format!("{remedy}{place}{}", stop.unwrap_or_default())
+        .map(|id| format!("--job {id}"))
+        .or(culprit.user.as_ref().map(|it| format!("--user {it}")));
+    let cap = match diagnosis.verdict() {
+        Verdict::Metadata => format!("--ops {:.0}", (culprit.calls_per_s * SUGGESTED_CALLS).ceil()),
+        _ => format!("--rate {:.0}MB/s", (culprit.bytes_per_s * SUGGESTED_BYTES / 1e6).ceil()),
+    };
+    let limit = subject.map(|it| format!(" `ebbtide limit {it} {cap} --for 1h` slows it meanwhile, and protect = true does that by itself."));
+    format!("{remedy}{place}{}", limit.unwrap_or_default())
+}
+
+fn restrained(diagnosis: &Diagnosis) -> Option<Block> {
+    let line = |party: &Party| {
+        let rates =
+            [party.bytes_per_s, party.calls_per_s].map(|it| Some(it).filter(|it| *it >= 1.0));
+        let pace = Some(Resource::describe(rates)).filter(|it| !it.is_empty());
+        let pace = pace.map_or(String::new(), |it| format!(", at {it}"));
+        let why = party.restraint.as_ref().map_or(String::new(), |why| format!(": {why}"));
+        printable(&format!("{}{pace}{why}.", who(party)))
+    };
+    let lines = Vec::from_iter(diagnosis.restrained.iter().map(line));
+    (!lines.is_empty())
+        .then(|| Block::Text(format!("Who is restrained on {}", diagnosis.path), lines))
 }
 
 fn slow(diagnosis: &Diagnosis, is_enforcing: bool) -> Vec<Block> {
@@ -175,6 +198,7 @@ pub fn blocks(diagnoses: &[Diagnosis], at: Option<Moment>, is_enforcing: bool) -
         blocks.extend(slow(diagnosis, is_enforcing));
     }
     let is_calm = blocks.is_empty();
+    blocks.extend(diagnoses.iter().filter_map(restrained).take(MOST_LISTED));
     if diagnoses.len() > usize::from(!is_calm) {
         let row = |it: &Diagnosis| {
             let figures = [

@@ -6,6 +6,7 @@
 mod agent_core;
 mod escapes;
 mod gates;
+mod limits;
 pub mod link;
 pub(crate) mod local_ranks;
 mod members;
@@ -124,7 +125,7 @@ pub fn attend(
             agent.agent_core.take_replies(now(), &memory);
         }
         let mut pause = agent.step(&memory);
-        if agent.agent_core.phases.is_in_phase() {
+        if agent.agent_core.phases.is_in_phase() || !agent.agent_core.phases.limits.met.is_empty() {
             let _ = phase_began.try_send(());
         }
         if !agent.members.is_ready && now() >= ready_at {
@@ -161,6 +162,10 @@ impl Agent {
         match news {
             News::Connected(connection) => {
                 self.warnings.connected(connection.welcome.private);
+                if !connection.welcome.takes_limits && self.agent_core.phases.hints.restrains() {
+                    self.warnings
+                        .once("the daemon is of an older release, so the job has no limit".into());
+                }
                 self.agent_core.connected(now, memory, connection.stream, connection.welcome);
             }
             News::Reply(reply) => self.agent_core.heard(now, memory, reply),
@@ -193,6 +198,7 @@ impl Agent {
             self.warnings.lost("the daemon does not answer".into(), now, false);
         }
         self.record(memory, output);
+        self.warnings.limited(&self.agent_core.phases.limits.met);
         self.warnings.tell(now, memory, &mut self.members);
         if self.members.is_ready && now >= self.escapes.due_at {
             let commands = self.members.commands.values().copied().collect();
@@ -213,6 +219,8 @@ impl Agent {
         (job_result.evidence, job_result.times) = (self.escapes.evidence, time_breakdown.total);
         (job_result.ranks, job_result.losses) =
             (time_breakdown.ranks, self.agent_core.losses.clone());
+        let met = self.agent_core.phases.limits.met.iter();
+        job_result.limits = met.map(|(restriction, _)| restriction.why.clone()).collect();
         job_result.usage = self.agent_core.phases.usage.totals();
         (job_result.sizes, job_result.iterations_per_phase) =
             (self.agent_core.resizer.samples(), self.agent_core.resizer.iterations_per_phase());

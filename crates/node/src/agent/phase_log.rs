@@ -93,6 +93,7 @@ impl PhaseLog {
             earlier_bytes_written: self.earlier.bytes_written,
             earlier_bytes_read: self.earlier.bytes_read,
             earlier_wait_ns: self.earlier.wait_ns,
+            earlier_limited_ns: self.earlier.limited_ns,
             ..totals
         })
     }

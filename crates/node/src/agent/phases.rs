@@ -14,6 +14,7 @@ use ebbtide_wire::{
 
 use super::agent_core::LONGEST_SLEEP;
 use super::gates;
+use super::limits::{self, Limits};
 use super::meter::Meter;
 use super::phase_log::PhaseLog;
 use super::plan_pacer::PlanPacer;
@@ -46,6 +47,7 @@ pub struct Phases {
     pub hints: Hints,
     pub time_breakdown: TimeBreakdown,
     pub usage: UsageMeter,
+    pub limits: Limits,
     takes_usage: bool,
     meter: Meter,
     ranks: Ranks,
@@ -73,6 +75,16 @@ impl Phases {
         self.targets.schedule(job, directories, self.hints.targets(directories));
         self.permits = welcome.permits.unwrap_or(Permits::SPLITS);
         self.prepare_unseen(job, self.permits);
+        // The command may start before the next step.
+        self.limits.start_over(welcome.allowances.clone().unwrap_or_default());
+        self.renew(now, job);
+    }
+
+    /// Gives the shim its lease, and the limits that go with that.
+    fn renew(&mut self, now: Seconds, job: &Job) {
+        job.lease_until.store(self.lease_until().min(now + AGENT_LEASE).nanos(), SeqCst);
+        let is_leased = now < self.lease_until() || !self.limits.restrain();
+        self.limits.set(now, job, &mut self.targets, is_leased && !is_unhindered(now, job));
     }
 
     /// Sets the channels on which the job has done nothing yet.
@@ -103,17 +115,11 @@ impl Phases {
     pub fn disconnected(&mut self) {
         (self.heard_at, self.plan_pacer, self.permits) = (None, None, Permits::default());
         self.tracks.values_mut().for_each(|track| track.terms = None);
+        self.limits.start_over(Default::default());
     }
 
     pub fn heard(&mut self, now: Seconds, reply: Reply) {
-        let age = match &reply {
-            Reply::Terms(terms) => terms.age(),
-            // An agent of the job may have taken the timetable back, with no daemon there.
-            Reply::Slots(slots) if slots.slots.is_empty() => Seconds::UNLIMITED,
-            Reply::Permits(_) => Seconds::UNLIMITED,
-            _ => Seconds::ZERO,
-        };
-        self.heard_at = self.heard_at.map(|at| at.max(now - age));
+        self.heard_at = self.heard_at.map(|at| at.max(now - reply.age()));
         match reply {
             Reply::Terms(new) => {
                 let current = self.tracks.values_mut().filter_map(|track| track.terms.as_mut());
@@ -121,6 +127,7 @@ impl Phases {
             }
             Reply::Slots(slots) => self.plan_pacer = PlanPacer::from_daemon(now, slots),
             Reply::Permits(permits) => self.permits = permits,
+            Reply::Allowances(allowances) => self.limits.allow(allowances),
             _ => {}
         }
     }
@@ -140,13 +147,13 @@ impl Phases {
     /// When a step is next needed if no burst begins.
     pub fn deadline(&self, now: Seconds) -> Seconds {
         let slot = self.plan_pacer.as_ref().map(|plan_pacer| plan_pacer.deadline(now));
-        slot.unwrap_or(Seconds::UNLIMITED).min(self.usage.due_at())
+        slot.unwrap_or(Seconds::UNLIMITED).min(self.usage.due_at()).min(self.limits.due_at())
     }
 
     pub fn step(&mut self, now: Seconds, job: &Job, threads: &dyn Threads) -> Output {
         let mut output = Output::default();
         let elapsed = now - std::mem::replace(&mut self.stepped_at, now);
-        job.lease_until.store(self.lease_until().min(now + AGENT_LEASE).nanos(), SeqCst);
+        self.renew(now, job);
         job.agent_until.store((now + AGENT_LEASE).nanos(), SeqCst);
         let gate = |channel| self.tracks.get(&channel).map(ChannelState::gate).unwrap_or_default();
         // Ranks first: a call that is seen to have returned must have its bytes seen too.
@@ -208,7 +215,8 @@ impl Phases {
                 false => Terms { caching: terms.caching, ..Terms::default() },
             };
             track.permit(permits);
-            let setting = track.set(terms);
+            let mut setting = track.set(terms);
+            self.limits.pace(now, channel, &mut setting);
             let piece = if permits.splits { setting.piece } else { 0 };
             gates::apply(job, channel, &Setting { piece, ..setting }, &reading);
             self.answer(now, job, channel, track.terms, rank_activity.asked);
@@ -217,6 +225,14 @@ impl Phases {
             }
         }
         self.tracks = tracks;
+        self.limits.observe(elapsed, |channel| {
+            let is_on_storage =
+                self.tracks.get(&channel).is_some_and(|it| it.detector.is_on_storage());
+            (readings.get(&channel).copied().unwrap_or_default(), is_on_storage)
+        });
+        output
+            .requests
+            .extend(self.limits.report(now, job, &mut self.targets).map(Request::Demands));
         output.requests.extend(
             self.plan_pacer.as_mut().and_then(|it| it.settle(now)).map(Request::SlotRelease),
         );
@@ -233,7 +249,8 @@ impl Phases {
     fn read_usage(&mut self, now: Seconds, job: &Job, output: &mut Output) {
         let reports = self.usage.read(now, job, &mut self.targets);
         let recent = reports.iter().flat_map(|report| &report.recent);
-        self.time_breakdown.add_calls(recent.map(|it| Seconds(it.sum(|_| true).job_s)).sum());
+        let in_calls: Seconds = recent.map(|it| Seconds(it.sum(|_| true).job_s)).sum();
+        self.time_breakdown.add_calls(in_calls, limits::waited(job));
         let reports = reports.into_iter().filter(|_| self.takes_usage);
         output.requests.extend(reports.map(|report| Request::Usage(report.into())));
     }
@@ -309,6 +326,7 @@ impl Phases {
         let mut output = Output { finished: finished.collect(), ..Output::default() };
         self.close_phases(job, &mut output);
         self.read_usage(now, job, &mut output);
+        self.limits.note_wait(job);
         let totals = self.time_breakdown.totals(totals(job));
         output.requests.extend(self.phase_log.farewell(now, totals, exit_code));
         output
@@ -350,6 +368,7 @@ pub fn totals(job: &Job) -> Totals {
         bytes_written: moved(true),
         bytes_read: moved(false),
         wait_ns: job.held_ns.load(Relaxed),
+        limited_ns: limits::waited(job).nanos(),
         ..Totals::default()
     }
 }

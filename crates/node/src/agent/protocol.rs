@@ -75,6 +75,9 @@ pub struct JobResult {
     pub iterations_per_phase: Option<u64>,
     #[serde(default)]
     pub usage: Vec<Usage>,
+    /// Why it has waited at its allowances.
+    #[serde(default)]
+    pub limits: Vec<String>,
 }
 
 /// Times count from the start of the command.

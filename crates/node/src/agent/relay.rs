@@ -50,8 +50,10 @@ impl<L: Transport> Relay<L> {
                 .map(|(_, it)| Key(it.key.clone()))
                 .filter(|key| !key.0.is_empty());
         }
+        let allowances = upstream.as_ref().and_then(|(_, welcome)| welcome.allowances.clone());
         (self.upstream, self.aggregator) = (upstream, JobAggregator::default());
         self.aggregator.join(now, OWN, &self.own, None);
+        self.aggregator.reply(now, Reply::Allowances(allowances.unwrap_or_default()));
     }
 
     pub fn line(&self) -> Option<L> {
@@ -91,7 +93,10 @@ impl<L: Transport> Relay<L> {
                             .into_frame(),
                     );
                 }
-                line.send_now(&Reply::Welcome(welcome.clone()).into_frame());
+                let allowances = Some(self.aggregator.first_allowances());
+                line.send_now(
+                    &Reply::Welcome(Welcome { allowances, ..welcome.clone() }).into_frame(),
+                );
                 self.aggregator.join(now, id, &job, job.relay_at(peer));
                 self.callers.insert(id, line);
             }

@@ -104,6 +104,11 @@ impl Targets {
         has_any
     }
 
+    /// Whether the entry stands for any storage yet.
+    pub fn is_known(&self, job: &Job, index: usize) -> bool {
+        job.targets[index].key.load(Relaxed) != 0 || (index == 0 && job.striped.load(Relaxed) != 0)
+    }
+
     /// The targets of an entry's phases; at least one.
     pub fn names(&mut self, job: &Job, index: usize) -> Vec<String> {
         let mut names = self.declared.clone();

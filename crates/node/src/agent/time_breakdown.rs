@@ -30,6 +30,7 @@ pub struct TimeBreakdown {
     last_io: (Seconds, Times),
     /// The totals when calls were last added.
     before_calls: Times,
+    limited: Seconds,
 }
 
 impl TimeBreakdown {
@@ -57,8 +58,10 @@ impl TimeBreakdown {
         }
     }
 
-    /// Takes the time in calls since this was last done. What no burst has covered was I/O too.
-    pub fn add_calls(&mut self, time: Seconds) {
+    /// Takes the time in calls since this was last done, and all that has ever been spent at limits. What no
+    /// burst has covered was I/O too.
+    pub fn add_calls(&mut self, time: Seconds, limited: Seconds) {
+        let time = time + limited - std::mem::replace(&mut self.limited, limited);
         let (total, before) = (&mut self.total, self.before_calls);
         let more = (time.0 - (total.io_s - before.io_s)).min(total.compute_s - before.compute_s);
         total.io_s += more.max(0.0);

@@ -21,7 +21,7 @@ fn good_for(left: Seconds) -> Seconds {
     (left / 4.0).max(SOONEST).min(LATEST)
 }
 
-/// Never returns. Slurm is asked only once the step has had a phase or has lasted a while, and not at
+/// Never returns. Slurm is asked only once the step has had a phase, been limited or lasted a while, and not at
 /// first where it has put the limit in the environment.
 pub fn watch(first_phase: &Receiver<()>, tell: impl Fn(Seconds)) -> ! {
     let mut ends_at = slurm::stated_end();

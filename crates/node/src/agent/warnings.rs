@@ -3,14 +3,18 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use ebbtide_core::Seconds;
+use ebbtide_core::text::printable;
 use ebbtide_host::slurm;
 use ebbtide_native::layout::*;
+use ebbtide_wire::Restriction;
 
 use super::members::Members;
 use super::{FromAgent, unscheduled};
 
 /// A daemon that is back within this time, as when `serve` takes over, is not worth a warning.
 const GRACE: Seconds = Seconds(0.5);
+/// Nor is a restriction that has cost less than this.
+const NOTABLE_WAIT: Seconds = Seconds(1.0);
 
 pub const WARNING_32_BIT: &str = "a 32-bit program runs unscheduled, with all that it starts";
 
@@ -21,7 +25,8 @@ pub struct Warnings {
     has_told_of_loss: bool,
     is_back: bool,
     is_local: bool,
-    told: Vec<&'static str>,
+    /// All that there have been, and how many of them have been told.
+    once: (Vec<String>, usize),
 }
 
 impl Warnings {
@@ -32,6 +37,21 @@ impl Warnings {
     pub fn connected(&mut self, is_private: bool) {
         (self.loss, self.is_back) = (None, std::mem::take(&mut self.has_told_of_loss));
         self.is_local = is_private && slurm::is_first_node();
+    }
+
+    pub fn once(&mut self, warning: String) {
+        if !self.once.0.contains(&warning) {
+            self.once.0.push(warning);
+        }
+    }
+
+    /// Takes the restrictions under which the job has waited, each with for how long.
+    pub fn limited(&mut self, met: &[(Restriction, Seconds)]) {
+        for (restriction, _) in
+            met.iter().filter(|(it, waited)| !it.is_own && *waited >= NOTABLE_WAIT)
+        {
+            self.once(format!("the job is being slowed: {}", printable(&restriction.why)));
+        }
     }
 
     pub fn tell(&mut self, now: Seconds, job: &Job, members: &mut Members) {
@@ -73,10 +93,13 @@ impl Warnings {
                 "the shim's file has been removed or hidden, so programs that start now run unscheduled",
             ),
         ] {
-            if applies && !self.told.contains(&warning) {
-                self.told.push(warning);
-                members.tell(FromAgent::Warning(warning.into()));
+            if applies {
+                self.once(warning.into());
             }
+        }
+        let (all, told) = &mut self.once;
+        for warning in &all[std::mem::replace(told, all.len())..] {
+            members.tell(FromAgent::Warning(warning.clone()));
         }
     }
 }

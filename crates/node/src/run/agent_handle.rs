@@ -13,9 +13,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use ebbtide_core::Seconds;
+use ebbtide_host::JOB_VARIABLE;
 use ebbtide_host::signals;
 use ebbtide_host::slurm;
-use ebbtide_native::JOB_VARIABLE;
 use ebbtide_wire::{JobInfo, LONGEST_NAME, LONGEST_NODE_LIST, Slots};
 
 use super::preload::Preload;
@@ -155,6 +155,8 @@ fn lead(
         array_job_id: slurm::array_task().map(|task| task.0),
         array_index: slurm::array_task().map(|task| task.1),
         node_list: slurm::node_list().filter(|list| list.len() <= LONGEST_NODE_LIST),
+        limit_bytes_per_s: spec.hints.limit,
+        is_background: spec.hints.is_background,
         ..JobInfo::default()
     });
     let agent_args = AgentArgs { job, hints: spec.hints.clone(), is_shared };

@@ -15,10 +15,11 @@ use std::{env, process};
 
 use anyhow::ensure;
 use ebbtide_core::Bytes;
+use ebbtide_host::JOB_VARIABLE;
 use ebbtide_host::dirs::{ServerDir, first_usable, variable};
 use ebbtide_host::mounts::{self, Mount};
 use ebbtide_native::layout::Job;
-use ebbtide_native::{JOB_VARIABLE, JobMemory, SHIM};
+use ebbtide_native::{JobMemory, SHIM};
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use rustix::process::{Resource, getrlimit};
 

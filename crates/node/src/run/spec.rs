@@ -5,8 +5,8 @@ use std::process::Command;
 use std::{env, process};
 
 use ebbtide_core::periodic::Timetable;
+use ebbtide_host::JOB_VARIABLE;
 use ebbtide_host::slurm;
-use ebbtide_native::JOB_VARIABLE;
 use ebbtide_wire::LONGEST_NAME;
 use serde::{Deserialize, Serialize};
 

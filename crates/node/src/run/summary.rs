@@ -27,6 +27,9 @@ pub struct Summary {
     pub bytes_written: u64,
     pub bytes_read: u64,
     pub wait_s: f64,
+    /// Spent waiting at caps, shares and brakes, and what those were.
+    pub limited_s: f64,
+    pub limits: Vec<String>,
     pub unscheduled_bytes: u64,
     pub lost_to: Vec<Loss>,
     pub gave_up: Vec<GaveUp>,
@@ -153,6 +156,8 @@ impl Summary {
             bytes_written: totals.bytes_written,
             bytes_read: totals.bytes_read,
             wait_s: rounded(Seconds::from_nanos(totals.wait_ns)),
+            limited_s: rounded(Seconds::from_nanos(totals.limited_ns).min(span.end - span.start)),
+            limits: job_result.limits.clone(),
             unscheduled_bytes: unscheduled_bytes(unseen, &job_result.evidence),
             lost_to: Vec::from_iter(job_result.losses.lost_to.iter().map(|loss| Loss {
                 name: loss.name.clone(),
@@ -220,6 +225,14 @@ impl Summary {
                 it.explanation
             )
         });
-        lost.into_iter().chain(gave_up).collect()
+        let limited = (!self.limits.is_empty() && self.limited_s >= self.wall_s * NOTABLE_LOSS)
+            .then(|| {
+                format!(
+                    "; limited for {}: {}",
+                    Seconds(self.limited_s),
+                    printable(&self.limits.join("; "))
+                )
+            });
+        lost.into_iter().chain(limited).chain(gave_up).collect()
     }
 }

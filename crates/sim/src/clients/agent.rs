@@ -1,12 +1,17 @@
 //! A job's agent, which runs the real one's decisions on the counts of modelled processes.
 
 use ebbtide_control::ClientId;
-use ebbtide_control::coordinator::Coordinator;
-use ebbtide_control::node::{ChannelState, MountHints, RankActivity, Reading, TICK, ThreadMeter};
+use ebbtide_control::node::{
+    ChannelState, Limiter, MountHints, RankActivity, Reading, TICK, ThreadMeter,
+};
 use ebbtide_core::{Bytes, Seconds};
-use ebbtide_wire::{Began, Ended, Terms};
+use ebbtide_wire::{
+    Began, CallKind, CallTotals, DEMANDS_EVERY, Demand, Demands, Ended, Resource, Terms, Transfer,
+    Usage,
+};
 
 use super::TARGET;
+use super::daemon::{Daemon, PERMITS};
 use super::process::{Process, Shared};
 use crate::scenario::{CacheKind, Client, Io, Job};
 
@@ -18,6 +23,10 @@ pub struct Agent {
     phases: u64,
     stepped_at: Seconds,
     due_at: Seconds,
+    limiter: Limiter,
+    demanded_at: Seconds,
+    /// What its processes had moved, stored and stalled for at its last report of usage.
+    reported: (u64, u64, Seconds),
 }
 
 impl Agent {
@@ -33,6 +42,9 @@ impl Agent {
             phases: 0,
             stepped_at: Seconds::ZERO,
             due_at: Seconds::ZERO,
+            limiter: Limiter::default(),
+            demanded_at: Seconds::ZERO,
+            reported: Default::default(),
         }
     }
 
@@ -53,7 +65,7 @@ impl Agent {
         processes: &[Process],
         shared: &mut Shared,
         hint: Option<Bytes>,
-        coordinator: &mut Coordinator,
+        Daemon { coordinator, restraint, .. }: &mut Daemon,
     ) {
         if now < self.due_at {
             return;
@@ -92,5 +104,42 @@ impl Agent {
         shared.budget = shared.setting.refill.applied_to(shared.budget).unwrap_or(shared.budget);
         shared.probe_at = shared.setting.cache.probe_at.or(shared.probe_at);
         self.due_at = if self.is_in_burst() { now + TICK * 0.999 } else { now };
+        // The real agent has its allowances from the daemon's messages, which take no time here.
+        let allowance = restraint.allowances(self.id).and_then(|it| it.on(TARGET));
+        self.limiter.allow(allowance, PERMITS);
+        shared.limit.setting = self.limiter.setting(Resource::Bytes);
+        self.limiter.pace(now, &mut shared.setting);
+        let mut channels = [(Reading::default(), false); 2];
+        channels[usize::from(self.writes)] = (reading, self.track.detector.is_on_storage());
+        self.limiter.observe(elapsed.min(DEMANDS_EVERY), channels);
+        if allowance.is_some() && (now >= self.demanded_at + DEMANDS_EVERY || finished.is_some()) {
+            self.demanded_at = now;
+            let demand = self.limiter.demand(now, [shared.limit.counts(), Default::default()]);
+            let each = Vec::from_iter(demand.map(|it| Demand { filesystem: TARGET.into(), ..it }));
+            restraint.demands(now, self.id, Demands { each });
+        }
+    }
+
+    /// Of the time since it last did.
+    pub fn report_usage(&mut self, now: Seconds, processes: &[Process], daemon: &mut Daemon) {
+        let counts = processes.iter().map(|it| it.counts);
+        let sums = counts.clone().fold((0, 0, Seconds::ZERO), |sum, it| {
+            (sum.0 + it.moved, sum.1 + it.stored, sum.2 + it.stalled)
+        });
+        let before = std::mem::replace(&mut self.reported, sums);
+        let transfer = Some(Transfer {
+            moved: sums.0 - before.0,
+            stored: sums.1 - before.1,
+            stalled_s: (sums.2 - before.2).0 / processes.len() as f64,
+            in_flight: counts.map(|it| it.pending).sum(),
+            ..Transfer::default()
+        });
+        let (kind, read, write) = if self.writes {
+            (CallKind::BulkWrite, None, transfer)
+        } else {
+            (CallKind::BulkRead, transfer, None)
+        };
+        let calls = vec![CallTotals { kind: kind.into(), calls: 1, ..CallTotals::default() }];
+        daemon.usage(now, self.id, Usage { calls, read, write, ..Usage::named(TARGET) });
     }
 }

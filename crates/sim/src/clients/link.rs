@@ -72,6 +72,11 @@ impl<'a> Link<'a> {
         self.flows.iter().all(|flow| flow.sent - flow.confirmed < CRUMB)
     }
 
+    /// How long a small call would now wait for the bytes ahead of it.
+    pub fn queued(&self) -> Seconds {
+        self.queue.iter().map(|(_, bytes)| *bytes).sum::<Bytes>() / self.bandwidth
+    }
+
     /// Serves the step that ends at `now`.
     pub fn serve(&mut self, now: Seconds, step: Seconds) {
         let fresh = self.rate(now) * step;

@@ -5,24 +5,25 @@
 //! in short steps while any byte is on its way.
 
 mod agent;
+mod daemon;
+mod limit;
 mod link;
 mod process;
 mod runner;
 
 use std::collections::VecDeque;
 
+use daemon::{Daemon, Logins};
 use ebbtide_control::ClientId;
-use ebbtide_control::coordinator::{Coordinator, Settings};
 use ebbtide_control::node::TICK;
-use ebbtide_control::streams::Privileges;
 use ebbtide_core::policy::{Policy, Uncoordinated};
 use ebbtide_core::{JobId, Seconds};
-use ebbtide_wire::Reply;
+use ebbtide_wire::{Reply, USAGE_EVERY};
 use link::Link;
 use runner::{Runner, State};
 
 use crate::engine::{Observer, PhaseRecord, Run};
-use crate::outcome::{Outcome, Tally};
+use crate::outcome::{Outcome, Tally, tidy};
 use crate::scenario::{Client, Job, Scenario};
 
 const STEP: Seconds = Seconds(0.0005);
@@ -32,7 +33,9 @@ struct World<'a> {
     scenario: &'a Scenario,
     client: Client,
     /// None under a policy that coordinates nothing, which stands for running without Ebbtide.
-    coordinator: Option<Coordinator>,
+    daemon: Option<Daemon>,
+    /// With when they and the jobs are next to report their usage.
+    logins: Option<(Logins, Seconds)>,
     link: Link<'a>,
     runners: Vec<Runner<'a>>,
     now: Seconds,
@@ -49,18 +52,17 @@ pub fn simulate(
     let warm = Vec::from_iter(world.tallies());
     world.until(scenario.horizon, observer);
     let ends = world.runners.iter().map(|job| (job.state == State::Done).then_some(job.since));
-    Outcome::new(
-        scenario,
-        world.now,
-        world.tallies().zip(warm).map(|(all, warm)| all - warm).zip(ends),
-    )
+    let tallies = world.tallies().zip(warm).map(|(all, warm)| all - warm).zip(ends);
+    let login_slowdown = world.logins.as_ref().map(|(logins, _)| tidy(logins.slowdown()));
+    Outcome { login_slowdown, ..Outcome::new(scenario, world.now, tallies) }
 }
 
 /// Of each phase, on quiet storage and without Ebbtide.
 fn times_alone(scenario: &Scenario, client: Client, job: &Job) -> VecDeque<Seconds> {
     let mut alone = scenario.with_jobs(vec![job.clone()]);
     alone.background.clear();
-    let (client, mut phases) = (Client { noise: 0.0, ..client }, Vec::<PhaseRecord>::new());
+    let (client, mut phases) =
+        (Client { noise: 0.0, protect: None, ..client }, Vec::<PhaseRecord>::new());
     World::new(&alone, client, Box::new(Uncoordinated), |_| VecDeque::new())
         .until(alone.horizon, &mut phases);
     phases.iter().map(|phase| phase.ended_at - phase.asked_at).collect()
@@ -73,25 +75,16 @@ impl<'a> World<'a> {
         policy: Box<dyn Policy>,
         alone: impl Fn(&Job) -> VecDeque<Seconds>,
     ) -> Self {
-        let mut coordinator = policy.coordinates().then(|| {
-            let (rules, filesystems) = (scenario.rules, Vec::new());
-            Coordinator::new(Settings { policy, rules, enforces: true, flush: true, filesystems })
-        });
         let (mut runners, mut flows) = (Vec::new(), 0);
         for (job, id) in scenario.jobs().iter().zip(0..) {
             runners.push(Runner::new(scenario, &client, JobId(id), job, flows, alone(job)));
             flows += job.processes as usize;
-            if let Some(coordinator) = &mut coordinator {
-                let (id, standing) =
-                    (ClientId(id.into()), Privileges { nodes: job.nodes, ..Privileges::default() });
-                coordinator.joined(job.start, id, &job.name, 0);
-                coordinator.stand(Seconds::ZERO, id, standing);
-            }
         }
         Self {
             scenario,
             client,
-            coordinator,
+            daemon: policy.coordinates().then(|| Daemon::new(scenario, &client, policy)),
+            logins: client.protect.map(|_| (Logins::new(&client), USAGE_EVERY)),
             link: Link::new(scenario, client),
             runners,
             now: Seconds::ZERO,
@@ -113,9 +106,10 @@ impl<'a> World<'a> {
                     .advance(to, to - from, &self.client, &mut self.link)
                     .inspect(|it| observer.phase(it));
                 if runner.state == State::Done && runner.agent.take().is_some() {
-                    self.coordinator.iter_mut().for_each(|it| it.left(to, ClientId(id)));
+                    self.daemon.iter_mut().for_each(|it| it.left(to, ClientId(id)));
                 }
             }
+            self.log_in();
             self.coordinate();
         }
     }
@@ -128,7 +122,7 @@ impl<'a> World<'a> {
         } else if agents.any(|agent| agent.is_in_burst()) {
             computed.min(self.now + TICK).max(self.now + STEP)
         } else {
-            computed.max(self.now + STEP)
+            computed.min(self.logins.as_ref().map_or(computed, |it| it.1)).max(self.now + STEP)
         }
     }
 
@@ -147,19 +141,32 @@ impl<'a> World<'a> {
         );
     }
 
+    fn log_in(&mut self) {
+        let Some((logins, due_at)) = &mut self.logins else { return };
+        logins.advance(self.now, || self.link.queued());
+        if self.now >= *due_at {
+            *due_at = self.now + USAGE_EVERY;
+            let Some(daemon) = &mut self.daemon else { return };
+            logins.report(self.now, daemon);
+            for Runner { agent, processes, .. } in &mut self.runners {
+                agent.iter_mut().for_each(|it| it.report_usage(self.now, processes, daemon));
+            }
+        }
+    }
+
     fn coordinate(&mut self) {
-        let Some(coordinator) = &mut self.coordinator else { return };
+        let Some(daemon) = &mut self.daemon else { return };
         for runner in &mut self.runners {
             let hint =
                 runner.job.phase_size.or(self.scenario.hints.then_some(runner.segment.bytes));
             if let Some(agent) =
                 runner.agent.as_mut().filter(|it| runner.state == State::Moving || it.is_in_burst())
             {
-                agent.step(self.now, &runner.processes, &mut runner.shared, hint, coordinator);
+                agent.step(self.now, &runner.processes, &mut runner.shared, hint, daemon);
             }
         }
-        coordinator.tick(self.now);
-        while let Some((id, reply)) = coordinator.next_reply() {
+        daemon.tick(self.now);
+        while let Some((id, reply)) = daemon.next_reply() {
             if let (Reply::Terms(terms), Some(agent)) =
                 (reply, &mut self.runners[id.0 as usize].agent)
             {

@@ -4,6 +4,7 @@
 use ebbtide_control::node::{Cache, CacheCounts, Counts, Doing, GateState, Probe, Setting};
 use ebbtide_core::{Bytes, Seconds};
 
+use super::limit::Limit;
 use super::link::{CRUMB, Link};
 use crate::random::Random;
 use crate::scenario::{CacheKind, Client, Io};
@@ -16,6 +17,7 @@ const SYSTEM_CALL: Seconds = Seconds(2e-5);
 pub struct Shared {
     pub setting: Setting,
     pub budget: i64,
+    pub limit: Limit,
     pub probe_at: Option<Bytes>,
     pub counts: CacheCounts,
     /// Written, and not yet confirmed by storage.
@@ -64,6 +66,7 @@ enum State {
     #[default]
     Done,
     AtGate(Call),
+    AtLimit,
     Copying {
         size: Bytes,
         began: Seconds,
@@ -92,6 +95,8 @@ pub struct Process {
     stagger: f64,
     /// Its last write found the page cache full.
     is_throttled: bool,
+    /// On the job's limit, by its last call.
+    claim: Bytes,
 }
 
 impl Process {
@@ -128,6 +133,7 @@ impl Process {
             let state = self.state;
             match state {
                 State::AtGate(call) if self.passes_gate(call, cx) => self.start(call, cx.now, cx),
+                State::AtLimit if cx.shared.limit.is_earned(self.claim) => self.next(cx),
                 State::Copying { size, began, until } if until <= cx.now => {
                     self.copied(size, began, until, cx)
                 }
@@ -162,6 +168,7 @@ impl Process {
             let piece = Some(cx.shared.setting.piece)
                 .filter(|it| *it > 0)
                 .map_or(Bytes::UNLIMITED, Bytes::from);
+            let piece = piece.min(cx.shared.limit.setting.piece.unwrap_or(piece));
             Some(Call::Move(self.left.min(cx.client.call_size).min(piece)))
         } else if waits && cache.writes_back && self.dirty > cache.chunk {
             Some(Call::Push)
@@ -183,7 +190,10 @@ impl Process {
 
     fn next(&mut self, cx: &mut Context) {
         (self.counts.pending, self.counts.doing) = (0, Doing::Moving);
-        self.state = self.next_call(cx).map_or(State::Done, State::AtGate);
+        self.state = match cx.shared.limit.is_earned(self.claim) {
+            true => self.next_call(cx).map_or(State::Done, State::AtGate),
+            false => State::AtLimit,
+        };
     }
 
     fn passes_gate(&mut self, call: Call, cx: &mut Context) -> bool {
@@ -326,6 +336,7 @@ impl Process {
     /// A read or a write has returned, and the shim works out where its bytes are.
     fn moved(&mut self, size: Bytes, began: Seconds, at: Seconds, cx: &mut Context) {
         self.left -= size;
+        self.claim = cx.shared.limit.pay(size, at - began);
         self.counts.moved += size.0 as u64;
         if cx.io == Io::Read {
             self.stored(size, began, at);

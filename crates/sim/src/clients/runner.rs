@@ -93,6 +93,7 @@ impl<'a> Runner<'a> {
         client: &Client,
         link: &mut Link,
     ) -> Option<PhaseRecord> {
+        self.shared.limit.advance(step);
         while self.due() <= now && self.segment.bytes == Bytes::ZERO {
             self.tally.computed += self.segment.compute;
             self.compute(self.due());

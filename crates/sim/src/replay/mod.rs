@@ -203,6 +203,7 @@ impl Recorded {
             scheduled: true,
             phase_size: None,
             io: Default::default(),
+            restraints: Default::default(),
             malleable: None,
         };
         if !self.phases.is_empty() {

@@ -94,6 +94,8 @@ pub struct Client {
     pub queue: Queue,
     /// The share by which the bandwidth swings either way.
     pub noise: f64,
+    /// With either value, logins make small calls beside the jobs.
+    pub protect: Option<bool>,
 }
 
 impl Client {
@@ -102,6 +104,7 @@ impl Client {
         storage: &Storage,
         jobs: &[Job],
         horizon: Seconds,
+        protect: Option<bool>,
     ) -> Result<Self, String> {
         let time = |time: Option<Written<Seconds>>| time.map_or(Seconds::ZERO, |time| time.0);
         let client = Self {
@@ -114,6 +117,7 @@ impl Client {
             commit: time(table.commit),
             queue: table.queue.unwrap_or_default(),
             noise: table.noise.map_or(0.0, |share| share.0),
+            protect,
         };
         let processes: u64 = jobs.iter().map(|job| u64::from(job.processes)).sum();
         let length =
@@ -148,6 +152,7 @@ impl Client {
     fn busy_time(&self, job: &Job, storage: &Storage) -> Seconds {
         let slowest = job.rate_alone(storage).min(self.cache_bandwidth);
         let each = |volume: Bytes| {
+            let slowest = slowest.min(job.restraints.limit.unwrap_or(slowest));
             let calls = volume / self.call_size / f64::from(job.processes);
             volume / slowest + (self.latency + self.commit) * calls.ceil() + Seconds(0.1)
         };

@@ -32,6 +32,7 @@ pub struct ScenarioFile {
     pub elastic: Option<Strategy>,
     pub uncertainty: Option<Written<Seconds>>,
     pub hints: Option<bool>,
+    pub protect: Option<Spanned<bool>>,
     pub horizon: Option<Spanned<Positive<Seconds>>>,
     pub warmup: Option<Spanned<Written<Seconds>>>,
     pub seed: Option<Count<{ 1 << 53 }, 0>>,
@@ -115,6 +116,10 @@ pub struct JobTable {
     pub phase_size: Option<Positive<Bytes>>,
     pub scheduled: Option<bool>,
     pub io: Option<Io>,
+    pub limit: Option<Positive<Rate>>,
+    pub weight: Option<Number<100>>,
+    pub share: Option<Fraction>,
+    pub background: Option<bool>,
     pub phases: Option<Spanned<Vec<PhaseTable>>>,
     pub malleable: Option<Spanned<MalleableTable>>,
 }

@@ -9,7 +9,7 @@ use toml::Spanned;
 
 use super::file::{JobTable, MOST_JOBS, ScenarioFile, StorageTable};
 use super::placement::Placer;
-use super::{Job, Malleable, Step, Storage};
+use super::{Job, Malleable, Restraints, Step, Storage};
 use crate::random::Random;
 
 const LONGEST_NAME: usize = 256;
@@ -115,6 +115,21 @@ fn model(
         Malleable::new(table.get_ref(), nodes, steps.iter().map(|step| step.compute).sum())
             .map_err(|cause| source.error(table.span(), &cause))
     });
+    let restraints = Restraints {
+        section: number,
+        limit: given.limit.map(|rate| rate.0),
+        weight: given.weight.map(|weight| weight.0),
+        share: given.share.map(|share| share.0),
+        is_background: given.background.unwrap_or(false),
+    };
+    if file.client.is_none()
+        && restraints != (Restraints { section: number, ..Restraints::default() })
+    {
+        let cause = "`limit`, `weight`, `share` and `background` need a [client] section, which may be empty";
+        return Err(source.error(table.span(), cause));
+    } else if restraints.weight.is_some_and(|weight| weight < 0.01) {
+        return Err(source.error(table.span(), "a weight is from 0.01 to 100"));
+    }
     let once = (!given.repeat.unwrap_or(given.phases.is_none())).then_some(1);
     let node_bandwidth = file.platform.and_then(|platform| platform.node_bandwidth);
     let of_nodes = node_bandwidth.map_or(Rate::UNLIMITED, |rate| rate.0 * f64::from(nodes));
@@ -135,6 +150,7 @@ fn model(
         phase_size: given.phase_size.map(|size| size.0),
         scheduled: given.scheduled.unwrap_or(true),
         io: given.io.unwrap_or_default(),
+        restraints,
     })
 }
 

@@ -107,7 +107,19 @@ pub struct Job {
     pub phase_size: Option<Bytes>,
     /// Only the client model tells these apart.
     pub io: Io,
+    pub restraints: Restraints,
     pub malleable: Option<Arc<Malleable>>,
+}
+
+/// What slows a job on purpose, in the client model. The copies of one section have its limit and its share
+/// together.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Restraints {
+    pub section: usize,
+    pub limit: Option<Rate>,
+    pub weight: Option<f64>,
+    pub share: Option<f64>,
+    pub is_background: bool,
 }
 
 impl Scenario {

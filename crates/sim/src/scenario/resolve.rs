@@ -102,8 +102,14 @@ impl Draft {
         if let Some(time) = file.warmup.as_ref().filter(|_| warmup >= horizon) {
             return Err(self.source.error(time.span(), "the warm-up must end before the horizon"));
         }
+        if let Some(protect) = file.protect.as_ref().filter(|_| file.client.is_none()) {
+            return Err(self
+                .source
+                .error(protect.span(), "this needs a [client] section, which may be empty"));
+        }
+        let protect = file.protect.as_ref().map(|it| *it.get_ref());
         let client = file.client.as_ref().filter(|_| must_end).map(|table| {
-            Client::new(table.get_ref(), &storage, &placed.jobs, horizon)
+            Client::new(table.get_ref(), &storage, &placed.jobs, horizon, protect)
                 .map_err(|cause| self.source.error(table.span(), &cause))
         });
         Ok(Scenario {

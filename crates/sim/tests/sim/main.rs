@@ -6,6 +6,7 @@ mod periodic;
 mod plans;
 mod policies;
 mod properties;
+mod restraints;
 mod scenarios;
 mod storage;
 mod support;

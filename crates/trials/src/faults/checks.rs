@@ -50,6 +50,12 @@ impl Checker {
             }
             // One that has just been continued has yet to look at its gate.
             let was_frozen = std::mem::replace(&mut record.was_frozen, program.is_frozen);
+            let is_silent = now - node.heard_at.min(node.stepped_at) > FAILS_OPEN_WITHIN;
+            if !node.is_gone && !was_frozen && is_silent && program.is_at_limit() {
+                let cause =
+                    format!("node {index} is limited by a daemon or an agent that has gone silent");
+                return Err(Violation { promise: Promise::Lease, at: now, cause });
+            }
             if node.is_gone || was_frozen || !program.is_held() {
                 record.free_at = now;
                 continue;
@@ -58,7 +64,7 @@ impl Checker {
             record.paused_for += paused;
             self.paused_for += paused;
             let idle_for = now - world.served_at.max(record.free_at).max(self.unreliable_until);
-            let (promise, cause) = if now - node.heard_at.min(node.stepped_at) > FAILS_OPEN_WITHIN {
+            let (promise, cause) = if is_silent {
                 (Promise::Lease, "is held by a daemon or an agent that has gone silent")
             } else if record.paused_for > config.rules.max_wait + MAX_WAIT_SLACK
                 && paused > Seconds::ZERO
@@ -94,6 +100,16 @@ pub fn jobs_are_known(world: &World) -> Result<(), String> {
         true => Ok(()),
         false => Err(format!("the daemons list {first:?} and {second:?}, while {names:?} run")),
     }
+}
+
+/// Once the limit has been lifted.
+pub fn nobody_is_capped(world: &World) -> Result<(), String> {
+    let is_capped =
+        |node: &&Node| node.program.is_at_limit() && !world.script.jobs[node.job].is_background;
+    world
+        .running()
+        .find(is_capped)
+        .map_or(Ok(()), |node| Err(format!("job {} is still limited", node.job)))
 }
 
 /// The daemon counts the cores that are in use, and has lent none that another job needs.

@@ -17,7 +17,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use checks::Checker;
 use ebbtide_core::units::MIB;
-use ebbtide_core::{Bytes, Seconds};
+use ebbtide_core::{Bytes, Rate, Seconds};
+use ebbtide_wire::LimitOrder;
 pub(crate) use node::Outbox;
 use script::ScriptedJob;
 pub(crate) use server::daemon;
@@ -29,6 +30,7 @@ const RECOVERS_WITHIN: Seconds = Seconds(14.0);
 const HOLDS_AGAIN_WITHIN: Seconds = Seconds(60.0);
 /// Lent cores go back at a control point, which a narrow job among wide ones is long in reaching.
 const GIVES_BACK_WITHIN: Seconds = Seconds(120.0);
+const CAP_MEASURED_FOR: Seconds = Seconds(4.0);
 const LOOK_EVERY: Seconds = Seconds(0.1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,6 +39,7 @@ pub enum Promise {
     MaxWait,
     NoLeakedGrant,
     NoLeakedCore,
+    Cap,
     Recovery,
     NoPanic,
 }
@@ -51,6 +54,7 @@ pub enum Bug {
     DaemonOverlooksSilence,
     DaemonMissesResizes,
     DaemonMissesDepartures,
+    DaemonForgetsLimits,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -122,6 +126,7 @@ impl Run<'_> {
         self.introduce();
         self.pass(self.world.script.calm_at)?;
         self.wait_for(Promise::Recovery, RECOVERS_WITHIN, checks::jobs_are_known)?;
+        self.check_and_lift_limit()?;
         self.wait_for(Promise::NoLeakedCore, GIVES_BACK_WITHIN, checks::cores_add_up)?;
         self.collide()?;
         let World { now, nodes, network, .. } = &mut self.world;
@@ -138,6 +143,31 @@ impl Run<'_> {
         })
     }
 
+    /// A limit that the daemon has taken holds again after the faults, and holds no longer once it is lifted.
+    fn check_and_lift_limit(&mut self) -> Result<(), Violation> {
+        if let Some(rate) =
+            self.world.servers[0].limits.limits.first().and_then(|it| it.bytes_per_s).map(Rate)
+        {
+            self.pass(Seconds(1.0))?;
+            let before = self.world.moved();
+            self.pass(CAP_MEASURED_FOR)?;
+            // Each thread makes a call before it pays for that.
+            let threads: usize =
+                self.world.script.jobs.iter().map(|job| job.nodes * job.threads).sum();
+            let (moved, most) = (
+                self.world.moved() - before,
+                rate * CAP_MEASURED_FOR * 1.1 + Bytes(MIB) * threads as f64,
+            );
+            if moved > most {
+                let cause =
+                    format!("under a cap of {rate}, {moved} have moved in {CAP_MEASURED_FOR}");
+                return Err(Violation { promise: Promise::Cap, at: self.world.now, cause });
+            }
+        }
+        self.world.order(&LimitOrder { lift: Some(1), ..LimitOrder::default() });
+        self.wait_for(Promise::NoLeakedGrant, Seconds(1.0), checks::nobody_is_capped)
+    }
+
     /// Has two newcomers burst among the survivors, which must end in someone's being held.
     fn collide(&mut self) -> Result<(), Violation> {
         // What has no agent is outside traffic, beside which Ebbtide rightly lets go.
@@ -152,6 +182,7 @@ impl Run<'_> {
                 compute,
                 volume,
                 is_malleable: false,
+                is_background: false,
             });
         }
         self.wait_for(Promise::Recovery, HOLDS_AGAIN_WITHIN, |world| {
@@ -217,6 +248,7 @@ impl Run<'_> {
                 _ if node.is_gone => "gone",
                 it if it.is_frozen => "frozen",
                 it if it.is_paused(&node.memory) => "held",
+                it if it.is_at_limit() => "limited",
                 it if it.is_writing() => "writes",
                 _ => "computes",
             };

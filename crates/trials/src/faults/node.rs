@@ -81,6 +81,7 @@ impl Node {
             token: index as u64 + 1,
             key: if spec.nodes > 1 { job.to_string() } else { String::new() },
             host: format!("node{host}"),
+            is_background: spec.is_background,
             ..JobInfo::default()
         };
         let skew = Seconds(1000.0 * (1 + index) as f64);

@@ -21,6 +21,8 @@ struct Thread {
     /// What is left of the call in progress, and when it began.
     call: Option<(Bytes, Seconds)>,
     waiting_since: Option<Seconds>,
+    /// When its last call may return, at what rate of its limit that is, and when it last looked.
+    debt: Option<(Seconds, u64, Seconds)>,
 }
 
 #[derive(Clone, Copy)]
@@ -55,6 +57,35 @@ impl Threads for Program {
 
 fn gate(job: &Job) -> &Gate {
     &job.gates[Channel::new(0, true).index()]
+}
+
+impl Thread {
+    /// For the call that has just been made.
+    fn pay(&mut self, now: Seconds, took: Seconds, limit: &Limit) {
+        let rate = limit.rate.load(Relaxed);
+        if rate > 0 {
+            let earliest = now - took - Seconds::from_nanos(limit.credit_ns.load(Relaxed));
+            let due_at = Seconds::from_nanos(limit.due_at.load(Relaxed)).max(earliest)
+                + Seconds(CALL.0 * 1e3 / rate as f64);
+            limit.due_at.store(due_at.nanos(), Relaxed);
+            limit.spent.fetch_add(CALL.0 as u64, Relaxed);
+            self.debt = Some((due_at, rate, now));
+        }
+    }
+
+    fn wait_at_limit(&mut self, now: Seconds, job: &Job, is_leased: bool) {
+        let (limit, Some((due_at, old, since))) = (&job.limits[0][LIMIT_BYTES], self.debt.take())
+        else {
+            return;
+        };
+        let since = since.nanos().max(limit.waited_until.swap(now.nanos(), Relaxed));
+        limit.waited_ns.fetch_add(now.nanos().saturating_sub(since), Relaxed);
+        let rate = limit.rate.load(Relaxed);
+        if is_leased && rate > 0 && now < due_at {
+            self.debt = Some((now + (due_at - now) * (old as f64 / rate as f64), rate, now));
+            job.wakeup.fetch_add(limit.is_unpressed.swap(0, Relaxed), Relaxed);
+        }
+    }
 }
 
 impl Program {
@@ -96,7 +127,7 @@ impl Program {
     }
 
     pub fn is_writing(&self) -> bool {
-        self.threads.iter().any(|thread| thread.calls_left > 0)
+        self.threads.iter().any(|thread| thread.calls_left > 0 || thread.debt.is_some())
     }
 
     /// It stands at the gate, and moves nothing.
@@ -104,6 +135,10 @@ impl Program {
         !self.is_frozen
             && self.calls().next().is_none()
             && self.threads.iter().any(|thread| thread.waiting_since.is_some())
+    }
+
+    pub fn is_at_limit(&self) -> bool {
+        !self.is_frozen && self.threads.iter().any(|thread| thread.debt.is_some())
     }
 
     pub fn is_paused(&self, job: &Job) -> bool {
@@ -136,8 +171,12 @@ impl Program {
                 thread_counter.stored_at.store(now.nanos(), Relaxed);
                 thread_counter.stored.fetch_add(CALL.0 as u64, Relaxed);
                 thread_counter.pending.store(0, Relaxed);
+                if is_leased {
+                    thread.pay(now, now - began, &job.limits[0][LIMIT_BYTES]);
+                }
             }
-            if thread.call.is_some() || thread.calls_left == 0 {
+            thread.wait_at_limit(now, job, is_leased);
+            if thread.call.is_some() || thread.debt.is_some() || thread.calls_left == 0 {
                 continue;
             }
             if let Some(since) = thread.waiting_since.take() {

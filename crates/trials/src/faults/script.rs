@@ -25,6 +25,7 @@ pub struct ScriptedJob {
     /// Of each thread, in each phase.
     pub volume: Bytes,
     pub is_malleable: bool,
+    pub is_background: bool,
 }
 
 /// Nodes are numbered through all jobs.
@@ -93,6 +94,10 @@ pub enum Fault {
     Reload {
         daemon: usize,
     },
+    /// An admin caps all jobs together, on each daemon that answers.
+    Limit {
+        rate: Rate,
+    },
 }
 
 pub struct Script {
@@ -145,6 +150,7 @@ fn draw_job(random: &mut Random, is_planned: bool) -> ScriptedJob {
         compute: Seconds(if is_planned { 1.5 } else { random.between(0.6, 1.5) }),
         volume: Bytes((volume / (nodes * threads) as f64).ceil() * MIB),
         is_malleable: nodes == 1 && !is_planned && chance(random, 0.5),
+        is_background: false,
     }
 }
 
@@ -182,10 +188,11 @@ impl Script {
         let random = &mut Random::new(seed, "script", "");
         let config = draw_config(random);
         let is_planned = config.policy.name() == "periodic";
-        let jobs = Vec::from_iter((0..random.whole(2, 4)).map(|_| draw_job(random, is_planned)));
+        let mut jobs =
+            Vec::from_iter((0..random.whole(2, 4)).map(|_| draw_job(random, is_planned)));
         let from = if is_planned { UNTIL_PLANNED } else { Seconds::ZERO };
         let calm_at = from + STORMY_FOR;
-        let faults = Vec::from_iter((0..random.whole(1, 10)).map(|_| {
+        let mut faults = Vec::from_iter((0..random.whole(1, 10)).map(|_| {
             let start = from + STORMY_FOR * random.between(0.0, 0.9);
             (
                 start,
@@ -194,6 +201,14 @@ impl Script {
             )
         }));
         let tick = Seconds(pick(random, &[0.005, 0.01, 0.02, 0.02, 0.02, 0.02]));
+        if chance(random, 0.3) {
+            let (start, rate) = (
+                from + STORMY_FOR * random.between(0.0, 0.5),
+                BANDWIDTH * random.log_between(0.01, 0.5),
+            );
+            faults.push((start, calm_at, Fault::Limit { rate }));
+        }
+        jobs[0].is_background = !jobs[0].is_malleable && chance(random, 0.2);
         Self { config, tick, jobs, faults, calm_at }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ebbtide_client::net::Key;
 use ebbtide_core::Seconds;
 use ebbtide_daemon::config::Config;
-use ebbtide_daemon::{BackgroundTask, ClientId, Clients, Identity, Outcome};
+use ebbtide_daemon::{BackgroundTask, ClientId, Clients, Identity, LimitFile, Outcome};
 use ebbtide_wire::status::Status;
 use ebbtide_wire::{Hello, Request, SILENT_FOR, VERSION};
 
@@ -25,6 +25,8 @@ pub struct Server {
     /// By connection, when it was last heard and its last report.
     open: BTreeMap<usize, (Seconds, Option<Request>)>,
     outcomes: Vec<(Seconds, Outcome)>,
+    /// What it has on disk.
+    pub limits: LimitFile,
     pub skew: Seconds,
     pub is_frozen: bool,
     /// Its host is down, so callers get no answer.
@@ -50,6 +52,7 @@ impl Server {
             clients: None,
             open,
             outcomes,
+            limits: LimitFile::new(0, Vec::new()),
             skew,
             is_frozen: false,
             is_dark: false,
@@ -60,8 +63,14 @@ impl Server {
         self.clients.is_some() && !self.is_frozen
     }
 
-    pub fn revive(&mut self, now: Seconds) {
-        self.clients.get_or_insert_with(|| daemon(now + self.skew, self.config.clone()));
+    pub fn revive(&mut self, now: Seconds, bug: Option<Bug>) {
+        self.clients.get_or_insert_with(|| {
+            let mut clients = daemon(now + self.skew, self.config.clone());
+            if bug != Some(Bug::DaemonForgetsLimits) {
+                clients.restore_limits(now + self.skew, Ok(self.limits.clone()));
+            }
+            clients
+        });
         self.is_dark = false;
     }
 
@@ -129,6 +138,11 @@ impl Server {
                         .filesystems
                         .push(ebbtide_daemon::config::Filesystem { path: other, bandwidth: None });
                     Outcome::Reloaded(asker, Ok(self.config.clone().into()))
+                }
+                BackgroundTask::KeepLimits(file, answer) => {
+                    self.limits = file;
+                    let Some((asker, answer)) = answer else { continue };
+                    Outcome::Kept(asker, answer)
                 }
                 _ => continue,
             };

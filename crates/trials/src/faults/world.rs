@@ -1,7 +1,7 @@
 //! Nodes, daemons, network and storage, moved on together one tick at a time.
 
 use ebbtide_core::{Bytes, Seconds};
-use ebbtide_wire::{Request, Resize, Switch};
+use ebbtide_wire::{Limit, LimitOrder, Request, Resize, Switch};
 
 use super::Bug;
 use super::network::{Network, Weather};
@@ -120,7 +120,7 @@ impl World {
             .iter_mut()
             .zip(is_dead)
             .filter(|(_, it)| !it)
-            .for_each(|(it, _)| it.revive(now));
+            .for_each(|(it, _)| it.revive(now, self.bug));
     }
 
     /// Does what a fault does once, as it starts.
@@ -150,7 +150,25 @@ impl World {
                 self.servers[daemon]
                     .command(now, Request::Switch(Switch { reload: true, ..Switch::default() }));
             }
+            Fault::Limit { rate } => {
+                let (name, set_by) = (Some("job*".into()), "root".into());
+                let set =
+                    Some(Limit { name, set_by, bytes_per_s: Some(rate.0), ..Limit::default() });
+                self.order(&LimitOrder { set, ..LimitOrder::default() });
+            }
             _ => {}
         }
+    }
+
+    pub fn order(&mut self, order: &LimitOrder) {
+        self.servers
+            .iter_mut()
+            .for_each(|it| it.command(self.now, Request::Limit(order.clone().into())));
+    }
+
+    /// By the nodes that have an agent.
+    pub fn moved(&self) -> Bytes {
+        let attended = self.running().filter(|node| node.agent.is_some());
+        attended.map(|node| Bytes::from(node.memory.moved(|_| true))).sum()
     }
 }

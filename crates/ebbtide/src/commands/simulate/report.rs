@@ -132,6 +132,9 @@ impl<'a> Report<'a> {
             ),
             ("Node-hours lost", figure(outcome.node_hours_lost), "against each job alone".into()),
         ];
+        totals.extend(outcome.login_slowdown.map(|it| {
+            ("Login slowdown", figure(it), "of small calls, against idle storage".into())
+        }));
         if let Some(Savings { wait_saved_s, rigid, .. }) = &self.savings {
             totals[0].2 = format!("{:.4} with no resizing", rigid.system_efficiency);
             totals[1].2 = format!("{} with no resizing", figure(rigid.max_dilation));

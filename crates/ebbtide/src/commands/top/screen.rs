@@ -10,7 +10,7 @@ use ratatui::widgets::{Cell, Paragraph, Row, Table};
 
 use crate::output::jobs::{Order, Reason, capacity, next_in, rate, settings, time};
 use crate::output::owners::{self, By, Totals, Users, mentions};
-use crate::output::{count, why};
+use crate::output::{count, limits, why};
 use crate::savings::SavingsCache;
 
 const MOST_FILESYSTEMS: usize = 4;
@@ -193,7 +193,7 @@ impl Screen {
         let row = |line: &owners::Line<JobStatus>| {
             let (job, [user, account, slurm_id, nodes]) = (&line.job, line.cells());
             let state = Reason::of(job, status)
-                .map_or(job.state.clone(), |it| format!("waiting {}", it.words(name).0));
+                .map_or(limits::state(job), |it| format!("waiting {}", it.words(name).0));
             vec![
                 job.name.clone(),
                 user,

@@ -1,0 +1,49 @@
+//! Finds out whether anybody on this host is working on a file system outside Ebbtide.
+//!
+//! It reads only `/proc`, so it does not hang with the file system. Without root it sees just its own user.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::path::Path;
+
+use procfs::process::{FDTarget, Process, Stat, all_processes};
+
+#[derive(Default)]
+pub struct Lookout {
+    /// By process, what it had done at the last look.
+    work: HashMap<i32, u64>,
+}
+
+fn work_of(stat: &Stat) -> u64 {
+    stat.utime + stat.stime + stat.minflt + stat.cminflt
+}
+
+/// A process that merely stands in the directory counts only while it waits for a disk or a server.
+fn uses(process: &Process, stat: &Stat, dir: &Path) -> bool {
+    let mut descriptors = process.fd().into_iter().flatten().flatten();
+    descriptors.any(|it| matches!(it.target, FDTarget::Path(path) if path.starts_with(dir)))
+        || (stat.state == 'D' && process.cwd().is_ok_and(|cwd| cwd.starts_with(dir)))
+}
+
+impl Lookout {
+    /// Whether any such process has run since the last look, and uses the directory now.
+    pub fn sees_work_in(&mut self, dir: &Path) -> bool {
+        let (before, mut is_any) = (std::mem::take(&mut self.work), false);
+        for process in all_processes().into_iter().flatten().flatten() {
+            let Ok(stat) = process.stat() else { continue };
+            self.work.insert(process.pid, work_of(&stat));
+            let has_run = !before.is_empty() && before.get(&process.pid) != Some(&work_of(&stat));
+            let is_outside = || {
+                process.environ().is_ok_and(|it| {
+                    !it.is_empty() && !it.contains_key(OsStr::new(crate::JOB_VARIABLE))
+                })
+            };
+            is_any = is_any
+                || ((has_run || stat.state == 'D')
+                    && stat.comm != "ebbtide"
+                    && uses(&process, &stat, dir)
+                    && is_outside());
+        }
+        is_any
+    }
+}
