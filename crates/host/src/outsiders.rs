@@ -18,11 +18,15 @@ fn work_of(stat: &Stat) -> u64 {
     stat.utime + stat.stime + stat.minflt + stat.cminflt
 }
 
-/// A process that merely stands in the directory counts only while it waits for a disk or a server.
+/// A process that merely stands in the directory, or names it in an argument, counts only while it waits for a
+/// disk or a server. One that waits in `open` or `stat` has no descriptor to show.
 fn uses(process: &Process, stat: &Stat, dir: &Path) -> bool {
+    let names_it =
+        || process.cmdline().is_ok_and(|it| it.iter().any(|word| Path::new(word).starts_with(dir)));
     let mut descriptors = process.fd().into_iter().flatten().flatten();
     descriptors.any(|it| matches!(it.target, FDTarget::Path(path) if path.starts_with(dir)))
-        || (stat.state == 'D' && process.cwd().is_ok_and(|cwd| cwd.starts_with(dir)))
+        || (stat.state == 'D'
+            && (process.cwd().is_ok_and(|cwd| cwd.starts_with(dir)) || names_it()))
 }
 
 impl Lookout {

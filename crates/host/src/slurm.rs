@@ -44,6 +44,14 @@ pub fn account() -> Option<String> {
     text("SLURM_JOB_ACCOUNT")
 }
 
+pub fn qos() -> Option<String> {
+    text("SLURM_JOB_QOS")
+}
+
+pub fn partition() -> Option<String> {
+    text("SLURM_JOB_PARTITION")
+}
+
 pub fn node_list() -> Option<String> {
     text("SLURM_JOB_NODELIST")
 }

@@ -1,7 +1,8 @@
 //! Finds how far the jobs that slow others' small calls must be slowed themselves.
 //!
 //! Latency falls off steeply as a queue stops being full, and then hardly at all. So a brake begins lightly,
-//! is tightened for as long as that helps, and is eased again while the victims are well.
+//! is tightened for as long as that helps, and is eased again while the victims are well. Easing may put them back
+//! where they began until it has been noticed, so it is tried only once the culprits have lost as much.
 //!
 //! Its strength is what it takes from the culprits over what it leaves them. In a simple queue, the time
 //! that a call waits is inversely proportional to that.
@@ -23,6 +24,8 @@ const WEAKEST: f64 = 0.04;
 const STRONGEST: f64 = 9.0;
 const TIGHTENED_BY: std::ops::Range<f64> = 1.25..2.5;
 const EASED_BY: f64 = 1.25;
+/// The price of the next easing is multiplied by the first after one that went well, and else by the second.
+const PRICED_BY: [f64; 2] = [0.5, 4.0];
 /// A step has helped if it has left this share of the victims' loss. After so many that have not, the brake
 /// goes back to the last that did.
 const HELPED: f64 = 0.8;
@@ -51,6 +54,9 @@ pub struct Brake {
     best: (f64, f64, u32),
     /// The slowdown that is put up with. It is raised where braking has been seen not to do better.
     aim: f64,
+    /// What the victims lose by an easing that goes wrong, and what the culprits must lose before the next.
+    risk: Seconds,
+    price: Seconds,
     changed_at: Seconds,
     /// When it was last seen to be needed.
     needed_at: Seconds,
@@ -69,7 +75,10 @@ impl Harm {
 
 impl Brake {
     pub fn new(now: Seconds, culprits: Culprits, harm: Harm) -> Self {
+        let risk = SETTLES_IN * (harm.time - harm.at_rest).0;
         Self {
+            risk,
+            price: risk,
             strength: FIRST_STRENGTH[culprits.resource as usize],
             culprits,
             full: None,
@@ -117,12 +126,24 @@ impl Brake {
             return Ok(());
         }
         let (slowdown, has_bound) = (harm.slowdown(), std::mem::take(&mut self.has_bound));
+        let was_eased = self.strength < self.best.0;
         if slowdown <= self.aim {
+            self.price = self.price * if was_eased { PRICED_BY[0] } else { 1.0 };
             self.best = (self.strength, slowdown, 0);
-            if slowdown - 1.0 < (self.aim - 1.0) * (COMFORTABLE - 1.0) / (TOLERATED - 1.0) {
+            let is_paid =
+                (now - self.changed_at) * (self.strength / (1.0 + self.strength)) >= self.price;
+            if is_paid
+                && slowdown - 1.0 < (self.aim - 1.0) * (COMFORTABLE - 1.0) / (TOLERATED - 1.0)
+            {
                 (self.strength, self.changed_at) = (self.strength / EASED_BY, now);
             }
             return (self.strength >= WEAKEST).then_some(()).ok_or(Release::HarmEnded);
+        }
+        self.risk = self.risk.max(SETTLES_IN * (harm.time - harm.at_rest).0);
+        if was_eased {
+            self.price = self.price.max(self.risk) * PRICED_BY[1];
+            (self.strength, self.changed_at) = (self.best.0, now);
+            return Ok(());
         }
         if slowdown - 1.0 < (self.best.1 - 1.0) * HELPED || self.best.1 <= self.aim {
             self.best = (self.strength, slowdown, 0);

@@ -48,6 +48,14 @@ fn a_brake_soon_takes_just_enough() {
 }
 
 #[test]
+fn a_brake_at_the_edge_of_a_full_link_seldom_tries_to_go_over_it() {
+    let (rates, release) = brake(|_, rate| if rate > 450.0 { 10.0 } else { 1.0 });
+    let over = rates[2..].iter().filter(|rate| **rate > 450.0).count();
+    assert!((1..=6).contains(&over) && rates.iter().all(|rate| *rate >= 400.0), "{rates:?}");
+    assert_eq!(release, None);
+}
+
+#[test]
 fn a_brake_that_does_not_help_comes_off_and_never_stops_the_job() {
     let (rates, release) = brake(|_, _| 6.0);
     assert_eq!(release, Some(Release::DidNotHelp));

@@ -120,7 +120,7 @@ impl Clients {
     ) -> Result<(), String> {
         if [&info.name, &info.host]
             .into_iter()
-            .chain(&info.account)
+            .chain([&info.account, &info.qos, &info.partition].into_iter().flatten())
             .any(|name| name.len() > LONGEST_NAME)
             || info.node_list.as_ref().is_some_and(|list| list.len() > LONGEST_NODE_LIST)
             || info.key.len() > 4 * LONGEST_NAME

@@ -86,7 +86,7 @@ impl Entry {
         };
         is_the_job
             && uid.is_none_or(|uid| uid == job.uid)
-            && account.as_deref().is_none_or(|it| job.likely_account().eq_ignore_ascii_case(it))
+            && account.as_deref().is_none_or(|it| job.likely_place()[0].eq_ignore_ascii_case(it))
             && self.pattern.as_ref().is_none_or(|it| it.matches(&job.info.name))
     }
 }

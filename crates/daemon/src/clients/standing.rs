@@ -15,22 +15,27 @@ use crate::identities::{Credentials, Question};
 const ASK_AGAIN_AFTER: Seconds = Seconds(60.0);
 
 impl Job {
+    /// Its account, QOS and partition, once Slurm has told them.
+    fn known_place(&self) -> Option<[&str; 3]> {
+        self.credentials.slurm.as_ref().map(|it| [&*it.account, &it.qos, &it.partition])
+    }
+
     /// Slurm's word, or else the job's own. That can bring a job under a cap, and can gain it nothing.
-    pub fn likely_account(&self) -> &str {
-        let known = self.credentials.slurm.as_ref().map(|it| it.account.as_str());
-        known.or(self.info.account.as_deref()).unwrap_or_default()
+    pub fn likely_place(&self) -> [&str; 3] {
+        let claimed = [&self.info.account, &self.info.qos, &self.info.partition];
+        self.known_place().unwrap_or(claimed.map(|it| it.as_deref().unwrap_or_default()))
     }
 }
 
 impl Clients {
-    /// With its place in the config.
-    fn rule(&self, job: &Job, account: &str) -> Option<(usize, &Rule)> {
+    /// With its index in the config.
+    fn rule(&self, job: &Job, place: [&str; 3]) -> Option<(usize, &Rule)> {
         let mut rules = self.config.job_rules.iter().enumerate();
-        rules.find(|(_, it)| it.matches(job.uid, &job.info.name, account, &job.credentials))
+        rules.find(|(_, it)| it.matches(job.uid, &job.info.name, &job.credentials.groups, place))
     }
 
     fn own_rule(&self, job: &Job) -> Option<(usize, &Rule)> {
-        self.rule(job, job.credentials.slurm.as_ref().map_or("", |it| &it.account))
+        self.rule(job, job.known_place().unwrap_or_default())
     }
 
     pub(super) fn weight(&self, job: &Job) -> f64 {
@@ -78,9 +83,8 @@ impl Clients {
         standing.is_background = job.info.is_background;
         standing.is_exempt = own.is_some_and(|(_, it)| it.exempt) && !job.info.is_background;
         if self.config.mode == Mode::Enforce {
-            let claimed = self
-                .rule(job, job.likely_account())
-                .filter(|it| Some(it.0) != own.map(|own| own.0));
+            let claimed =
+                self.rule(job, job.likely_place()).filter(|it| Some(it.0) != own.map(|own| own.0));
             for (index, rule) in
                 own.into_iter().chain(claimed).filter(|(_, it)| it.rates != [None; 2])
             {

@@ -376,7 +376,7 @@ mod tests {
             "admins = ['gone', 7]\n[[rule]]\nuser = 'gone'\nexempt = true\n[[rule]]\nuser = 7";
         let config = parse(text.as_bytes()).unwrap();
         assert_eq!((&config.admins[..], config.job_rules.len()), (&[7][..], 1));
-        assert!(!config.job_rules[0].matches(0, "job", "", &Default::default()));
+        assert!(!config.job_rules[0].matches(0, "job", &[], [""; 3]));
         assert!(config.warnings[1].starts_with("site.toml:3:8"), "{:?}", config.warnings);
     }
 

@@ -10,7 +10,6 @@ use toml::Spanned;
 use wildmatch::WildMatch;
 
 use super::site::{self, User};
-use crate::identities::Credentials;
 
 /// Of a weight, and of its inverse.
 const HEAVIEST: u32 = 100;
@@ -60,15 +59,13 @@ impl Rule {
         &self,
         uid: u32,
         name: &str,
-        account: &str,
-        credentials: &Credentials,
+        groups: &[u32],
+        of_slurm: [&str; 3],
     ) -> bool {
-        let [qos, partition] =
-            credentials.slurm.as_ref().map_or([""; 2], |it| [&it.qos, &it.partition]);
-        let mut of_slurm = self.of_slurm.iter().zip([account, qos, partition]);
+        let mut of_slurm = self.of_slurm.iter().zip(of_slurm);
         self.uid.is_none_or(|it| it == uid)
             && self.name.as_ref().is_none_or(|it| it.matches(name))
-            && self.group.is_none_or(|it| credentials.groups.contains(&it))
+            && self.group.is_none_or(|it| groups.contains(&it))
             && of_slurm.all(|(pattern, text)| {
                 pattern
                     .as_ref()

@@ -52,7 +52,8 @@ fn slurm_says_which_partition_a_job_is_in_and_a_job_near_its_limit_is_free() {
     let site = &slurm.site;
     site.sh(&format!("printf %s \"{rule}\" >> $AWAY/daemon.toml; $EBBTIDE reload"));
     let id = slurm.submit("long", "--ebbtide -t 60", LONG);
-    assert_eq!(site.until_limited("long")["weight"], 3.0);
+    site.until_limited("long");
+    until("Slurm has answered", || site.job("long").unwrap()["weight"] == 3.0);
     let forged = format!(
         "SLURM_JOB_ID={id} {} $AWAY/ebbtide run --name forged -- sleep 600",
         crate::hosts::as_user(65534)

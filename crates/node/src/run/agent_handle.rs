@@ -152,6 +152,8 @@ fn lead(
         host: slurm::node_name(),
         slurm_job_id: slurm::job_id(),
         account: slurm::account().filter(|account| account.len() <= LONGEST_NAME),
+        qos: slurm::qos().filter(|qos| qos.len() <= LONGEST_NAME),
+        partition: slurm::partition().filter(|partition| partition.len() <= LONGEST_NAME),
         array_job_id: slurm::array_task().map(|task| task.0),
         array_index: slurm::array_task().map(|task| task.1),
         node_list: slurm::node_list().filter(|list| list.len() <= LONGEST_NODE_LIST),

@@ -106,7 +106,8 @@ impl Server {
         }
         let (Some(clients), local) = (&mut self.clients, now + self.skew) else { return };
         for (id, (heard_at, report)) in &self.open {
-            if (now - *heard_at).duration() > SILENT_FOR {
+            if (now - *heard_at).duration() > SILENT_FOR && bug != Some(Bug::DaemonOverlooksSilence)
+            {
                 network.reset(now, *id);
             } else if let Some(report) =
                 report.clone().filter(|_| bug == Some(Bug::DaemonOverlooksSilence))
