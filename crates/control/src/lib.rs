@@ -7,6 +7,7 @@
 pub mod aggregator;
 mod controller;
 pub mod coordinator;
+mod deferral;
 pub mod diagnosis;
 pub mod findings;
 pub mod node;

@@ -40,7 +40,8 @@ impl SizeHints {
     }
 
     pub fn update(&mut self, now: Seconds, report: &Report) {
-        if report.announced > self.announced && self.announced > 0 {
+        // A drain announces all that is pending, so it is not piecemeal when more comes.
+        if report.announced > self.announced && self.announced > 0 && report.due_in_s.is_none() {
             let is_dominant = report.moved <= report.announced / DOMINANT;
             self.is_piecemeal =
                 !is_dominant && (self.is_piecemeal || report.moved >= self.announced / 2);

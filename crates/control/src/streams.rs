@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use ebbtide_core::{Bytes, JobId, Rate, Seconds, TargetId};
 
+use super::deferral::Deferral;
 use super::size_hints::SizeHints;
 use crate::ClientId;
 use ebbtide_wire::{Activity, Report, Terms};
@@ -40,6 +41,7 @@ pub struct OpenPhase {
     pub began_at: Seconds,
     pub waited_before: Seconds,
     pub size_hints: SizeHints,
+    pub deferral: Deferral,
     pub role: Role,
     pub report: Report,
     pub reported_at: Seconds,
@@ -80,6 +82,8 @@ pub struct Stream {
     /// It has waited for a backlog of buffered writes before, so it will feel the storage again.
     pub syncs: bool,
     pub has_felt_storage: bool,
+    /// Its job writes behind, so its phases keep to no timetable.
+    pub has_drained: bool,
     pub last_size: Option<Bytes>,
     /// When its last logged phase ended.
     pub ended_at: Seconds,
@@ -132,6 +136,7 @@ impl Streams {
             writes,
             syncs: false,
             has_felt_storage: false,
+            has_drained: false,
             last_size: None,
             ended_at: Seconds::ZERO,
             was_piecemeal: false,

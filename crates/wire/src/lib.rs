@@ -129,6 +129,9 @@ impl Request {
             {
                 Err(garbled("a rate is negative, absurd or not a number"))
             }
+            Self::Report(Report { due_in_s: Some(due), .. }) if due.is_nan() => {
+                Err(garbled("a drain's deadline is not a number"))
+            }
             Self::Report(Report { mount: Some(mount), .. }) if !mount.is_sound() => {
                 Err(garbled("a mount's figures make no sense"))
             }
@@ -215,5 +218,10 @@ mod tests {
                 Request::Report(Report { rate, potential, ..Report::default() }).into_frame();
             assert!(Request::from_body(&frame[4..]).unwrap_err().to_string().contains("garbled"));
         }
+        let is_taken = |due| {
+            let report = Report { due_in_s: Some(due), ..Report::default() };
+            Request::from_body(&Request::Report(report).into_frame()[4..]).is_ok()
+        };
+        assert_eq!([-1.0, f32::INFINITY, f32::NAN].map(is_taken), [true, true, false]);
     }
 }

@@ -68,6 +68,17 @@ fn add(sum: Report, part: Report) -> Report {
         cycle_s: sum.cycle_s.max(part.cycle_s),
         mount: sum.mount.or(part.mount),
         is_unverified: sum.is_unverified || part.is_unverified,
+        due_in_s: due_in(&sum, &part),
+    }
+}
+
+/// The earlier deadline, if all that are active are draining.
+fn due_in(a: &Report, b: &Report) -> Option<f32> {
+    match [a, b].map(|it| it.activity() != Activity::Idle) {
+        [true, true] => Some(a.due_in_s?.min(b.due_in_s?)),
+        [true, false] => a.due_in_s,
+        [false, true] => b.due_in_s,
+        [false, false] => a.due_in_s.into_iter().chain(b.due_in_s).reduce(f32::min),
     }
 }
 
@@ -207,7 +218,8 @@ impl JobAggregator {
         let gist = |it: &Report| {
             let activity =
                 if it.activity() == Activity::Waiting { Activity::Moving } else { it.activity() };
-            (activity, it.on_storage, it.unhindered, it.stated, it.asked, it.unbroken)
+            let can_wait = it.due_in_s.map(|due| due > 0.0);
+            (activity, it.on_storage, it.unhindered, it.stated, it.asked, it.unbroken, can_wait)
         };
         let is_due = joint
             .sent

@@ -83,6 +83,25 @@ fn many_nodes_make_one_phase_and_few_reports() {
 }
 
 #[test]
+fn a_job_can_wait_only_as_long_as_all_its_active_nodes_can() {
+    use Activity::{Idle, Moving, Waiting};
+    let joint = |parts: [(Activity, Option<f32>); 3]| {
+        let mut aggregator = job(3);
+        for ((activity, due_in_s), id) in parts.into_iter().zip(0..) {
+            let report =
+                Report { phase: 7, activity: activity.into(), due_in_s, ..Report::default() };
+            aggregator.request(Seconds(id as f64 * 0.1), id, Request::Report(report)).unwrap();
+        }
+        let Some(Request::Report(report)) = aggregator.up.pop_back() else { panic!() };
+        report.due_in_s
+    };
+    assert_eq!(joint([(Moving, Some(9.0)), (Idle, None), (Waiting, Some(4.0))]), Some(4.0));
+    assert_eq!(joint([(Idle, None), (Moving, Some(9.0)), (Moving, Some(-1.0))]), Some(-1.0));
+    assert_eq!(joint([(Moving, Some(9.0)), (Moving, None), (Waiting, Some(4.0))]), None);
+    assert_eq!(joint([(Idle, Some(9.0)), (Moving, None), (Idle, None)]), None);
+}
+
+#[test]
 fn logs_and_totals_are_summed_and_an_agent_that_is_back_counts_once() {
     let mut aggregator = job(2);
     let tell = |aggregator: &mut JobAggregator, id, age_s: f64, is_last| {

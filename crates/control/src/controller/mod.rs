@@ -13,6 +13,7 @@
 //! ```
 //!
 //! What a failed trial costs the held jobs is paid from a small credit of time, which bounds the harm.
+//! A hold of nothing but drains that are not due costs no job any time, so it needs no credit.
 
 mod estimator;
 mod hold;
@@ -262,7 +263,9 @@ impl Controller {
         if matches!(self.mode, Mode::BackedOff(_)) && self.credit >= FIRST_CREDIT {
             self.mode = Mode::Measuring;
         }
-        let may_try = may_hold && load.phases > 1 && matches!(self.mode, Mode::Measuring);
+        let may_try = may_hold
+            && load.phases > 1
+            && (matches!(self.mode, Mode::Measuring) || self.holds_only_drains());
         if let Some(basis) = may_try.then(|| self.basis(&load)).flatten() {
             tracing::debug!(
                 "holding at {} less {:.2} ({basis:?}) with {} of credit",
@@ -289,6 +292,12 @@ impl Controller {
 
     fn active(&self) -> impl Iterator<Item = &TrackedPhase> {
         self.members.values().filter(|tracked| tracked.is_active())
+    }
+
+    /// Whether a hold would serve one job that waits for its phase, and delay no other.
+    fn holds_only_drains(&self) -> bool {
+        self.active().any(|tracked| tracked.is_deferred)
+            && self.active().filter(|tracked| !tracked.is_deferred).count() == 1
     }
 
     fn load(&self) -> Load {
@@ -399,7 +408,9 @@ impl Controller {
         if matches!(self.evidence, Evidence::Full { .. }) {
             return Some(Basis::Proven);
         }
-        let (estimate, cost) = (self.estimate.filter(|it| it.is_storage_bound)?, self.trial_cost());
+        let estimate = self.estimate.filter(|it| it.is_storage_bound)?;
+        let is_free = self.holds_only_drains();
+        let cost = if is_free { Seconds::ZERO } else { self.trial_cost() };
         if estimate.holds_for(load) && !self.active().any(|tracked| tracked.is_only_asking) {
             return (cost <= self.credit).then_some(Basis::Measured);
         }
@@ -411,10 +422,10 @@ impl Controller {
             && self
                 .configured
                 .is_some_and(|it| (NEARLY_ALL..CLEARLY).contains(&(estimate.total / it)));
-        let may_presume = self.evidence == Evidence::None
-            && self.presumed < MOST_PRESUMED
-            && cost <= MOST_PRESUMED;
-        (may_presume && (newcomers_are_narrow || is_as_configured)).then_some(Basis::Presumed)
+        let has_grounds =
+            self.evidence == Evidence::None && (newcomers_are_narrow || is_as_configured);
+        let may_presume = self.presumed < MOST_PRESUMED && cost <= MOST_PRESUMED;
+        (may_presume && (has_grounds || is_free)).then_some(Basis::Presumed)
     }
 
     fn settle(&mut self, now: Seconds) {
@@ -496,7 +507,8 @@ impl Controller {
         let lost = held_for
             * ((capacity - shortfall.total) / (capacity - front_had).max(Rate(1.0))).min(1.0);
         let is_proven = matches!(self.evidence, Evidence::Full { .. });
-        let is_worthwhile = gain >= WORTHWHILE || is_proven;
+        let is_free = self.holds_only_drains();
+        let is_worthwhile = gain >= WORTHWHILE || is_proven || is_free;
         if is_worthwhile && lost < self.credit / 2.0 {
             return;
         }
@@ -511,6 +523,8 @@ impl Controller {
             (hold.is_lending_on_trial, hold.kept_up) = (true, Seconds::ZERO);
             self.credit = (credit - lost).max(Seconds::ZERO);
             return self.settle(now);
+        } else if is_free {
+            return;
         }
         let reached = hold.mean();
         self.credit = (credit - held_for).max(Seconds::ZERO);

@@ -20,6 +20,8 @@ pub struct TrackedPhase {
     /// It has said how much it will move, or asked for the turn.
     pub has_spoken: bool,
     pub is_unverified: bool,
+    /// It is a drain that its job does not wait for yet.
+    pub is_deferred: bool,
     pub processes: f64,
     pub rate: Rate,
     /// Over the estimator's memory.
@@ -57,6 +59,7 @@ impl TrackedPhase {
             has_spoken: report.asking || report.announced > 0 || report.stated > 0,
             is_only_asking: report.asking && report.moved == 0 && report.in_flight == 0,
             is_unverified: report.is_unverified,
+            is_deferred: report.due_in_s.is_some_and(|due| due > 0.0),
             processes: report.processes.clamp(1, 1 << 20).into(),
             rate,
             mean_rate,

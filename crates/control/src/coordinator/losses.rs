@@ -84,7 +84,10 @@ impl Coordinator {
         let (second, gave_up) =
             (fastest(first), target.controller.gave_up().filter(|_| self.enforces));
         let mut charges = Vec::new();
-        for &id in rivals.iter().filter(|id| self.streams[**id].targets[0] == on) {
+        let can_lose = |id: &&JobId| {
+            self.streams[**id].targets[0] == on && !self.streams.phase(**id).deferral.lasts(now)
+        };
+        for &id in rivals.iter().filter(can_lose) {
             let (stream, report) = (&self.streams[id], self.streams.phase(id).report);
             let capacity = target.controller.capacity() * stream.targets.len() as f64;
             let kept = match Rate(report.rate) {

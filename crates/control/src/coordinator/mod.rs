@@ -6,6 +6,8 @@ mod plans;
 mod status;
 mod switch;
 mod terms;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -169,6 +171,7 @@ impl Coordinator {
                 began.bytes.map(Bytes::from),
                 self.streams[id].was_piecemeal,
             ),
+            deferral: Default::default(),
             role: Role::Cached,
             report: Report::default(),
             reported_at: now,
@@ -286,6 +289,9 @@ impl Coordinator {
         let targets = stream.targets.clone();
         stream.syncs |= report.activity() == Activity::Syncing;
         stream.has_felt_storage |= report.on_storage;
+        if report.due_in_s.is_some() && !std::mem::replace(&mut stream.has_drained, true) {
+            self.leave_plan(now, id);
+        }
         let phase = self.streams.phase_mut(id);
         if phase.is_active() {
             phase.active_at = now;
@@ -301,6 +307,7 @@ impl Coordinator {
         }
         let phase = self.streams.phase_mut(id);
         phase.size_hints.update(now, &report);
+        let mut deferred = phase.deferral.update(now, &report);
         let wants = phase.is_active() && (report.on_storage || report.asking || !self.governed);
         if phase.role == Role::Cached && wants {
             phase.role = Role::InLine;
@@ -315,14 +322,18 @@ impl Coordinator {
             };
             self.events.push(Event::Began { job: id, request });
             self.events.push(Event::Waited { job: id, time: phase.waited_before });
+            deferred = phase.deferral.until(now);
         }
         if phase.role == Role::InLine {
+            self.events.extend(deferred.map(|until| Event::Deferred { job: id, until }));
             // Where cached writes are never held, only what has left the caches is progress.
             let moved = if self.governed { report.stored } else { report.moved };
             self.events
                 .extend(is_news.then_some(Event::Progressed { job: id, moved: moved.into() }));
             self.events.extend(phase.size_hints.events(now, id));
-            let part = part_of(report, targets.len());
+            // The controller goes by what the Scheduler has been told.
+            let due_in_s = phase.deferral.until(now).map(|until| (until - now).0 as f32);
+            let part = Report { due_in_s, ..part_of(report, targets.len()) };
             self.on_targets(id, |target| target.controller.observe(now, id, &part, wants));
         }
         if report.activity() == Activity::Idle {

@@ -138,8 +138,10 @@ impl Coordinator {
             let online = self.targets.iter().filter(|it| it.is_planned).flat_map(|it| &it.open);
             for (id, phase) in online.filter_map(|id| Some((*id, self.scheduler.phase(*id)?))) {
                 let rate = self.scheduler.grant(id).map(|grant| phase.rate_under(grant));
-                if rate.is_some_and(|rate| rate < phase.rate_alone() * CRUMBS) {
-                    let age = now - self.streams.phase(id).began_at;
+                let open = self.streams.phase(id);
+                let is_held = rate.is_some_and(|rate| rate < phase.rate_alone() * CRUMBS);
+                if is_held && !open.deferral.lasts(now) {
+                    let age = now - open.began_at - open.deferral.length(open.began_at);
                     plans.plan_coordinator.complain(
                         now,
                         id,
@@ -173,11 +175,15 @@ impl Coordinator {
         writers.next().filter(|_| writers.next().is_none()).map(|(id, _)| id)
     }
 
-    /// None for a job that is not periodic, that the page cache serves, or whose storage is unknown.
+    /// None for a job that is not periodic, that writes behind, that the page cache serves, or whose
+    /// storage is unknown.
     fn profile(&self, id: JobId, record: &JobRecord) -> Option<Periodic> {
         let stream = &self.streams[id];
         let io_pattern = record.io_pattern().filter(|io_pattern| {
-            io_pattern.writes && stream.has_felt_storage && !stream.privileges.is_exempt
+            io_pattern.writes
+                && stream.has_felt_storage
+                && !stream.has_drained
+                && !stream.privileges.is_exempt
         })?;
         let pulse = io_pattern.rhythm.main;
         let mut controllers = stream.targets.iter().map(|on| &self.targets[on.index()].controller);

@@ -21,6 +21,10 @@ impl Coordinator {
             let Some(phase) = stream.phase.as_ref().filter(|phase| phase.is_active()) else {
                 continue;
             };
+            status.bytes_per_s += phase.rate();
+            if phase.deferral.lasts(now) {
+                continue;
+            }
             let held =
                 phase.terms.limit == Some(0.0) && phase.report.activity() == Activity::Waiting;
             if held {
@@ -28,7 +32,6 @@ impl Coordinator {
             }
             rank = rank.max(if held { 3 } else { 1 + usize::from(stream.writes) });
             status.processes = status.processes.max(phase.report.processes);
-            status.bytes_per_s += phase.rate();
         }
         if let Some((table, slot)) = self.enrolment(client) {
             let rate = table.rate(slot, now).0.0;

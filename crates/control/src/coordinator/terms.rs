@@ -15,8 +15,8 @@ impl Coordinator {
         Permits { splits, writes_back: splits && self.flushes, spares_cached: self.governed }
     }
 
-    /// How many phases are busy on a target, and whether storage is what any of them waits for.
-    fn contention(&self, target: TargetId) -> (usize, bool) {
+    /// How many phases are busy on a target, and whether storage is what any of their jobs waits for.
+    fn contention(&self, now: Seconds, target: TargetId) -> (usize, bool) {
         let (mut rivals, mut feels_storage) = (0, false);
         for &id in &self.targets[target.index()].open {
             let phase = self.streams.phase(id);
@@ -25,7 +25,8 @@ impl Coordinator {
                     || (phase.role == Role::Cached && self.streams[id].writes))
             {
                 rivals += 1;
-                feels_storage |= phase.report.on_storage || self.streams[id].syncs;
+                feels_storage |= !phase.deferral.lasts(now)
+                    && (phase.report.on_storage || self.streams[id].syncs);
             }
         }
         // The plan's jobs are there, though unseen.
@@ -37,7 +38,7 @@ impl Coordinator {
         let open = Vec::from_iter(self.targets[target.index()].open.iter().copied());
         let shared = open.iter().flat_map(|id| self.streams[*id].targets.iter().copied());
         for on in BTreeSet::from_iter(shared.filter(|on| *on != target).chain([target])) {
-            self.targets[on.index()].contention = self.contention(on);
+            self.targets[on.index()].contention = self.contention(now, on);
         }
         open.into_iter().for_each(|id| self.send_terms_to(now, id));
     }
@@ -67,7 +68,8 @@ impl Coordinator {
             contended: scheduled && rivals > 1,
             answered: phase.report.asked,
             age_ms: 0,
-            max_wait_s: limit.and(Some(self.max_wait.0)),
+            // The agent counts all of the wait, and that before a deadline is free.
+            max_wait_s: limit.and(Some((self.max_wait + phase.deferral.length(phase.began_at)).0)),
             caching: writes.then_some(Caching {
                 writes_back: self.flushes && !privileges.is_exempt,
                 spares_cached: self.governed,

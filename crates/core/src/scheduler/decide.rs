@@ -3,6 +3,7 @@
 use super::queue::{QueueEntry, Tier};
 use super::{Scheduler, Sharing, weighted_share};
 use crate::model::{Grant, JobId, Phase};
+use crate::policy::Priority;
 use crate::units::{Ordered, Rate};
 
 const MANY: usize = 8;
@@ -21,10 +22,16 @@ impl Scheduler {
             turn.is_stale = false;
             let queue_entry =
                 (coordinates && turn.idle_since.is_none() && !turn.overdue).then(|| {
-                    let kept = turn.place.filter(|_| ages);
-                    let place = kept.unwrap_or_else(|| self.policy.place(self.now, &turn.phase));
-                    turn.place = Some(place);
+                    let place = match turn.deferral {
+                        Some(deferral) => Priority::by(deferral.earliest.0),
+                        None => {
+                            let kept = turn.place.filter(|_| ages);
+                            let ask = || self.policy.place(self.now, &turn.phase);
+                            *turn.place.insert(kept.unwrap_or_else(ask))
+                        }
+                    };
                     let tier = match turn.started {
+                        _ if turn.deferral.is_some() => Tier::Deferred,
                         _ if place.is_free && self.rules.sharing == Sharing::Fill => Tier::Free,
                         started => started.map_or(Tier::Ranked, Tier::Started),
                     };
@@ -92,7 +99,7 @@ impl Scheduler {
     fn serve_leaders(&mut self) {
         let mut classes = Vec::new();
         let mut leaders: Vec<(&Phase, f64)> = Vec::new();
-        for queue_entry in self.queue.leaders() {
+        for queue_entry in self.queue.leaders().into_iter().filter(|it| it.tier != Tier::Deferred) {
             let Some(&weight) = self.policy.weights().get(usize::from(queue_entry.class)) else {
                 continue;
             };
@@ -125,7 +132,7 @@ impl Scheduler {
             turn.rate = Rate::ZERO;
         }
         let keeps_turn = is_enforced && (self.rules.keep_started || turn.round.is_some());
-        if turn.started.is_none() && (keeps_turn || turn.is_pinned) {
+        if turn.started.is_none() && turn.deferral.is_none() && (keeps_turn || turn.is_pinned) {
             self.starts += 1;
             turn.start(self.starts);
         }

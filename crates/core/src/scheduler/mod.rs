@@ -5,6 +5,7 @@
 //! A decision costs O(log phases) for each phase that holds bandwidth; waiting ones are not touched.
 
 mod decide;
+mod deferral;
 mod invariants;
 mod queue;
 mod sharing;
@@ -13,6 +14,7 @@ mod weighted_share;
 
 use std::collections::BTreeSet;
 
+use deferral::Deferral;
 use queue::Queue;
 pub use sharing::Sharing;
 use sharing::Storage;
@@ -60,6 +62,9 @@ pub enum Event {
     Hinted { job: JobId, bytes: Bytes },
     /// While pinned, a phase that has bandwidth keeps its turn.
     Pinned { job: JobId, pinned: bool },
+    /// The job does not wait for the phase before `until`, so until then the phase gets only what all
+    /// others leave. A time that has come makes it an ordinary phase.
+    Deferred { job: JobId, until: Seconds },
     /// With no demand the phase is idle: it leaves the queue, open, until it has a demand again.
     Changed { job: JobId, processes: u32, demand: Rate },
     /// The size counts toward the job's forecast, even if the phase had withdrawn or never begun.
@@ -195,7 +200,13 @@ impl Scheduler {
         while let Some(&(at, job)) = self.timers.first().filter(|(at, _)| at.0 <= self.now.0) {
             self.timers.remove(&(at, job));
             let turn = self.jobs[job.index()].turn.as_mut().expect("a timer belongs to a phase");
-            turn.ring(self.now, &self.rules);
+            match turn.deferral {
+                Some(Deferral { until, .. }) => {
+                    turn.timer = None;
+                    self.defer(job, until);
+                }
+                None => turn.ring(self.now, &self.rules),
+            }
             self.woken.push(job);
         }
         if !self.woken.is_empty() {
@@ -242,6 +253,7 @@ impl Scheduler {
             }
             Event::Began { job, request } => self.begin(job, request),
             Event::Progressed { job, moved } => self.update(job, |turn| {
+                let moved = turn.since_deferral(moved);
                 turn.phase.moved = moved;
                 // It may have outgrown its forecast only by the Scheduler's reckoning.
                 let first = turn.first_size;
@@ -269,6 +281,7 @@ impl Scheduler {
                     false
                 });
             }
+            Event::Deferred { job, until } => self.defer(job, until),
             Event::Changed { job, processes, demand } => self.update(job, |turn| {
                 if demand <= Rate::ZERO {
                     turn.idle_since.get_or_insert(now);
@@ -293,6 +306,7 @@ impl Scheduler {
 
     fn resize(&mut self, job: JobId, told: Option<Bytes>, forecast: Option<Bytes>) {
         self.update(job, |turn| {
+            let [told, forecast] = [told, forecast].map(|all| Some(turn.since_deferral(all?)));
             turn.phase.size = size_of(told, forecast, turn.phase.bandwidth);
             turn.first_size = turn.phase.size;
             true
@@ -332,7 +346,7 @@ impl Scheduler {
         let Some(record) = self.jobs.get_mut(job.index()) else { return };
         let Some(turn) = &mut record.turn else { return };
         turn.reckon(self.now);
-        turn.phase.moved = bytes.unwrap_or(turn.phase.moved);
+        turn.phase.moved = bytes.map_or(turn.phase.moved, |all| turn.since_deferral(all));
         if let Some(queue_entry) = &turn.queue_entry {
             self.queue.remove(queue_entry);
         }
@@ -340,7 +354,10 @@ impl Scheduler {
             self.timers.remove(&(Ordered(at.0), job));
         }
         let (at, slot) = (turn.idle_since.unwrap_or(self.now), turn.slot);
-        self.policy.ended(self.now, &turn.phase, at);
+        match turn.deferral {
+            Some(_) => turn.end_deferral(at),
+            None => self.policy.ended(self.now, &turn.phase, at),
+        }
         record.past = Some(Past::after(&turn.phase, at));
         record.turn = None;
         self.active.swap_remove(slot);
@@ -357,7 +374,7 @@ impl Scheduler {
             return;
         };
         turn.reckon(self.now);
-        if change(turn) | turn.grow() {
+        if (change(turn) | turn.grow()) && turn.deferral.is_none() {
             self.policy.revised(self.now, &turn.phase);
         }
         if !std::mem::replace(&mut turn.is_stale, true) {

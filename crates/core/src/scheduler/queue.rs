@@ -13,6 +13,8 @@ pub(super) enum Tier {
     /// Keeping its turn; numbered in order of starting.
     Started(u64),
     Ranked,
+    /// Its job does not wait for it yet.
+    Deferred,
 }
 
 /// Fields are in order of precedence.

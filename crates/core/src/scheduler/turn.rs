@@ -1,6 +1,7 @@
 //! The Scheduler's record of one phase.
 
 use super::Rules;
+use super::deferral::Deferral;
 use super::queue::QueueEntry;
 use crate::model::{Grant, Phase, Size};
 use crate::policy::Priority;
@@ -27,7 +28,10 @@ pub(super) struct Turn {
     pub is_pinned: bool,
     pub round: Option<Bytes>,
     /// The progress at which it can next be interrupted.
-    round_ends: Bytes,
+    pub round_ends: Bytes,
+    pub deferral: Option<Deferral>,
+    /// What it had moved when a deferral last ended, which `phase` leaves out.
+    pub earlier: Bytes,
     /// Held for `max_wait` already. It runs freely, out of the queue, so that a phase without end
     /// does not hold up everyone after it.
     pub overdue: bool,
@@ -47,6 +51,7 @@ pub(super) struct Turn {
 pub(super) enum Alarm {
     Held(Seconds),
     Reached(Bytes),
+    Due,
 }
 
 /// A job's word comes before a forecast, and that before a guess.
@@ -73,6 +78,8 @@ impl Turn {
             is_pinned: false,
             round: None,
             round_ends: Bytes::UNLIMITED,
+            deferral: None,
+            earlier: Bytes::ZERO,
             overdue: false,
             queue_entry: None,
             place: None,
@@ -114,7 +121,7 @@ impl Turn {
         match self.timer.take() {
             Some((_, Alarm::Reached(mark))) => self.phase.moved = self.phase.moved.max(mark),
             Some((_, Alarm::Held(mark))) => self.phase.held = self.phase.held.max(mark),
-            None => {}
+            Some((_, Alarm::Due)) | None => {}
         }
         self.overdue |= self.phase.held >= rules.max_wait && self.grant != Grant::Open;
         if self.phase.moved >= self.round_ends {
@@ -135,6 +142,9 @@ impl Turn {
 
     /// The next moment at which this phase's standing changes by itself.
     pub fn next_alarm(&self, max_wait: Seconds) -> Option<(Seconds, Alarm)> {
+        if let Some(Deferral { until, .. }) = self.deferral {
+            return until.0.is_finite().then_some((until, Alarm::Due));
+        }
         let mut mark = match self.phase.size {
             Size::Told(_) => Bytes::UNLIMITED,
             size => size.outgrown_at(),

@@ -1,5 +1,6 @@
 //! The Scheduler, driven through ideal storage.
 
+mod drains;
 mod orders;
 mod properties;
 mod rig;

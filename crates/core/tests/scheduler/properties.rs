@@ -19,9 +19,17 @@ fn jobs() -> impl Strategy<Value = Vec<Job>> {
             demand,
             targets,
             hints,
+            slack: None,
         },
     );
     prop::collection::vec(job, 1..8)
+}
+
+/// Some of them have their phases deferred.
+fn with_drains() -> impl Strategy<Value = Vec<Job>> {
+    (jobs(), prop::collection::vec(prop::option::of(0.0..6.0), 8)).prop_map(|(jobs, slacks)| {
+        jobs.into_iter().zip(slacks).map(|(job, slack)| Job { slack, ..job }).collect()
+    })
 }
 
 fn policy() -> impl Strategy<Value = PolicyName> {
@@ -72,6 +80,14 @@ proptest! {
     #[test]
     fn decisions_do_not_depend_on_how_often_it_is_asked(jobs in jobs(), policy in policy(), rules in rules(), extra in 1..5u32) {
         prop_assert_eq!(run(policy, rules, &jobs), run_asking(policy, rules, &jobs, extra));
+    }
+
+    #[test]
+    fn deferred_phases_end_and_leave_no_storage_idle(jobs in with_drains(), policy in policy(), rules in rules()) {
+        let outcome = run(policy, rules, &jobs);
+        prop_assert!(rules.sharing != Sharing::Fill || outcome.wasted == 0.0);
+        prop_assert!(outcome.most_held <= rules.max_wait.0 + 6.0, "held for {}", outcome.most_held);
+        prop_assert_eq!(outcome, run_asking(policy, rules, &jobs, 2));
     }
 
     #[test]

@@ -14,12 +14,21 @@ pub struct Job {
     pub demand: f64,
     pub targets: Vec<u32>,
     pub hints: bool,
+    /// For how long each phase is deferred.
+    pub slack: Option<f64>,
 }
 
 impl Job {
     pub fn new(start: f64, megabytes: f64) -> Self {
         let phases = vec![(start, megabytes * MB)];
-        Self { phases, processes: 1, demand: f64::INFINITY, targets: vec![0], hints: true }
+        Self {
+            phases,
+            processes: 1,
+            demand: f64::INFINITY,
+            targets: vec![0],
+            hints: true,
+            slack: None,
+        }
     }
 }
 
@@ -177,6 +186,7 @@ fn advance(
             demand: Rate(job.demand),
         };
         events.push(Event::Began { job: id, request });
+        events.extend(job.slack.map(|it| Event::Deferred { job: id, until: Seconds(now + it) }));
         *state = State::Moving { left: bytes, held: 0.0, grant: Grant::Hold };
     }
 }
