@@ -6,6 +6,7 @@ use std::{env, fs};
 
 fn main() {
     println!("cargo::rerun-if-changed=shim");
+    println!("cargo::rerun-if-changed=behind");
     println!("cargo::rerun-if-changed=stub");
     println!("cargo::rerun-if-changed=sdk");
     println!("cargo::rerun-if-changed=slurm/helper.h");
@@ -17,13 +18,30 @@ fn main() {
         cc.args(["-std=gnu11", "sdk/ebbtide.c", "-Wl,-soname,libebbtide.so.1"])
     });
 
-    let mut sources: Vec<PathBuf> = fs::read_dir("shim")
+    let (shim, behind) = (sources("shim"), sources("behind"));
+    std::thread::scope(|scope| {
+        scope.spawn(|| link_shim(&out.join("shim.so"), &stub, &shim, &[]));
+        link_shim(
+            &out.join("shim-behind.so"),
+            &stub,
+            &[&shim[..], &behind].concat(),
+            &["-DWRITES_BEHIND"],
+        );
+    });
+}
+
+fn sources(dir: &str) -> Vec<PathBuf> {
+    let mut sources: Vec<PathBuf> = fs::read_dir(dir)
         .expect("the shim's sources are beside build.rs")
         .map(|entry| entry.expect("the folder can be listed").path())
         .filter(|path| path.extension().is_some_and(|extension| extension == "c"))
         .collect();
     sources.sort();
-    link(&out.join("shim.so"), |cc| {
+    sources
+}
+
+fn link_shim(output: &Path, stub: &Path, sources: &[PathBuf], flags: &[&str]) {
+    link(output, |cc| {
         cc.args(["-std=gnu11", "-D_GNU_SOURCE", "-fvisibility=hidden", "-fno-plt"])
             // Fortified headers redefine the very functions that the shim defines.
             .arg("-U_FORTIFY_SOURCE")
@@ -31,8 +49,9 @@ fn main() {
             .arg("-fno-delete-null-pointer-checks")
             // Thread cancellation unwinds through the wrappers.
             .arg("-fasynchronous-unwind-tables")
-            .args(&sources)
-            .arg(&stub)
+            .args(flags)
+            .args(sources)
+            .arg(stub)
             .args(["-Wl,-z,now", "-Wl,-z,defs", "-Wl,-z,noseparate-code", "-pthread"])
     });
 }

@@ -43,7 +43,7 @@ pub enum Outcome {
     Reloaded(Option<ClientId>, Result<Box<Config>, String>),
     Kept(ClientId, Answer),
     Identified(ClientId, Credentials),
-    Probed(UsageReport),
+    Probed(Box<UsageReport>),
 }
 
 pub struct BackgroundTasks {
@@ -118,7 +118,7 @@ impl BackgroundTasks {
             }
             BackgroundTask::Identify(question) => drop(self.questions.send(question)),
             BackgroundTask::Probe(config) => {
-                self.probes = Probes::start(&config, move |it| tell(Outcome::Probed(it)))
+                self.probes = Probes::start(&config, move |it| tell(Outcome::Probed(it.into())))
             }
             BackgroundTask::Retain(retention) => self.writer.give(HistoryOp::Retain(retention)),
             BackgroundTask::Reload(asker) => {

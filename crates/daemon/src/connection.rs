@@ -30,7 +30,7 @@ const MOST_MESSAGES: (f64, f64) = (2000.0, 4000.0);
 
 pub enum Incoming {
     Opened { uid: u32, peer: Option<IpAddr>, outbox: Outbox },
-    Request(Request),
+    Request(Box<Request>),
     Garbled(String),
     Closed,
 }
@@ -190,7 +190,7 @@ async fn forward(
             )));
         }
         is_agent |= matches!(&request, Request::Hello(hello) if hello.job.is_some());
-        if inbox.send((id, Incoming::Request(request))).await.is_err() {
+        if inbox.send((id, Incoming::Request(request.into()))).await.is_err() {
             return Ok(());
         }
         first = match is_remote && is_agent {

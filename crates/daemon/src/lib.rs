@@ -141,7 +141,7 @@ impl Daemon {
                 self.outboxes.insert(id, outbox);
                 self.clients.connected(now(), id, uid, peer);
             }
-            Incoming::Request(request) => self.clients.request(now(), id, request),
+            Incoming::Request(request) => self.clients.request(now(), id, *request),
             Incoming::Garbled(cause) => self.clients.refuse(now(), id, cause),
             Incoming::Closed => {
                 self.outboxes.remove(&id);

@@ -12,9 +12,9 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use commands::{
-    advise, agent, calibrate, compare, delta, demo, doctor, forecast, history, import, limit,
-    manual, mpicc, plan, profile, report, reproduce, resize, run, scenario, sdk, serve, simulate,
-    slurm, status, steer, store, testbed, top, why, workload,
+    advise, agent, behind, calibrate, compare, delta, demo, doctor, forecast, history, import,
+    limit, manual, mpicc, plan, profile, report, reproduce, resize, run, scenario, sdk, serve,
+    simulate, slurm, status, steer, store, testbed, top, why, workload,
 };
 
 /// An I/O scheduler for HPC clusters: jobs take turns at shared storage instead of slowing each
@@ -34,6 +34,13 @@ struct Cli {
 enum Command {
     /// Run a command with its I/O scheduled
     Run(run::Options),
+    /// Inside a job that writes behind, wait until all that it has written has landed
+    #[command(
+        after_help = "Outside such a job it returns at once.\n\nExample:\n  ebbtide wait && sbatch analyse.sh"
+    )]
+    Wait,
+    /// Land what a dead job has left on this node's local storage
+    Recover(behind::RecoverOptions),
     /// List the running jobs and the storage that they use
     Status(status::Options),
     /// Say whether the storage is slow, who causes that, and who pays
@@ -114,6 +121,8 @@ enum Command {
     #[command(hide = true)]
     Attach(slurm::AttachOptions),
     #[command(hide = true)]
+    Drainer(behind::DrainerOptions),
+    #[command(hide = true)]
     Depart,
     #[command(hide = true)]
     Store(store::Options),
@@ -121,7 +130,7 @@ enum Command {
 
 /// Each task, and its commands in the order in which `--help` lists them.
 const TASKS: [(&str, &str); 7] = [
-    ("Run jobs", "run demo doctor"),
+    ("Run jobs", "run wait recover demo doctor"),
     ("Watch them", "why status top dashboard history report savings"),
     ("Operate a daemon", "serve limit policy pause resume reload slurm-plugin"),
     ("Learn from a site's logs", "advise import forecast"),
@@ -154,6 +163,9 @@ fn parse() -> Cli {
 fn main() -> ExitCode {
     let result = match parse().command {
         Command::Run(options) => run::main(options),
+        Command::Wait => Ok(behind::wait()),
+        Command::Recover(options) => behind::recover(&options),
+        Command::Drainer(options) => behind::drainer(&options),
         Command::Status(options) => status::main(&options),
         Command::Why(options) => why::main(&options),
         Command::Report(options) => report::main(&options),

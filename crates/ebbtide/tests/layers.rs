@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::process::Command;
 
 /// Each crate, and those of the others that it may use. Every one of those comes earlier.
-const LAYERS: [(&str, &str); 17] = [
+const LAYERS: [(&str, &str); 18] = [
     ("core", ""),
     ("skips", ""),
     ("native", ""),
@@ -19,9 +19,10 @@ const LAYERS: [(&str, &str); 17] = [
     ("client", "core host wire"),
     ("history", "client core host wire"),
     ("daemon", "client control core history host wire"),
-    ("node", "client control core host native wire"),
+    ("behind", "core host native"),
+    ("node", "behind client control core host native wire"),
     ("live", "client control daemon history host node wire"),
-    ("trials", "client core daemon native node sim traces wire"),
+    ("trials", "behind client core daemon host native node sim traces wire"),
 ];
 
 /// The packages that a crate needs to be built, down to this depth.

@@ -8,6 +8,7 @@ pub mod outsiders;
 pub mod procfs;
 pub mod signals;
 pub mod slurm;
+pub mod time_limit;
 pub mod users;
 
 use std::io::{self, Write};

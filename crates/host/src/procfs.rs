@@ -140,3 +140,14 @@ pub fn dirty_threshold() -> Option<Bytes> {
     let pages = *procfs::vmstat().ok()?.get("nr_dirty_background_threshold")?;
     Some(Bytes(pages as f64 * procfs::page_size() as f64))
 }
+
+/// Leaves the job's terminal, and lets go of descriptors inherited from whoever started the job,
+/// who may be waiting for them to close. Signals that are sent to all of a job are not for its helpers.
+pub fn detach() {
+    crate::signals::block_all_but(&[]);
+    let _ = rustix::process::setsid();
+    for fd in own_descriptors().into_iter().filter(|fd| *fd > 2) {
+        // SAFETY: this runs first in a fresh process, so nothing in it owns these descriptors.
+        unsafe { libc::close(fd) };
+    }
+}

@@ -18,6 +18,7 @@
 __attribute__((weak)) void ebbtide_shim_step_1(int step);
 __attribute__((weak)) void ebbtide_shim_inform_1(int writes, uint64_t more_bytes, const char *targets);
 __attribute__((weak)) int ebbtide_shim_ask_1(int waits, int step);
+__attribute__((weak)) int ebbtide_shim_drain_1(void);
 
 struct level {
     int64_t repeats; /* files and rounds, of this level and those outside it */
@@ -142,6 +143,10 @@ int ebbtide_release(void) {
     return EBBTIDE_OK;
 }
 
+int ebbtide_drain(void) {
+    return !ebbtide_shim_drain_1 || ebbtide_shim_drain_1() ? EBBTIDE_OK : EBBTIDE_NOT_LANDED;
+}
+
 const char *ebbtide_strerror(int code) {
     switch (code) {
     case EBBTIDE_OK:
@@ -152,6 +157,8 @@ const char *ebbtide_strerror(int code) {
         return "the order is prepare, inform, check or wait, release, complete";
     case EBBTIDE_TOO_DEEP:
         return "hints nest 16 deep at most";
+    case EBBTIDE_NOT_LANDED:
+        return "what the job has written cannot be landed on shared storage";
     default:
         return "not a code of Ebbtide's";
     }

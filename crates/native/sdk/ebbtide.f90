@@ -9,10 +9,10 @@ module ebbtide
     implicit none
     private
     public :: ebbtide_prepare, ebbtide_complete, ebbtide_inform
-    public :: ebbtide_check, ebbtide_wait, ebbtide_release
+    public :: ebbtide_check, ebbtide_wait, ebbtide_release, ebbtide_drain
 
     integer, parameter, public :: EBBTIDE_OK = 0, EBBTIDE_BAD_ARGUMENT = 1
-    integer, parameter, public :: EBBTIDE_OUT_OF_ORDER = 2, EBBTIDE_TOO_DEEP = 3
+    integer, parameter, public :: EBBTIDE_OUT_OF_ORDER = 2, EBBTIDE_TOO_DEEP = 3, EBBTIDE_NOT_LANDED = 4
     integer, parameter, public :: EBBTIDE_WRITE = 1, EBBTIDE_READ = 2, EBBTIDE_NO_PREEMPT = 4
     integer, parameter, public :: EBBTIDE_UNBROKEN = EBBTIDE_NO_PREEMPT
 
@@ -38,6 +38,9 @@ module ebbtide
             import :: c_int
         end function
         integer(c_int) function c_release() bind(c, name="ebbtide_release")
+            import :: c_int
+        end function
+        integer(c_int) function c_drain() bind(c, name="ebbtide_drain")
             import :: c_int
         end function
     end interface
@@ -101,6 +104,13 @@ contains
         integer, intent(out), optional :: status
         integer(c_int) :: code
         code = c_release()
+        if (present(status)) status = code
+    end subroutine
+
+    subroutine ebbtide_drain(status)
+        integer, intent(out), optional :: status
+        integer(c_int) :: code
+        code = c_drain()
         if (present(status)) status = code
     end subroutine
 

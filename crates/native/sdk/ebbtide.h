@@ -31,7 +31,8 @@ enum {
     EBBTIDE_OK = 0,
     EBBTIDE_BAD_ARGUMENT = 1,
     EBBTIDE_OUT_OF_ORDER = 2,
-    EBBTIDE_TOO_DEEP = 3 /* hints nest 16 deep at most */
+    EBBTIDE_TOO_DEEP = 3, /* hints nest 16 deep at most */
+    EBBTIDE_NOT_LANDED = 4
 };
 
 /* For ebbtide_inform: one of the first two, and the third if wanted. */
@@ -68,6 +69,10 @@ int ebbtide_wait(void);
 
 /* Ends the step, whether or not it went ahead. */
 int ebbtide_release(void);
+
+/* In a job that writes behind, sleeps until all that it has written so far is on shared storage. Call it
+ * before telling anything outside the job that a file is there. It needs no hints and no step. */
+int ebbtide_drain(void);
 
 /* A sentence about a code that a call has returned. */
 const char *ebbtide_strerror(int code);

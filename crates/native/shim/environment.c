@@ -46,6 +46,7 @@ void withhold_the_shim(void) {
     if (preloads && strcmp(*preloads, PRELOADS) == 0)
         remove_variable(PRELOADS);
     remove_variable("EBBTIDE_JOB=");
+    remove_variable("EBBTIDE_BEHIND=");
 }
 
 void report_missed(uint32_t what) {

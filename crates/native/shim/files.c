@@ -82,15 +82,20 @@ static unsigned target_by_device(int fd, uint64_t device, unsigned room) {
     return ELSEWHERE;
 }
 
-long file_path(int fd, char *path, size_t size) {
-    if (fd == AT_FDCWD)
-        return syscall(SYS_readlinkat, AT_FDCWD, "/proc/thread-self/cwd", path, size);
-    char link[40] = "/proc/thread-self/fd/";
-    char *end = link + strlen(link);
+void descriptor_name(int fd, char name[40]) {
+    char *end = stpcpy(name, "/proc/thread-self/fd/");
     for (int rest = fd / 10; rest; rest /= 10)
         end++;
-    for (int rest = fd; *end == '\0'; rest /= 10)
-        *end-- = (char)('0' + rest % 10);
+    end[1] = '\0';
+    do
+        *end-- = (char)('0' + fd % 10);
+    while (fd /= 10);
+}
+
+long file_path(int fd, char *path, size_t size) {
+    char link[40] = "/proc/thread-self/cwd";
+    if (fd != AT_FDCWD)
+        descriptor_name(fd, link);
     return syscall(SYS_readlinkat, AT_FDCWD, link, path, size);
 }
 
@@ -222,8 +227,10 @@ uint32_t file_classify(int fd) {
             set_kind(fd, epoch | ELSEWHERE);
         return ELSEWHERE;
     }
+    const uint16_t slot = behind_slot(facts);
     if (file_entry(fd)) {
         const uint64_t identity = file_identity(facts);
+        STORE(files[fd].slot, slot);
         if (LOAD(files[fd].kind) == FILE_OWN) /* it has not been used since it was opened */
             faults_reopened(identity);
         /* Nothing comes between a block device's file system and the page cache. */
@@ -233,7 +240,8 @@ uint32_t file_classify(int fd) {
     /* Asking for a file's path costs more than opening it. */
     const bool is_at_home = file_entry(fd) && LOAD(files[fd].home_epoch) == epoch >> FILE_EPOCH_SHIFT &&
                             known_home(fd) < TARGETS && !facts.mount_root;
-    const uint32_t kind = epoch | ownership(fd) | FILE_REGULAR | (is_at_home ? known_home(fd) : target_of(fd, facts.device, TARGETS));
+    const unsigned target = slot ? ELSEWHERE : is_at_home ? known_home(fd) : target_of(fd, facts.device, TARGETS);
+    const uint32_t kind = epoch | ownership(fd) | FILE_REGULAR | target;
     set_kind(fd, kind);
     return kind;
 }

@@ -36,10 +36,10 @@ static enum launcher kind_of(char **arguments) {
 }
 
 /* Returns whether the helper gave any. */
-static bool take_variables(char **arguments, int patience_ms) {
+static bool take_variables(char **arguments, char *own_pid, int patience_ms) {
     static char text[16 * KIB];
     const char *program = getenv("EBBTIDE_PROGRAM");
-    if (!program || ask_helper(program, arguments, environ, patience_ms, text, sizeof text) || !*text)
+    if (!program || ask_helper(program, arguments, own_pid, environ, patience_ms, text, sizeof text) || !*text)
         return false;
     for (char *entry = text; *entry; entry += strlen(entry) + 1)
         REAL(putenv)(entry);
@@ -50,14 +50,15 @@ void launchers_arrive(char **arguments) {
     if (!arguments || !arguments[0] || getenv("EBBTIDE_JOB") || !getenv("EBBTIDE_PROGRAM") ||
         kind_of(arguments) != NO_LAUNCHER || strcmp(base_name(arguments[0]), "ebbtide") == 0)
         return;
-    char pid[24];
+    char pid[PID_BYTES];
     snprintf(pid, sizeof pid, "%d", (int)getpid());
-    if (!take_variables((char *[]){"ebbtide", "attach", "--join", pid, NULL}, ATTACH_PATIENCE_MS))
+    if (!take_variables((char *[]){"ebbtide", "attach", "--join", pid, NULL}, getenv(BEHIND_SETTINGS) ? pid : NULL,
+                        ATTACH_PATIENCE_MS))
         withhold_the_shim();
 }
 
 static bool depart(void) {
-    const bool has_departed = take_variables((char *[]){"ebbtide", "depart", NULL}, DEPART_PATIENCE_MS);
+    const bool has_departed = take_variables((char *[]){"ebbtide", "depart", NULL}, NULL, DEPART_PATIENCE_MS);
     if (has_departed)
         remove_variable("EBBTIDE_JOB=");
     return has_departed;
@@ -80,6 +81,7 @@ void launchers_start(char **arguments) {
     const enum launcher kind = arguments && arguments[0] ? kind_of(arguments) : NO_LAUNCHER;
     if (kind == NO_LAUNCHER || (kind == MPIEXEC && !leaves_the_host(arguments + 1)))
         return;
+    behind_launch(kind != SBATCH && kind != CONTAINER);
     const char *choice = getenv("EBBTIDE_SLURM");
     const bool has_plugin = choice && *choice == '1';
     const bool is_seen_to =

@@ -10,12 +10,11 @@ static uint64_t bounded(double ns) {
     return (uint64_t)(ns < LONGEST_DEBT_NS ? ns : LONGEST_DEBT_NS);
 }
 
-/* Time in which several threads wait is counted once. */
-static void count_wait(struct limit *limit, uint64_t since, uint64_t now) {
-    uint64_t until = LOAD(limit->waited_until);
-    while (until < now && !atomic_compare_exchange_weak(&limit->waited_until, &until, now)) {
+void count_once(_Atomic uint64_t *sum, _Atomic uint64_t *until, uint64_t since, uint64_t now) {
+    uint64_t before = LOAD(*until);
+    while (before < now && !atomic_compare_exchange_weak(until, &before, now)) {
     }
-    ADD(limit->waited_ns, now - smaller(now, larger(since, until)));
+    ADD(*sum, now - smaller(now, larger(since, before)));
 }
 
 static void wait_until(struct limit *limit, uint64_t rate, uint64_t due_at) {
@@ -30,7 +29,7 @@ static void wait_until(struct limit *limit, uint64_t rate, uint64_t due_at) {
             wake_agent_now();
         sleep_on(&limit->turn, turn, due_at - now);
         range_renew();
-        count_wait(limit, since, now = now_ns());
+        count_once(&limit->waited_ns, &limit->waited_until, since, now = now_ns());
     }
 }
 

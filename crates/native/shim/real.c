@@ -140,9 +140,15 @@ static long missing(void) {
 }
 
 /* Before glibc 2.36, RTLD_NEXT picks the oldest version. That of lio_listio does not notify for each
- * request, and those of posix_spawn hand a file that is no program to the shell. */
+ * request, those of posix_spawn hand a file that is no program to the shell, and the others take less. */
 static const char *current_version(const char *name) {
-    return strcmp(name, "lio_listio") == 0 ? "GLIBC_2.4" : strstr(name, "posix_spawn") ? "GLIBC_2.15" : NULL;
+    static const char *const versions[][2] = {{"lio_listio", "GLIBC_2.4"},   {"posix_spawn", "GLIBC_2.15"},
+                                              {"posix_spawnp", "GLIBC_2.15"}, {"realpath", "GLIBC_2.3"},
+                                              {"glob", "GLIBC_2.27"},         {"nftw", "GLIBC_2.3.3"}};
+    for (size_t i = 0; i < sizeof versions / sizeof *versions; i++)
+        if (strcmp(name, versions[i][0]) == 0)
+            return versions[i][1];
+    return NULL;
 }
 
 static void *look_up(const char *name) {

@@ -13,7 +13,7 @@
 enum direction { READ, WRITE };
 
 // Its last byte is the layout's version.
-#define JOB_MAGIC 4999666788458587397
+#define JOB_MAGIC 4999666788458587398
 
 #define TARGETS 32
 
@@ -406,6 +406,12 @@ struct job {
     _Atomic uint64_t agent_until;
     // The agent's count of the job's waiting.
     _Atomic uint64_t held_ns;
+    // From the job's drainer: what is on local storage, and what has been in all.
+    _Atomic uint64_t pending_bytes;
+    _Atomic uint64_t absorbed_bytes;
+    // It has a drain under way or waiting until the first time, which the job can do without until the second.
+    _Atomic uint64_t drains_until;
+    _Atomic uint64_t drain_due_at;
     // The agent wants to be woken for a burst, through the futex that follows.
     _Atomic uint32_t asleep;
     _Atomic uint32_t wakeup;

@@ -35,6 +35,14 @@ enum owed { OWED_TO_WRITE = 1, OWED_TO_CLOSE = 2, OWED_TO_SYNC = 4 };
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
 
+/* Declares `last`'s variadic successor as `argument`. Reading one that was not passed is harmless
+ * on the 64-bit calling conventions, where it is a register. */
+#define VARIADIC(last)                                                                             \
+    va_list rest;                                                                                  \
+    va_start(rest, last);                                                                          \
+    long argument = va_arg(rest, long);                                                            \
+    va_end(rest)
+
 static inline void restore_errno(const int *saved) {
     errno = *saved;
 }
@@ -60,6 +68,9 @@ static inline uint64_t now_ns(void) {
 
 extern struct job *job; /* null until the shim has started, and outside a job */
 extern _Atomic bool is_confined; /* by seccomp, so the shim may make no system call of its own */
+
+/* Null unless the file is of this size, and begins with this number. */
+void *map_shared(const char *path, size_t size, uint64_t magic);
 
 static inline bool is_in_job(void) {
     return job && !LOAD(is_confined);
@@ -92,6 +103,7 @@ struct file {
     _Atomic uint16_t splits, closes; /* that are under way on it */
     _Atomic uint8_t home;            /* the target that its metadata calls count on, plus one */
     _Atomic uint16_t home_epoch;     /* in which its home is known to be its own target too, or zero */
+    _Atomic uint16_t slot;           /* index plus one, if it has been absorbed */
     _Atomic uint64_t identity;
     struct flight flight;
 };
@@ -110,6 +122,8 @@ unsigned target_of_path(const char *path);
 unsigned target_of_directory(int dir, const char *path, unsigned parent);
 /* Of a descriptor that may be anything, or of AT_FDCWD. */
 unsigned target_of_descriptor(int fd);
+/* A path that leads to the open file itself. */
+void descriptor_name(int fd, char name[40]);
 /* Writes up to `size` bytes of its path, with no end mark, and returns their number or -1. */
 long file_path(int fd, char *path, size_t size);
 void file_set_home(int fd, unsigned target);
@@ -228,6 +242,8 @@ static inline bool has_limit(unsigned target, unsigned resource) {
     return target < TARGETS && __builtin_expect(LOAD(job->limited[resource]) >> target & 1, 0);
 }
 
+/* Adds a stretch of time to a sum that has been counted up to `until`, so that overlaps count once. */
+void count_once(_Atomic uint64_t *sum, _Atomic uint64_t *until, uint64_t since, uint64_t now);
 /* For a call that has just taken so many nanoseconds. It returns when the rate allows. */
 void limit_pay(unsigned target, unsigned resource, uint64_t amount, uint64_t took);
 
@@ -449,8 +465,15 @@ void aio_after_fork(void);
 /* wrap_posix.c */
 
 bool is_readable(const void *start, size_t size);
+/* Zero for an array that the kernel will refuse. */
+size_t total_size(const struct iovec *buffers, int count);
 
 /* wrap_stdio.c */
+
+typedef ssize_t stream_function(FILE *stream, void *data, ssize_t size);
+
+extern stream_function *real_stream[2]; /* by direction */
+extern bool counts_stream_calls;        /* the fallback is in use */
 
 void stdio_start(void);
 
@@ -489,6 +512,24 @@ bool leaves_the_host(char **arguments);
 /* Joins the job on this node, if a launcher has brought the shim here without one. */
 void launchers_arrive(char **arguments);
 void launchers_start(char **arguments);
+
+/* ../behind: writing behind, which only the second build of the shim has */
+
+#ifdef WRITES_BEHIND
+void behind_start(void);
+/* The slot of a file that has been absorbed, plus one. */
+uint16_t behind_slot(struct file_facts facts);
+/* Before a launcher starts programs that would not find what is pending here. */
+void behind_launch(bool stays_in_job);
+#else
+#define behind_start() ((void)0)
+#define behind_slot(facts) 0
+#define behind_launch(stays_in_job) ((void)0)
+#endif
+
+/* wrap_mpi_file.c: the thread is in an open of several ranks, and whether its open has been absorbed */
+
+extern THREAD_LOCAL bool is_opening_together, has_opened_locally;
 
 /* foreign.c */
 

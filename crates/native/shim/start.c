@@ -6,19 +6,19 @@
 struct job *job;
 
 /* The descriptor is closed again at once: programs close or reuse those that they didn't open. */
-static struct job *map_job(const char *path) {
+void *map_shared(const char *path, size_t size, uint64_t magic) {
     int fd = (int)syscall(SYS_openat, AT_FDCWD, path, O_RDWR | O_CLOEXEC | O_NOCTTY, 0);
     if (fd < 0)
         return NULL;
-    struct job *shared = MAP_FAILED;
-    if (file_facts(fd).size == sizeof *shared)
-        shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    _Atomic uint64_t *shared = MAP_FAILED;
+    if (file_facts(fd).size == size)
+        shared = (void *)syscall(SYS_mmap, NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     syscall(SYS_close, fd);
     if (shared == MAP_FAILED)
         return NULL;
-    if (LOAD(shared->magic) == JOB_MAGIC)
+    if (LOAD(*shared) == magic)
         return shared;
-    munmap(shared, sizeof *shared);
+    munmap(shared, size);
     return NULL;
 }
 
@@ -29,13 +29,14 @@ __attribute__((constructor)) static void start(int count, char **arguments) {
     if (is_glibc())
         launchers_arrive(arguments);
     const char *path = getenv("EBBTIDE_JOB");
-    struct job *shared = path && is_glibc() ? map_job(path) : NULL;
+    struct job *shared = path && is_glibc() ? map_shared(path, sizeof *shared, JOB_MAGIC) : NULL;
     if (!shared)
         return;
     after_fork(files_disown, thread_counters_after_fork);
     stopwatch_calibrate(shared);
     job = shared;
     stdio_start();
+    behind_start();
     launchers_start(arguments);
 }
 

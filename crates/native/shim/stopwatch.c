@@ -19,7 +19,8 @@ static bool has_slept_since_last_look(void) {
     KEEP_ERRNO;
     struct rusage usage = {0};
     getrusage(RUSAGE_THREAD, &usage);
-    const bool has_slept = usage.ru_nvcsw != stopwatch.sleeps;
+    const bool has_slept = usage.ru_nvcsw != stopwatch.sleeps && !stopwatch.is_excused;
+    stopwatch.is_excused = false;
     stopwatch.sleeps = usage.ru_nvcsw;
     return has_slept;
 }

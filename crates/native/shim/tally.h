@@ -9,6 +9,7 @@
 struct stopwatch {
     uint64_t looked_at, first_looked_at; /* in ticks */
     long sleeps;                         /* the thread's, at the last look */
+    bool is_excused;                     /* it has since slept for an answer of the drainer's */
 };
 
 /* In ticks, but for the length of one, which is in units of 2^-16 ns. */

@@ -4,14 +4,6 @@
 #include <stdarg.h>
 #include <stdio_ext.h>
 
-/* Declares `last`'s variadic successor as `argument`. Reading one that was not passed is harmless
- * on the 64-bit calling conventions, where it is a register. */
-#define VARIADIC(last)                                                                             \
-    va_list rest;                                                                                  \
-    va_start(rest, last);                                                                          \
-    long argument = va_arg(rest, long);                                                            \
-    va_end(rest)
-
 /* A call that empties a file comes before or after a split write, as it would for a whole one. */
 #define TRUNCATING(does, dir, path, real_call)                                                     \
     ({                                                                                             \

@@ -21,7 +21,7 @@ static THREAD_LOCAL struct posted {
 } posted[POSTED];
 static THREAD_LOCAL unsigned posted_count;
 
-THREAD_LOCAL bool mpi_blocks_on_file;
+THREAD_LOCAL bool mpi_blocks_on_file, is_opening_together, has_opened_locally;
 
 static struct open_file *file_of(word handle) {
     for (unsigned i = 0, end = LOAD(open_files_end); handle && i < end; i++)
@@ -39,7 +39,7 @@ static void opened(word handle, const char *path, word comm) {
         word nothing = 0;
         if (!atomic_compare_exchange_strong(&open_files[i].handle, &nothing, handle))
             continue;
-        open_files[i].target = target;
+        open_files[i].target = has_opened_locally ? ELSEWHERE : target;
         open_files[i].ranks = mpi_comm_size(comm);
         unsigned end = LOAD(open_files_end);
         while (end <= i && !atomic_compare_exchange_weak(&open_files_end, &end, i + 1)) {
@@ -135,13 +135,20 @@ EVERY_FORM(read, READ)
 EVERY_FORM(write, WRITE)
 NO_DATA(sync, WRITE, 1)
 
+static void before_open(word comm) {
+    is_opening_together = getenv("EBBTIDE_BEHIND") && mpi_comm_size(comm) > 1;
+    has_opened_locally = false;
+    begin(0, WRITE, ALONE, 0, 0);
+}
+
 static void after_open(int result, word comm, word path, word handle) {
+    is_opening_together = false;
     if (result == MPI_SUCCESS)
         opened(*(const word *)handle, (const char *)path, comm);
     rank_leave();
 }
 
-WRAP(File_open, 5, begin(0, WRITE, ALONE, 0, 0), after_open(result, a, b, e))
+WRAP(File_open, 5, before_open(a), after_open(result, a, b, e))
 
 /* The file is forgotten first, since another thread's next file may get the same handle. */
 static void before_close(word place) {

@@ -58,8 +58,7 @@ bool is_readable(const void *start, size_t size) {
     return end > (uintptr_t)start;
 }
 
-/* Zero for an array that the kernel will refuse. */
-static size_t total_size(const struct iovec *buffers, int count) {
+size_t total_size(const struct iovec *buffers, int count) {
     if (!is_in_job() || count <= 0 || count > IOV_MAX || !is_readable(buffers, (size_t)count * sizeof *buffers))
         return 0;
     size_t size = 0;

@@ -14,10 +14,9 @@
 enum { READ_SLOT = 14, WRITE_SLOT = 15 };
 enum { NOT_CANCELLABLE = 2 }; /* in _flags2 */
 
-typedef ssize_t stream_function(FILE *stream, void *data, ssize_t size);
-
 static stream_function *libc_function[2]; /* by direction */
-static bool counts_calls;                 /* the fallback is in use */
+stream_function *real_stream[2];
+bool counts_stream_calls;
 
 /* A stream on no descriptor, for the self-test. glibc keeps the table's address after the FILE. */
 static struct {
@@ -35,7 +34,7 @@ static ssize_t move_whole(FILE *stream, enum direction direction, void *data, si
     struct call call;
     if (!call_begin(&call, stream->_fileno, direction, size, AT_CURSOR))
         return fail(stream);
-    return call_end(&call, libc_function[direction](stream, data, (ssize_t)size));
+    return call_end(&call, real_stream[direction](stream, data, (ssize_t)size));
 }
 
 static bool move_split(FILE *stream, enum direction direction, void *data, size_t size, ssize_t *result) {
@@ -128,6 +127,7 @@ static bool hook_tables(void) {
     void **narrow = dlsym(RTLD_NEXT, "_IO_file_jumps");
     libc_function[READ] = dlsym(RTLD_NEXT, "_IO_file_read");
     libc_function[WRITE] = dlsym(RTLD_NEXT, "_IO_file_write");
+    memcpy(real_stream, libc_function, sizeof real_stream);
     if (!libc_function[READ] || !libc_function[WRITE] || !hook(narrow))
         return false;
     if (!passes_self_test(narrow)) {
@@ -140,7 +140,7 @@ static bool hook_tables(void) {
 
 void stdio_start(void) {
     const char *way = getenv("EBBTIDE_STDIO");
-    counts_calls = (way && strcmp(way, "calls") == 0) || !hook_tables();
+    counts_stream_calls = (way && strcmp(way, "calls") == 0) || !hook_tables();
     dlerror();
 }
 
@@ -151,7 +151,7 @@ EXPORT FILE *popen(const char *command, const char *mode) {
     withhold_the_shim_if_gone();
     FILE *stream = REAL(popen)(command, mode);
     KEEP_ERRNO;
-    if (stream && is_in_job() && !counts_calls && !atomic_flag_test_and_set(&hooked))
+    if (stream && is_in_job() && !counts_stream_calls && !atomic_flag_test_and_set(&hooked))
         hook(*(void ***)(stream + 1));
     return stream;
 }
@@ -160,7 +160,7 @@ EXPORT FILE *popen(const char *command, const char *mode) {
 #undef fwrite_unlocked
 
 #define STREAM_CALL(name, direction)                                                               \
-    if (__builtin_expect(!counts_calls, 1))                                                        \
+    if (__builtin_expect(!counts_stream_calls, 1))                                                        \
         return REAL(name)(data, size, count, stream);                                              \
     struct call call;                                                                              \
     if (!call_begin(&call, stream->_fileno, direction, size * count, AT_CURSOR))                   \

@@ -6,12 +6,16 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 /* `attach` has shorter time limits of its own, so this is for a program that is slow to load. */
 #define ATTACH_PATIENCE_MS 10000
+#define PID_BYTES 24
+/* It is set in a job that writes behind. */
+#define BEHIND_SETTINGS "EBBTIDE_WRITE_BEHIND"
 
 /* As a grandchild, so that the caller has no child that it does not know of. */
 static void start_helper(const char *program, char **arguments, char **environment, int output) {
@@ -25,6 +29,23 @@ static void start_helper(const char *program, char **arguments, char **environme
     }
     if (child > 0)
         waitpid(child, NULL, 0);
+}
+
+/* The caller goes on as a child, and the helper takes its place. So whoever waits for the caller also waits for
+ * what the helper has to do after it. */
+static void become_helper(const char *program, char **arguments, char *pid, char **environment, int output) {
+    const pid_t child = fork();
+    if (child <= 0)
+        return;
+    snprintf(pid, PID_BYTES, "%d", (int)child);
+    dup2(output, STDOUT_FILENO);
+    execve(program, arguments, environment);
+    close(STDOUT_FILENO);
+    close(output);
+    int status = 0;
+    while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
+    }
+    _exit(WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
 }
 
 static const char *read_variables(int input, int patience_ms, char *text, size_t size) {
@@ -45,13 +66,16 @@ static const char *read_variables(int input, int patience_ms, char *text, size_t
 }
 
 /* Fills `text` with NAME=value entries, each ended by a zero, and then one more zero. Returns the cause
- * if it could not. */
-static const char *ask_helper(const char *program, char **arguments, char **environment, int patience_ms,
-                              char *text, size_t size) {
+ * if it could not. With `own_pid`, which is one of the arguments, the helper becomes the caller's parent. */
+static const char *ask_helper(const char *program, char **arguments, char *own_pid, char **environment,
+                              int patience_ms, char *text, size_t size) {
     int ends[2];
     if (access(program, X_OK) != 0 || pipe2(ends, O_CLOEXEC) != 0)
         return strerror(errno);
-    start_helper(program, arguments, environment, ends[1]);
+    if (own_pid)
+        become_helper(program, arguments, own_pid, environment, ends[1]);
+    else
+        start_helper(program, arguments, environment, ends[1]);
     close(ends[1]);
     const char *cause = read_variables(ends[0], patience_ms, text, size);
     close(ends[0]);

@@ -22,7 +22,20 @@ static int choose(int value, const char *argument, int is_remote) {
     return 0;
 }
 
+/* For `attach`, and empty unless the job is to write behind. */
+static char patterns[8192];
+
+static int write_behind(int value, const char *argument, int is_remote) {
+    const int length = snprintf(patterns, sizeof patterns, "--write-behind=%s", argument ? argument : "");
+    if (!argument || !*argument || length >= (int)sizeof patterns) {
+        slurm_error("--ebbtide-write-behind needs a pattern, of up to 8000 bytes");
+        return -1;
+    }
+    return choice == REFUSED ? 0 : choose(value, argument, is_remote);
+}
+
 static struct spank_option options[] = {
+    {"ebbtide-write-behind", "PATTERNS", "Write matching files locally first, and drain them in turn", 1, WANTED, write_behind},
     {"ebbtide", NULL, "Schedule the job's I/O with Ebbtide", 0, WANTED, choose},
     {"no-ebbtide", NULL, "Leave the job's I/O to itself", 0, REFUSED, choose},
 };
@@ -68,6 +81,7 @@ int slurm_spank_task_init(spank_t spank, int count, char **settings) {
     static const char *const passed[][2] = {
         {"server", "EBBTIDE_SERVER"},
         {"dir", "EBBTIDE_DIR"},
+        {"local", "EBBTIDE_LOCAL"},
         {"daemon_user", "EBBTIDE_DAEMON_USER"},
         {"munge_socket", "EBBTIDE_MUNGE_SOCKET"},
     };
@@ -81,12 +95,13 @@ int slurm_spank_task_init(spank_t spank, int count, char **settings) {
             spank_setenv(spank, passed[i][1], setting(count, settings, passed[i][0]), 0);
     const char *program = setting(count, settings, "program");
     program = program ? program : "/usr/local/bin/ebbtide";
-    char **environment, pid[24];
+    char **environment, pid[PID_BYTES], first;
     if (!covers || spank_get_item(spank, S_JOB_ENV, &environment) != ESPANK_SUCCESS)
         return 0;
     snprintf(pid, sizeof pid, "%d", (int)getpid());
-    const char *cause =
-        ask_helper(program, (char *[]){"ebbtide", "attach", pid, NULL}, environment, ATTACH_PATIENCE_MS, text, sizeof text);
+    const bool is_behind = *patterns || spank_getenv(spank, BEHIND_SETTINGS, &first, 1) != ESPANK_ENV_NOEXIST;
+    const char *cause = ask_helper(program, (char *[]){"ebbtide", "attach", pid, *patterns ? patterns : NULL, NULL},
+                                   is_behind ? pid : NULL, environment, ATTACH_PATIENCE_MS, text, sizeof text);
     for (char *entry = text, *value; !cause && *entry && (value = strchr(entry, '=')); entry = strchr(value, '\0') + 1) {
         *value++ = '\0';
         spank_setenv(spank, entry, value, 1);

@@ -12,7 +12,7 @@ pub use crate::access::Channel;
 use crate::mailbox::ResizeMailbox;
 
 /// Its last byte is the layout's version.
-pub const JOB_MAGIC: u64 = 0x4562_6274_6964_6505;
+pub const JOB_MAGIC: u64 = 0x4562_6274_6964_6506;
 pub const TARGETS: usize = 32;
 /// The target that stands for every descriptor that is not scheduled.
 pub const ELSEWHERE: usize = TARGETS;
@@ -357,6 +357,12 @@ pub struct Job {
     pub agent_until: U64,
     /// The agent's count of the job's waiting.
     pub held_ns: U64,
+    /// From the job's drainer: what is on local storage, and what has been in all.
+    pub pending_bytes: U64,
+    pub absorbed_bytes: U64,
+    /// It has a drain under way or waiting until the first time, which the job can do without until the second.
+    pub drains_until: U64,
+    pub drain_due_at: U64,
     /// The agent wants to be woken for a burst, through the futex that follows.
     pub asleep: U32,
     pub wakeup: U32,

@@ -3,6 +3,7 @@
 use std::process::Command;
 use std::{env, fs};
 
+use ebbtide_native::behind::Behind;
 use ebbtide_native::layout::Job;
 use ebbtide_native::mailbox::ResizeMailbox;
 
@@ -16,7 +17,7 @@ line_length = 120
 tab_width = 4
 sort_by = "None"
 layout.aligned_n = "ALIGNED"
-export.include = ["Job", "ResizeMailbox"]
+export.include = ["Job", "ResizeMailbox", "Behind", "Question", "Response"]
 export.item_types = ["constants", "structs"]
 
 [export.rename]
@@ -40,6 +41,10 @@ CallTimes = "call_times"
 Tally = "tally"
 PathSample = "path_sample"
 Job = "job"
+Slot = "slot"
+Behind = "behind"
+Question = "question"
+Response = "response"
 "#;
 
 const PROLOGUE: &str = "
@@ -85,12 +90,17 @@ fn check_header(source: &str, header: &str, name: &str, size: usize) {
 fn the_c_headers_are_those_of_the_layout() {
     check_header("src/mailbox.rs", "malleable/mailbox.h", "mailbox", size_of::<ResizeMailbox>());
     check_header("src/layout.rs", "shim/shared.h", "job", size_of::<Job>());
+    check_header("src/behind.rs", "behind/shared.h", "behind", size_of::<Behind>());
 }
 
 #[test]
 fn the_shim_needs_nothing_newer_than_glibc_2_28_and_never_allocates_or_locks() {
+    [ebbtide_native::SHIM, ebbtide_native::SHIM_BEHIND].into_iter().for_each(check_needs);
+}
+
+fn check_needs(shim: &[u8]) {
     let file = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&file, ebbtide_native::SHIM).unwrap();
+    fs::write(&file, shim).unwrap();
     let output =
         Command::new("nm").args(["-D", "--undefined-only"]).arg(file.path()).output().unwrap();
     let needed = String::from_utf8(output.stdout).unwrap();

@@ -83,11 +83,20 @@ pub struct WorkloadSpec {
     pub plan: Option<PathBuf>,
     /// Where it writes, if not in the harness's directory.
     pub dir: Option<PathBuf>,
+    /// Under `run`, all that it writes goes behind.
+    pub writes_behind: bool,
 }
 
 impl WorkloadSpec {
     pub fn new(name: &str, options: impl Into<String>) -> Self {
-        Self { name: name.into(), options: options.into(), told: None, plan: None, dir: None }
+        Self {
+            name: name.into(),
+            options: options.into(),
+            told: None,
+            plan: None,
+            dir: None,
+            writes_behind: false,
+        }
     }
 }
 
@@ -221,6 +230,9 @@ impl Harness {
             command.args(["run", "--quiet", "--name", &workload_spec.name]);
             command.args(workload_spec.told.map(|size| format!("--phase-size={}B", size.0)));
             command.args(workload_spec.plan.iter().flat_map(|plan| [Path::new("--plan"), plan]));
+            if workload_spec.writes_behind {
+                command.args(["--write-behind=*", "--local"]).arg(self.home().join("local"));
+            }
             command.arg("--").arg(&self.program);
         }
         command.arg("workload").arg(workload_spec.dir.as_deref().unwrap_or(self.data())).args([

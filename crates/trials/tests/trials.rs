@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use ebbtide_sim::Random;
+use ebbtide_trials::behind;
 use ebbtide_trials::faults::{Bug, Promise, TrialCounts, play};
 use ebbtide_trials::fuzz::TARGETS;
 use rayon::prelude::*;
@@ -48,6 +49,29 @@ fn each_planted_bug_is_caught_by_the_check_that_it_breaks() {
     ] {
         let is_caught = |seed| play(seed, Some(bug), None).is_err_and(|it| it.promise == promise);
         assert!((0..400).into_par_iter().any(is_caught), "{bug:?}");
+    }
+}
+
+#[test]
+fn shared_storage_shows_only_what_a_job_that_writes_behind_went_through() {
+    let kept =
+        |seed| behind::play(seed, None).unwrap_or_else(|it| panic!("--behind --seed {seed}: {it}"));
+    let all: Vec<_> = (0..300).into_par_iter().map(kept).collect();
+    let met = |count: fn(&behind::Counts) -> u64| all.iter().filter(|it| count(it) > 0).count();
+    let met = [
+        met(|it| it.absorbed),
+        met(|it| it.followed),
+        met(|it| it.restarts),
+        met(|it| it.failures),
+        met(|it| it.recovered),
+    ];
+    assert!(met.iter().all(|seeds| *seeds >= 5), "{met:?}");
+    for bug in [behind::Bug::RemovesAtOnce, behind::Bug::DoesNotWait] {
+        assert!(
+            (0..100)
+                .any(|seed| behind::play(seed, Some(bug)).is_err_and(|it| it.contains("no state"))),
+            "{bug:?}"
+        );
     }
 }
 

@@ -56,6 +56,8 @@ impl AgentRecord {
                 earlier_wait_ns: sum.earlier_wait_ns.max(own.earlier_wait_ns),
                 limited_ns: sum.limited_ns.max(own.limited_ns),
                 earlier_limited_ns: sum.earlier_limited_ns.max(own.earlier_limited_ns),
+                pending_bytes: sum.pending_bytes.saturating_add(own.pending_bytes),
+                absorbed_bytes: sum.absorbed_bytes.saturating_add(own.absorbed_bytes),
                 time_left_s: sum.time_left_s.into_iter().chain(left).reduce(f64::min),
                 ..if io(&own) >= io(&sum) { own } else { sum }
             }

@@ -38,6 +38,8 @@ impl Clients {
                 limits,
                 limited,
                 limited_s: Seconds::from_nanos(job.totals.limited_ns).0,
+                pending_bytes: job.totals.pending_bytes,
+                absorbed_bytes: job.totals.absorbed_bytes,
                 malleable: self.resizing.status(now, id),
                 owner: Some(job.owner()),
                 calls: job.aggregator.calls(),

@@ -4,6 +4,7 @@
 //! turn, which needs root, and runs the cases whose names contain any of the words given. With `--dir`
 //! it measures a mounted file system instead. It fails if a figure misses its limit.
 
+mod behind;
 #[path = "../live/cases.rs"]
 mod cases;
 mod episodes;
@@ -70,6 +71,7 @@ fn main() -> anyhow::Result<ExitCode> {
         programs::measure(&options, &mount)?;
         episodes::measure(&options, &mount)?;
         restraints::measure(&options, &mount)?;
+        behind::measure(&options, &mount)?;
         return Ok(options.cases.exit_code());
     }
     let mut code = ExitCode::SUCCESS;

@@ -2,6 +2,7 @@
 
 pub mod advise;
 pub mod agent;
+pub mod behind;
 pub mod calibrate;
 pub mod compare;
 pub mod dashboard;

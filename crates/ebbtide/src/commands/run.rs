@@ -97,6 +97,13 @@ pub struct Options {
     /// Take only the bandwidth that other jobs leave
     #[arg(long, conflicts_with = "plan")]
     background: bool,
+    /// Write the files that match to local storage, and land them on shared storage in turn. Without
+    /// a `/`, a pattern is for a file's name. It may be given several times
+    #[arg(long, value_name = "PATTERN", conflicts_with = "plan")]
+    write_behind: Vec<String>,
+    /// The local directory for that [default: $EBBTIDE_LOCAL, or else $TMPDIR or /tmp]
+    #[arg(long, value_name = "DIR", requires = "write_behind")]
+    local: Option<PathBuf>,
     /// Leave out the closing line; warnings still show
     #[arg(long, short)]
     quiet: bool,
@@ -116,6 +123,7 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     spec.hints.nodes = options.nodes;
     (spec.hints.limit, spec.hints.is_background) =
         (options.limit.map(|rate| rate.0), options.background);
+    spec.write_behind(&options.write_behind, options.local.as_deref())?;
     spec.releases_descriptors = !options.summary.as_deref().is_some_and(may_name_a_descriptor);
     spec.timetable = options.plan.as_deref().map(|path| timetable(path, &spec.name)).transpose()?;
     let (status, summary) = match supervise(&spec, program, arguments) {

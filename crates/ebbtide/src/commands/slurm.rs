@@ -5,15 +5,16 @@ use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, ensure};
+use ebbtide_behind::Settings;
 use ebbtide_core::text::printable;
 use ebbtide_host::slurm;
 use ebbtide_native::sdk::SPANK;
-use ebbtide_node::run::{JobSpec, attach};
+use ebbtide_node::run::{JobSpec, NOT_LANDED, attach, exit_like};
 use ebbtide_wire::LONGEST_NAME;
 use rustix::process::Pid;
 
 use crate::output::paths::check_writable;
-use crate::output::print;
+use crate::output::{fail, print};
 
 #[derive(clap::Args)]
 #[command(after_help = "Build it again after each major upgrade of Slurm.\n\n\
@@ -59,6 +60,8 @@ pub struct AttachOptions {
     /// Join the job that the environment describes, and not Slurm's
     #[arg(long)]
     join: bool,
+    #[arg(long, value_delimiter = ',')]
+    write_behind: Vec<String>,
 }
 
 pub fn attach_to(options: &AttachOptions) -> anyhow::Result<ExitCode> {
@@ -68,7 +71,18 @@ pub fn attach_to(options: &AttachOptions) -> anyhow::Result<ExitCode> {
         ..JobSpec::default()
     };
     let spec = JobSpec::inherited().filter(|_| options.join).unwrap_or_else(of_slurm);
-    let spec = JobSpec { launch: format!("attach:{}", spec.key), ..spec };
-    attach(&spec, Pid::from_raw(options.pid).expect("it is positive"), options.join)?;
-    Ok(ExitCode::SUCCESS)
+    let mut spec = JobSpec { launch: format!("attach:{}", spec.key), ..spec };
+    let pid = Pid::from_raw(options.pid).expect("it is positive");
+    // The steps of a job are given its options again.
+    let is_inherited = Settings::inherited().is_some();
+    let patterns = if is_inherited { &[][..] } else { &options.write_behind };
+    match spec.write_behind(patterns, None).and_then(|()| attach(&spec, pid, options.join)) {
+        Ok(status) => Ok(status.map_or(ExitCode::SUCCESS, |status| exit_like(status))),
+        Err(error) if is_inherited || !patterns.is_empty() => {
+            // It has yet to start, and would overtake what the job has pending.
+            let _ = rustix::process::kill_process(pid, rustix::process::Signal::KILL);
+            Ok(fail(NOT_LANDED, format_args!("{error:#}")))
+        }
+        Err(error) => Err(error),
+    }
 }

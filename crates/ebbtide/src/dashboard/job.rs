@@ -84,6 +84,13 @@ fn live_figures(view: &View, track: &JobTimeline) -> Vec<Block> {
     figures.extend((job.limited_s > 0.0).then(|| {
         ["Slowed on purpose".into(), time(Some(job.limited_s)), "by caps, shares and brakes".into()]
     }));
+    figures.extend((job.absorbed_bytes > 0).then(|| {
+        [
+            "Pending".into(),
+            Bytes::from(job.pending_bytes).to_string(),
+            format!("of {} written behind", Bytes::from(job.absorbed_bytes)),
+        ]
+    }));
     let limits = view.shown(job).limits;
     let limits = (!limits.is_empty()).then(|| Block::Text("Why it is limited".into(), limits));
     [Block::Figures(figures)].into_iter().chain(limits).collect()

@@ -105,6 +105,12 @@ fn gather(view: &View) -> prometheus::Result<Metrics> {
         "Brakes that `protect` has put on, or would have.",
         Some(totals.brakes as f64),
     )?;
+    let pending = view.running().map(|it| it.job.pending_bytes as f64).sum();
+    metrics.one(
+        "pending_bytes",
+        "What jobs have written behind that has yet to land.",
+        Some(pending),
+    )?;
     metrics.one("phases_total", "Phases that have ended.", Some(totals.phases as f64))?;
     metrics.one(
         "jobs_finished_total",

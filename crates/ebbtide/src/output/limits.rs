@@ -1,7 +1,7 @@
 //! Limits, and the jobs that they slow, as `limit`, `status` and the dashboard list them.
 
-use ebbtide_core::Seconds;
 use ebbtide_core::text::printable;
+use ebbtide_core::{Bytes, Seconds};
 use ebbtide_views::Table;
 use ebbtide_wire::LimitStatus;
 use ebbtide_wire::status::JobStatus;
@@ -46,8 +46,10 @@ pub fn jobs<'a>(jobs: impl Iterator<Item = &'a JobStatus>) -> Table {
     )
 }
 
-/// A job's state, with a word on how it is treated.
+/// A job's state, with a word on how it is treated and on what it has yet to land.
 pub fn state(job: &JobStatus) -> String {
     let note = [(job.limited, " (limited)"), (job.exempt, " (exempt)")].into_iter().find(|it| it.0);
-    printable(&job.state) + note.map_or("", |it| it.1)
+    let pending =
+        (job.pending_bytes > 0).then(|| format!(" ({} pending)", Bytes::from(job.pending_bytes)));
+    printable(&job.state) + note.map_or("", |it| it.1) + &pending.unwrap_or_default()
 }

@@ -76,14 +76,14 @@ fn a_workload_writes_what_it_is_asked_to_and_cleans_up() {
 }
 
 #[test]
-fn the_demo_draws_both_scenes_on_the_testbed_and_leaves_nothing_behind() {
+fn the_demo_draws_its_scenes_on_the_testbed_and_leaves_nothing_behind() {
     need!(has_fuse(), FUSE);
     let site = Site::bare();
-    let output = site.sh("TMPDIR=$AWAY $EBBTIDE demo --scenes 1,2");
+    let output = site.sh("TMPDIR=$AWAY $EBBTIDE demo --scenes 1,2,4");
     assert!(output.contains("the testbed") && output.contains('▁'), "{output}");
     assert_eq!(
         (output.matches("Under Ebbtide").count(), output.matches("UNCOORDINATED").count()),
-        (2, 2)
+        (3, 3)
     );
     assert!(!is_mounted(&site) && site.sh("ls $AWAY").is_empty());
 }

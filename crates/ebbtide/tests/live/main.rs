@@ -4,6 +4,9 @@
 //! generous that only a hang reaches it.
 
 mod api;
+mod behind;
+mod behind_faults;
+mod behind_nodes;
 mod browser;
 mod calls;
 mod cluster;

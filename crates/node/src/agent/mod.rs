@@ -21,7 +21,6 @@ mod relay_listener;
 mod resizer;
 mod targets;
 mod time_breakdown;
-mod time_limit;
 mod usage;
 mod warnings;
 
@@ -38,7 +37,7 @@ use ebbtide_core::Seconds;
 use ebbtide_host::dirs::ServerDir;
 use ebbtide_host::procfs::Kernel;
 pub use ebbtide_host::procfs::Threads;
-use ebbtide_host::{now, procfs, slurm};
+use ebbtide_host::{now, procfs, slurm, time_limit};
 use ebbtide_native::JobMemory;
 use ebbtide_wire::direction;
 pub use escapes::EscapeEvidence;
@@ -73,7 +72,7 @@ pub fn attend(
     memory_path: &Path,
     AgentArgs { job, hints, is_shared }: AgentArgs,
 ) -> anyhow::Result<()> {
-    detach();
+    procfs::detach();
     let memory = Arc::new(JobMemory::open(memory_path).context("cannot map the job's memory")?);
     let (inputs, inbox) = mpsc::sync_channel(1024);
     let post = {
@@ -144,17 +143,6 @@ pub fn attend(
     let _ = std::fs::remove_file(memory_path);
     agent.finish(&memory);
     Ok(())
-}
-
-/// Leaves the job's terminal, and lets go of descriptors inherited from whoever started the job,
-/// who may be waiting for them to close. Signals that are sent to all of a job are not for its agent.
-fn detach() {
-    ebbtide_host::signals::block_all_but(&[]);
-    let _ = rustix::process::setsid();
-    for fd in procfs::own_descriptors().into_iter().filter(|fd| *fd > 2) {
-        // SAFETY: this runs first in a fresh process, so nothing in it owns these descriptors.
-        unsafe { libc::close(fd) };
-    }
 }
 
 impl Agent {

@@ -9,7 +9,8 @@ use ebbtide_core::Seconds;
 use ebbtide_host::procfs::Threads;
 use ebbtide_native::layout::{Channel, Job, TARGETS};
 use ebbtide_wire::{
-    Began, Ended, LEASE, Permits, Reply, Request, Slots, Terms, Totals, Welcome, target_mark,
+    Began, Ended, LEASE, Permits, Reply, Report, Request, Slots, Terms, Totals, Welcome,
+    target_mark,
 };
 
 use super::agent_core::LONGEST_SLEEP;
@@ -163,12 +164,14 @@ impl Phases {
             let is_paused = gate(*channel) == GateState::Paused;
             readings.entry(*channel).or_default().add_askers(rank_activity.asking, is_paused);
         }
-        if readings.values().any(|reading| reading.is_held()) {
+        // The job does not wait for a drain that is not due, which is one thread's.
+        let drainers = u32::from(drain_due_in(now, job).is_some());
+        if readings.values().any(|reading| reading.is_held() && reading.threads >= 2 * drainers) {
             job.held_ns.fetch_add(elapsed.min(AGENT_LEASE).nanos(), Relaxed);
         }
         self.time_breakdown.update(
             now,
-            readings.values().any(|reading| reading.threads > 0),
+            readings.values().any(|reading| reading.threads > drainers),
             &rank_states,
         );
         self.targets.take_facts(job);
@@ -250,6 +253,7 @@ impl Phases {
         let reports = self.usage.read(now, job, &mut self.targets);
         let recent = reports.iter().flat_map(|report| &report.recent);
         let in_calls: Seconds = recent.map(|it| Seconds(it.sum(|_| true).job_s)).sum();
+        let in_calls = in_calls * f64::from(drain_due_in(now, job).is_none());
         self.time_breakdown.add_calls(in_calls, limits::waited(job));
         let reports = reports.into_iter().filter(|_| self.takes_usage);
         output.requests.extend(reports.map(|report| Request::Usage(report.into())));
@@ -301,7 +305,11 @@ impl Phases {
                 wait_ns: track.detector.waited().nanos(),
             }));
         }
-        output.requests.extend(track.report(now, is_unhindered(now, job)).map(Request::Report));
+        output.requests.extend(track.report(now, is_unhindered(now, job)).map(|report| {
+            let due_in =
+                drain_due_in(now, job).filter(|_| channel.writes() && report.processes <= 1);
+            Request::Report(Report { due_in_s: due_in.map(|it| it.0 as f32), ..report })
+        }));
     }
 
     /// Logs the phases that have ended. A period ends with one, unless another is in progress.
@@ -360,6 +368,12 @@ fn is_unhindered(now: Seconds, job: &Job) -> bool {
     now.nanos() < job.unhindered_until.load(Relaxed)
 }
 
+/// While the job has a drain that it does not wait for.
+fn drain_due_in(now: Seconds, job: &Job) -> Option<Seconds> {
+    let due_in = Seconds::from_nanos(job.drain_due_at.load(Relaxed)) - now;
+    (now.nanos() < job.drains_until.load(Relaxed) && due_in > Seconds::ZERO).then_some(due_in)
+}
+
 /// What the job has moved on scheduled storage, and how long it has been held.
 pub fn totals(job: &Job) -> Totals {
     let moved =
@@ -369,6 +383,8 @@ pub fn totals(job: &Job) -> Totals {
         bytes_read: moved(false),
         wait_ns: job.held_ns.load(Relaxed),
         limited_ns: limits::waited(job).nanos(),
+        pending_bytes: job.pending_bytes.load(Relaxed),
+        absorbed_bytes: job.absorbed_bytes.load(Relaxed),
         ..Totals::default()
     }
 }

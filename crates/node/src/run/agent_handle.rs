@@ -121,7 +121,11 @@ fn in_local_ranks(address: &SocketAddr, spec: &JobSpec) -> Option<anyhow::Result
                 match notes.read_line(&mut line).map(|_| serde_json::from_str(&line)) {
                     Ok(Ok(FromAgent::Memory(path))) => {
                         notes.get_ref().set_read_timeout(None).ok()?;
-                        return Some(Ok((Preload::join(path).ok()?, None, notes)));
+                        return Some(Ok((
+                            Preload::join(path, spec.write_behind.is_some()).ok()?,
+                            None,
+                            notes,
+                        )));
                     }
                     Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => return None,
                     _ => {}
@@ -141,7 +145,7 @@ fn lead(
     socket: OwnedFd,
     is_shared: bool,
 ) -> anyhow::Result<Contact> {
-    let preload = Preload::prepare()?;
+    let preload = Preload::prepare(spec.write_behind.is_some())?;
     let mut command = ebbtide_host::own_command();
     let job = spec.timetable.is_none().then(|| JobInfo {
         name: spec.name.clone(),

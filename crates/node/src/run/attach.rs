@@ -3,17 +3,19 @@
 
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::process::Command;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, ExitStatus};
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use ebbtide_host::now;
 use ebbtide_host::signals;
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::process::{Pid, PidfdFlags, pidfd_open, test_kill_process};
+use rustix::process::{Pid, PidfdFlags, WaitOptions, pidfd_open, test_kill_process, waitpid};
 
 use super::agent_handle::AgentHandle;
-use super::{JobSpec, preload, warn_unscheduled};
+use super::signals::SignalForwarder;
+use super::{JobSpec, behind, preload, release, streams, warn_unscheduled};
 use crate::agent::ToAgent;
 
 /// Prints the variables that are set for the command, each ended by a zero byte, and then one more zero.
@@ -32,8 +34,9 @@ pub fn depart() -> io::Result<()> {
 }
 
 /// Prints the process's new variables, and returns when it has ended. If it `is_joining`, it knows the
-/// job already.
-pub fn attach(spec: &JobSpec, pid: Pid, is_joining: bool) -> io::Result<()> {
+/// job already. In a job that writes behind it is a child of this process, which is to end as is returned.
+pub fn attach(spec: &JobSpec, pid: Pid, is_joining: bool) -> anyhow::Result<Option<ExitStatus>> {
+    let forwarder = SignalForwarder::new();
     let watched = pidfd_open(pid, PidfdFlags::empty());
     // Signals are for the job. This process ends with it.
     signals::block_all_but(&[]);
@@ -47,16 +50,31 @@ pub fn attach(spec: &JobSpec, pid: Pid, is_joining: bool) -> io::Result<()> {
             spec.hand_down(&mut command);
         }
     }
+    let member = behind::join(spec, agent_handle.as_ref().map(|it| &*it.preload), &mut command)?;
     let told = print_variables(&command);
-    let Some(agent_handle) = agent_handle else { return told };
-    agent_handle.tell(&ToAgent::Started { pid: pid.as_raw_nonzero().get() as u32, at_s: now().0 });
-    // Kernels before 5.3 have no such descriptors.
-    if !watched.is_ok_and(|watched| poll(&mut [PollFd::new(&watched, PollFlags::IN)], None).is_ok())
-    {
-        while test_kill_process(pid).is_ok() {
-            std::thread::sleep(Duration::from_millis(50));
-        }
+    let is_parent = spec.write_behind.is_some();
+    if let Some(agent_handle) = &agent_handle {
+        agent_handle
+            .tell(&ToAgent::Started { pid: pid.as_raw_nonzero().get() as u32, at_s: now().0 });
     }
-    agent_handle.dismiss();
-    told
+    let status = if is_parent {
+        let job = agent_handle.as_ref().map(|it| &*it.preload.memory);
+        streams::release_inherited();
+        forwarder.until_exit(pid, 0, |signal| job.map_or((), |job| release(job, signal)));
+        let status =
+            waitpid(Some(pid), WaitOptions::empty())?.map(|it| ExitStatus::from_raw(it.1.as_raw()));
+        status.map(|status| member.map_or(status, |member| behind::finish(&member, job, status)))
+    } else {
+        // Kernels before 5.3 have no such descriptors.
+        if !watched
+            .is_ok_and(|watched| poll(&mut [PollFd::new(&watched, PollFlags::IN)], None).is_ok())
+        {
+            while test_kill_process(pid).is_ok() {
+                std::thread::sleep(Duration::from_millis(50));
+            }
+        }
+        None
+    };
+    agent_handle.map(AgentHandle::dismiss);
+    Ok(status.map_or(told.map(|()| None), |status| Ok(Some(status)))?)
 }

@@ -2,6 +2,7 @@
 
 mod agent_handle;
 mod attach;
+mod behind;
 mod preload;
 mod signals;
 mod spec;
@@ -16,6 +17,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use agent_handle::AgentHandle;
 pub use attach::{attach, depart};
+pub use behind::NOT_LANDED;
 use ebbtide_core::{Bytes, Seconds};
 use ebbtide_host::JOB_VARIABLE;
 use ebbtide_host::now;
@@ -23,6 +25,7 @@ use ebbtide_host::procfs::IoCounters;
 use ebbtide_native::JobMemory;
 use ebbtide_native::layout::{AFTER_WARNING_S, Channel, Job, TARGETS};
 pub use preload::{Preload, foreign_preloads};
+use rustix::process::Pid;
 use signals::SignalForwarder;
 pub use signals::exit_like;
 pub use spec::{JobSpec, is_open_mpi_rank};
@@ -72,32 +75,38 @@ pub fn supervise(
     let tell = |word| agent_handle.as_ref().map_or((), |agent_handle| agent_handle.tell(&word));
 
     let started = now();
-    let ended = forwarder.spawn(&mut command).and_then(|mut child| {
+    let member = behind::join(spec, preload.as_deref(), &mut command)
+        .map_err(|error| io::Error::other(format!("{error:#}")));
+    let ended = member.and_then(|member| {
+        let mut child = forwarder.spawn(&mut command)?;
         if spec.releases_descriptors {
             streams::release_inherited();
         }
         job.inspect(|job| job.command_pid.store(child.id(), SeqCst));
         tell(ToAgent::Started { pid: child.id(), at_s: started.0 });
-        forwarder.until_exit(&child, 1 + arguments.len(), |signal| {
+        forwarder.until_exit(Pid::from_child(&child), 1 + arguments.len(), |signal| {
             job.map_or((), |job| release(job, signal))
         });
         // Reaping the command adds its whole tree's I/O to this process's counts.
         let before = IoCounters::own();
         let status = child.wait()?;
         let counters = IoCounters::own() - before;
+        let exited = now();
+        let (status, end) =
+            member.map_or((status, exited), |member| (behind::finish(&member, job, status), now()));
         tell(ToAgent::Ended { exit_code: signals::exit_code(status), counters });
-        Ok((status, now(), counters))
+        Ok((status, exited..end, counters))
     });
     let mut account = agent_handle.map(AgentHandle::dismiss).unwrap_or_default();
-    let (status, end, counters) = ended?;
+    let (status, tail, counters) = ended?;
     let own = JobResult { exit_code: signals::exit_code(status), counters, ..JobResult::default() };
     let job_result = account.job_result.take().unwrap_or(own);
     account_to_enclosing_job(counters.all(job_result.evidence.indirect));
     if account.goes_on {
         return Ok((status, None));
     }
-    let span = job_result.started_s.map_or(started, Seconds)..end;
-    let summary = Summary::new(&spec.name, job, span, account, &job_result);
+    let span = job_result.started_s.map_or(started, Seconds)..tail.end;
+    let summary = Summary::new(&spec.name, job, span, tail.end - tail.start, account, &job_result);
     if summary.unscheduled_bytes > 0 && job.is_some() {
         say(&format!(
             "warning: about {} of I/O was unscheduled: a preload cannot see static or Go programs, \

@@ -14,12 +14,13 @@ use std::time::{Duration, SystemTime};
 use std::{env, process};
 
 use anyhow::ensure;
+use ebbtide_behind::Settings;
 use ebbtide_core::Bytes;
 use ebbtide_host::JOB_VARIABLE;
 use ebbtide_host::dirs::{ServerDir, first_usable, variable};
 use ebbtide_host::mounts::{self, Mount};
 use ebbtide_native::layout::Job;
-use ebbtide_native::{JobMemory, SHIM};
+use ebbtide_native::{JobMemory, SHIM, SHIM_BEHIND};
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use rustix::process::{Resource, getrlimit};
 
@@ -39,21 +40,23 @@ fn places(fixed: [&str; 3], spares: usize) -> impl Iterator<Item = PathBuf> {
     fixed.map(PathBuf::from).into_iter().chain(spare.take(spares))
 }
 
-fn installed_shim() -> anyhow::Result<PathBuf> {
+fn installed_shim(writes_behind: bool) -> anyhow::Result<PathBuf> {
     // Writing past the limit is no mere error but a fatal signal.
-    let needed = SHIM.len().max(size_of::<Job>()) as u64;
+    let needed = SHIM_BEHIND.len().max(size_of::<Job>()) as u64;
     ensure!(
         getrlimit(Resource::Fsize).current.is_none_or(|limit| limit >= needed),
         "the limit on file size (ulimit -f) is below the {} that Ebbtide needs",
         Bytes::from(needed)
     );
-    first_usable("the shim", places(["/tmp", "/var/tmp", "/dev/shm"], 4), install_shim)
+    first_usable("the shim", places(["/tmp", "/var/tmp", "/dev/shm"], 4), |dir| {
+        install_shim(dir, writes_behind)
+    })
 }
 
 impl Preload {
     /// For a job that another rank has prepared.
-    pub fn join(memory_path: PathBuf) -> anyhow::Result<Self> {
-        let (shim, memory) = (installed_shim()?, JobMemory::open(&memory_path)?);
+    pub fn join(memory_path: PathBuf, writes_behind: bool) -> anyhow::Result<Self> {
+        let (shim, memory) = (installed_shim(writes_behind)?, JobMemory::open(&memory_path)?);
         Ok(Self { shim, memory_path, memory, is_kept: false.into() })
     }
 
@@ -62,8 +65,8 @@ impl Preload {
         self.is_kept.store(true, Relaxed);
     }
 
-    pub fn prepare() -> anyhow::Result<Self> {
-        let shim = installed_shim()?;
+    pub fn prepare(writes_behind: bool) -> anyhow::Result<Self> {
+        let shim = installed_shim(writes_behind)?;
         let (memory_path, memory) =
             first_usable("shared memory", places(["/dev/shm", "/tmp", "/var/tmp"], 2), |dir| {
                 sweep(dir);
@@ -106,7 +109,9 @@ pub fn travelling_preloads() -> anyhow::Result<OsString> {
         !mounts::holding(&mounts, &place).is_some_and(Mount::is_remote)
     });
     let places = places.into_iter().filter(|place| fs::create_dir_all(place).is_ok());
-    let shim = first_usable("a shim that other nodes can load", places, install_shim)?;
+    let shim = first_usable("a shim that other nodes can load", places, |dir| {
+        install_shim(dir, Settings::inherited().is_some())
+    })?;
     Ok(after(shim.as_os_str(), foreign_preloads()))
 }
 
@@ -155,22 +160,23 @@ pub fn foreign_preloads() -> Option<OsString> {
 
 /// The file is named after its contents and outlives the job: a process that the job leaves behind
 /// must still find it, and an upgrade must not change it under running jobs.
-fn install_shim(dir: &Path) -> anyhow::Result<PathBuf> {
+fn install_shim(dir: &Path, writes_behind: bool) -> anyhow::Result<PathBuf> {
+    let shim = if writes_behind { SHIM_BEHIND } else { SHIM };
     ensure!(
         !dir.as_os_str().as_bytes().iter().any(|byte| b": $".contains(byte)),
         "LD_PRELOAD cannot hold this path"
     );
     ensure!(!statvfs(dir)?.f_flag.contains(StatVfsMountFlags::NOEXEC), "it is mounted noexec");
     let mut hasher = DefaultHasher::new();
-    hasher.write(SHIM);
+    hasher.write(shim);
     let path = dir.join(format!("{SHIM_PREFIX}{:016x}.so", hasher.finish()));
-    if fs::read(&path).is_ok_and(|contents| contents == SHIM) {
+    if fs::read(&path).is_ok_and(|contents| contents == shim) {
         // Keeps it from the cleaners of temporary files.
         let _ = fs::File::open(&path).and_then(|file| file.set_modified(SystemTime::now()));
         return Ok(path);
     }
     let draft = path.with_extension(process::id().to_string());
-    fs::write(&draft, SHIM)
+    fs::write(&draft, shim)
         .and_then(|()| fs::set_permissions(&draft, Permissions::from_mode(0o755)))
         .and_then(|()| fs::rename(&draft, &path))
         .inspect_err(|_| drop(fs::remove_file(&draft)))?;

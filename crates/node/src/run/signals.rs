@@ -86,11 +86,11 @@ impl SignalForwarder {
 
     /// Passes on the signals that the command has not had, until it has ended, and leaves it to be
     /// reaped. It has this many `words`. `seen` hears of each signal first.
-    pub fn until_exit(&self, child: &Child, words: usize, seen: impl Fn(c_int)) {
+    pub fn until_exit(&self, child: Pid, words: usize, seen: impl Fn(c_int)) {
         let (mut witness, mut patience) = (Witness::start(child, words).ok(), FOLLOW_AFTER.0);
         let has = |change: WaitIdOptions| {
             let options = change | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-            !matches!(process::waitid(WaitId::Pid(Pid::from_child(child)), options), Ok(None))
+            !matches!(process::waitid(WaitId::Pid(child), options), Ok(None))
         };
         let mut asked_to_stop = None;
         while !has(WaitIdOptions::EXITED) {
@@ -114,7 +114,8 @@ impl SignalForwarder {
                 libc::SIGCONT => asked_to_stop = None,
                 _ => {}
             }
-            let is_from_inside = is_in_tree(signal.sender as u32, child.id());
+            let is_from_inside =
+                is_in_tree(signal.sender as u32, child.as_raw_nonzero().get() as u32);
             let is_own = signal.sender as u32 == std::process::id();
             if is_own || witness.as_mut().is_some_and(|it| it.has_seen(&signal, child)) {
                 continue;
@@ -123,7 +124,7 @@ impl SignalForwarder {
             match process::getppid().filter(|_| is_from_inside) {
                 Some(parent) if witness.is_some() => pass_on(&signal, parent),
                 _ if is_from_inside => {}
-                _ => pass_on(&signal, Pid::from_child(child)),
+                _ => pass_on(&signal, child),
             }
         }
     }

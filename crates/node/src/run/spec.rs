@@ -36,6 +36,8 @@ pub struct JobSpec {
     /// To follow by the wall clock, with no daemon.
     #[serde(skip)]
     pub timetable: Option<Timetable>,
+    #[serde(skip)]
+    pub write_behind: Option<ebbtide_behind::Settings>,
 }
 
 impl JobSpec {

@@ -31,6 +31,9 @@ pub struct Summary {
     pub limited_s: f64,
     pub limits: Vec<String>,
     pub unscheduled_bytes: u64,
+    /// Written to local storage first, and how long the job took to land the rest after its command had ended.
+    pub absorbed_bytes: u64,
+    pub drain_tail_s: f64,
     pub lost_to: Vec<Loss>,
     pub gave_up: Vec<GaveUp>,
     pub calls: CallCounts<u64>,
@@ -129,6 +132,7 @@ impl Summary {
         name: &str,
         job: Option<&Job>,
         span: Range<Seconds>,
+        drain_tail: Seconds,
         account: AgentReport,
         job_result: &JobResult,
     ) -> Self {
@@ -157,6 +161,8 @@ impl Summary {
             bytes_read: totals.bytes_read,
             wait_s: rounded(Seconds::from_nanos(totals.wait_ns)),
             limited_s: rounded(Seconds::from_nanos(totals.limited_ns).min(span.end - span.start)),
+            absorbed_bytes: totals.absorbed_bytes,
+            drain_tail_s: rounded(drain_tail),
             limits: job_result.limits.clone(),
             unscheduled_bytes: unscheduled_bytes(unseen, &job_result.evidence),
             lost_to: Vec::from_iter(job_result.losses.lost_to.iter().map(|loss| Loss {
@@ -233,6 +239,13 @@ impl Summary {
                     printable(&self.limits.join("; "))
                 )
             });
-        lost.into_iter().chain(limited).chain(gave_up).collect()
+        let absorbed = (self.absorbed_bytes > 0).then(|| {
+            format!(
+                "; {} went behind, and the last drain took {}",
+                Bytes::from(self.absorbed_bytes),
+                Seconds(self.drain_tail_s)
+            )
+        });
+        absorbed.into_iter().chain(lost).chain(limited).chain(gave_up).collect()
     }
 }

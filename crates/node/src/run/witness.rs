@@ -7,7 +7,6 @@
 use std::ffi::c_char;
 use std::io::{self, PipeReader, Read};
 use std::os::fd::AsRawFd;
-use std::process::Child;
 use std::time::{Duration, Instant};
 
 use ebbtide_host::procfs;
@@ -34,7 +33,7 @@ unsafe extern "C" {
 
 impl Witness {
     /// The command is the last `words` of this process's arguments. All signals must be blocked.
-    pub fn start(command: &Child, words: usize) -> io::Result<Self> {
+    pub fn start(command: Pid, words: usize) -> io::Result<Self> {
         let (reports, writer) = io::pipe()?;
         let own_words = std::env::args_os().take(std::env::args_os().len().saturating_sub(words));
         let own_bytes: usize = own_words.map(|word| word.len() + 1).sum();
@@ -50,7 +49,7 @@ impl Witness {
                 others.for_each(|fd| _ = libc::close(*fd));
                 report_signals(parent, &writer);
                 // The kernel forgets to kill a command that has changed its user.
-                signals::send(Pid::from_child(command), libc::SIGKILL);
+                signals::send(command, libc::SIGKILL);
                 libc::_exit(0);
             }
             pid
@@ -60,8 +59,8 @@ impl Witness {
     }
 
     /// Moves to the command's process group or, if that is in another session, out of `run`'s.
-    pub fn follow(&mut self, command: &Child) {
-        let group = group_of(Pid::from_child(command));
+    pub fn follow(&mut self, command: Pid) {
+        let group = group_of(command);
         if group != group_of(self.pid) && setpgid(Some(self.pid), group).is_err() {
             let _ = setpgid(Some(self.pid), Some(self.pid));
         }
@@ -69,12 +68,12 @@ impl Witness {
     }
 
     /// Whether the command has had this signal from its sender.
-    pub fn has_seen(&mut self, signal: &Received, command: &Child) -> bool {
+    pub fn has_seen(&mut self, signal: &Received, command: Pid) -> bool {
         if signal.number == libc::SIGCONT {
             // It may have been stopped with the group.
             signals::send(self.pid, libc::SIGCONT);
         }
-        let groups = [self.pid, Pid::from_child(command), getpid()].map(group_of);
+        let groups = [self.pid, command, getpid()].map(group_of);
         let is_left_behind = groups[0] != groups[1] && groups[0] == groups[2];
         let began = Instant::now();
         self.unmatched.retain(|(_, _, at)| began - *at < MEMORY);

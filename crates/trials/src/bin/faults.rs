@@ -16,10 +16,23 @@ struct Options {
     count: u64,
     #[arg(long)]
     plant: Option<Bug>,
+    /// Play jobs that write behind instead
+    #[arg(long, conflicts_with = "plant")]
+    behind: bool,
 }
 
 fn main() -> ExitCode {
-    let Options { seed, count, plant } = Options::parse();
+    let Options { seed, count, plant, behind } = Options::parse();
+    if behind {
+        let play = |seed| {
+            ebbtide_trials::behind::play(seed, None)
+                .inspect_err(|it| println!("--seed {seed}: {it}"))
+                .ok()
+        };
+        let kept = (seed..seed + count).into_par_iter().filter_map(play).count() as u64;
+        println!("{kept} of {count} seeds kept the promise");
+        return ExitCode::from(u8::from(kept < count));
+    }
     let outcomes = (seed..seed + count).into_par_iter().filter_map(|seed| {
         let mut tell = |line| println!("{line}");
         let outcome = play(seed, plant, if count == 1 { Some(&mut tell) } else { None });

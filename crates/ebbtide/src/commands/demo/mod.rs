@@ -41,8 +41,8 @@ pub struct Options {
     /// The size of the testbed's client cache, or 0 for none
     #[arg(long, value_name = "SIZE", default_value = TESTBED_CACHE, conflicts_with = "dir")]
     cache: Bytes,
-    /// Play only these of the scenes: 1, 2, and 3, which needs MPI and the testbed
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = clap::value_parser!(u8).range(1..=3))]
+    /// Play only these of the scenes: 1 to 4, of which 3 needs MPI and the testbed
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = clap::value_parser!(u8).range(1..=4))]
     scenes: Vec<u8>,
     /// Print one JSON object, in seconds and bytes
     #[arg(long)]
@@ -87,8 +87,8 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
 
         let mut reports = Vec::new();
         let is_wanted = |number: u8| options.scenes.is_empty() || options.scenes.contains(&number);
-        let scenes = scenes::all(per_second, bandwidth).into_iter().zip(1..);
-        for (scene, _) in scenes.filter(|(_, number)| is_wanted(*number)) {
+        let scenes = scenes::all(per_second, bandwidth).into_iter();
+        for scene in scenes.filter(|scene| is_wanted(scene.number)) {
             tell(format!("\n{}", style(scene.title).bold()))?;
             let report = perform(&recorder, &scene)?;
             tell(report.describe())?;
@@ -152,8 +152,13 @@ fn set_stage(
 
 /// Writes more and more until that takes long enough to time.
 fn measure(recorder: &Recorder) -> anyhow::Result<Rate> {
-    let mut part =
-        Part { name: "probe", processes: 8, size: Bytes(8.0 * MIB), delay: Seconds::ZERO };
+    let mut part = Part {
+        name: "probe",
+        processes: 8,
+        size: Bytes(8.0 * MIB),
+        delay: Seconds::ZERO,
+        writes_behind: false,
+    };
     loop {
         let took = recorder.record("measuring the storage", &[part], false)?[0].io_time();
         if took > Seconds(0.4) || part.size >= MOST_SPACE / 8.0 {

@@ -16,7 +16,11 @@ pub fn page(storage: &str, scenes: &[SceneReport], others: Option<(&str, String)
         let span =
             scene.runs.iter().flatten().map(|track| track.end).fold(Seconds::ZERO, Seconds::max);
         let step = span / STEPS as f64;
-        blocks.push(Block::Table(scene.title.into(), scene.table(), String::new()));
+        blocks.push(Block::Table(
+            scene.title.into(),
+            scene.table(),
+            scene.landed().unwrap_or_default(),
+        ));
         let captions = [("uncoordinated", "Uncoordinated"), ("scheduled", "Under Ebbtide")];
         for ((name, title), tracks) in captions.into_iter().zip(&scene.runs) {
             let rates = scene.jobs.iter().zip(tracks).map(|(job, track)| {

@@ -18,6 +18,8 @@ const INTERVAL: Duration = Duration::from_millis(25);
 pub struct RecordedJob {
     pub start: Seconds,
     pub end: Seconds,
+    /// When all the jobs of its run had ended.
+    pub all_ended: Seconds,
     /// The bytes written by each moment, rising.
     samples: Vec<(Seconds, Bytes)>,
 }
@@ -95,10 +97,11 @@ impl Recorder<'_> {
         let tracks = timings?.into_iter().zip(samples).map(|(timings, mut samples)| {
             let phase = timings.phases[0];
             let (start, end) = (Seconds(phase.start_s), Seconds(phase.end_s));
+            let all_ended = samples.last().map_or(end, |it| it.0);
             samples.retain(|(at, _)| start < *at && *at < end);
             samples.insert(0, (start, Bytes::ZERO));
             samples.push((end, phase.bytes.into()));
-            RecordedJob { start, end, samples }
+            RecordedJob { start, end, all_ended, samples }
         });
         self.harness.clear()?;
         Ok(tracks.collect())
@@ -107,13 +110,14 @@ impl Recorder<'_> {
     fn workload_spec(&self, part: &Part) -> WorkloadSpec {
         // Either way, a phase lasts until its bytes have reached storage.
         let method = if self.direct { "--direct" } else { "--fsync" };
-        WorkloadSpec::new(
+        let spec = WorkloadSpec::new(
             part.name,
             format!(
                 "--processes {} --size {}B --delay {}s --keep {method}",
                 part.processes, part.size.0, part.delay.0
             ),
-        )
+        );
+        WorkloadSpec { writes_behind: part.writes_behind, ..spec }
     }
 
     fn written(&self, part: &Part) -> u64 {

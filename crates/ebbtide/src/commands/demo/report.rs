@@ -27,6 +27,9 @@ pub struct JobReport {
 pub struct SceneReport {
     pub title: &'static str,
     pub jobs: Vec<JobReport>,
+    /// Where jobs write behind, when the last byte had reached shared storage.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    landed_s: Option<Seconds>,
     #[serde(skip)]
     pub runs: [Vec<RecordedJob>; 2],
 }
@@ -46,7 +49,8 @@ impl SceneReport {
             uncoordinated_s: before[i].io_time(),
             coordinated_s: after[i].io_time(),
         });
-        Self { title: scene.title, jobs: jobs.collect(), runs: [before, after] }
+        let landed_s = scene.parts[0].writes_behind.then(|| after[0].all_ended);
+        Self { title: scene.title, jobs: jobs.collect(), landed_s, runs: [before, after] }
     }
 
     pub fn describe(&self) -> String {
@@ -73,7 +77,12 @@ impl SceneReport {
             style(format!("0 s{key:^width$}{span:>8}", width = COLUMNS - 11)).dim()
         ));
         lines.extend(show(&self.table()).lines().map(|line| format!("  {line}")));
+        lines.extend(self.landed().map(|line| format!("\n  {line}")));
         lines.join("\n")
+    }
+
+    pub fn landed(&self) -> Option<String> {
+        self.landed_s.map(|at| format!("The jobs were free to compute while their files drained in turn. All had landed after {at}."))
     }
 
     pub fn table(&self) -> Table {

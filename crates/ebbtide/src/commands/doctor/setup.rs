@@ -104,7 +104,7 @@ pub fn shim() -> Check {
 
 /// Returns where the shim is, and the bytes that it counted in the probe.
 fn try_shim() -> anyhow::Result<(PathBuf, usize)> {
-    let preload = Preload::prepare()?;
+    let preload = Preload::prepare(false)?;
     let mut probe = ebbtide_host::own_command();
     preload.apply(probe.args(["doctor", "--probe"]).stdin(Stdio::null()));
     let output = probe.output()?;

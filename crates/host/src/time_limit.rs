@@ -1,4 +1,4 @@
-//! Keeps an agent informed of its Slurm job's time limit, with few questions to Slurm's controller.
+//! Keeps a process informed of its Slurm job's time limit, with few questions to Slurm's controller.
 
 use std::fs::File;
 use std::io::{Read, Seek, Write};
@@ -9,8 +9,9 @@ use std::{env, fs, thread};
 
 use ebbtide_core::Seconds;
 use ebbtide_core::text::stable_hash;
-use ebbtide_host::dirs::first_usable;
-use ebbtide_host::{now, slurm, wall_clock};
+
+use crate::dirs::first_usable;
+use crate::{now, slurm, wall_clock};
 
 /// An answer is good for a quarter of the time that was left, within these bounds.
 const SOONEST: Seconds = Seconds(60.0);
