@@ -55,6 +55,7 @@ impl Pair {
         let jobs = self.scenario.jobs().iter().zip(rates).map(|(job, demand)| Job {
             demand,
             nodes: 1,
+            write_behind: None,
             targets: [TargetId(0)].into(),
             ..job.clone()
         });

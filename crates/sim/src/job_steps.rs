@@ -1,7 +1,9 @@
 //! A job's work, step by step, and what that work takes alone.
 
+use ebbtide_core::buffering::GENERATIONS;
 use ebbtide_core::{Bytes, Rate, Seconds};
 
+use crate::backlog::LoneBacklog;
 use crate::random::Random;
 use crate::scenario::{Job, Scenario};
 
@@ -38,6 +40,8 @@ pub struct JobSteps<'a> {
     /// Of the job's part of the buffer, and how full that would be if the job ran alone.
     capacity: Bytes,
     level: Bytes,
+    /// If it writes behind.
+    backlog: Option<LoneBacklog>,
 }
 
 impl<'a> JobSteps<'a> {
@@ -52,7 +56,15 @@ impl<'a> JobSteps<'a> {
             drain: storage.bandwidth * width,
             capacity: storage.buffer.map_or(Bytes::ZERO, |buffer| buffer.capacity * width),
             level: Bytes::ZERO,
+            backlog: job
+                .absorbs_on(storage)
+                .map(|it| LoneBacklog::new(it, job.rate_alone(storage))),
         }
+    }
+
+    /// For how long the job alone would wait for its drains, if it ended after the steps so far.
+    pub fn final_drain(&self) -> Seconds {
+        self.backlog.as_ref().map_or(Seconds::ZERO, LoneBacklog::time_to_land)
     }
 
     fn varies(&self) -> bool {
@@ -83,7 +95,13 @@ impl Iterator for JobSteps<'_> {
             until_full = (self.capacity - self.level) / kept;
             self.level = (self.level + step.volume * kept).min(self.capacity);
         }
-        let (rate, drain) = (self.rate, self.drain);
+        let (mut rate, drain) = (self.rate, self.drain);
+        if let Some(backlog) = &mut self.backlog {
+            backlog.pass(step.compute);
+            if step.volume > Bytes::ZERO {
+                rate = step.volume / backlog.write(step.volume);
+            }
+        }
         Some(Segment { compute: step.compute, bytes: step.volume, rate, until_full, drain })
     }
 }
@@ -106,13 +124,16 @@ impl Profile {
         let mut job_steps = JobSteps::new(scenario, job);
         let iterations = job.iterations.map_or(f64::INFINITY, |count| count as f64);
         // Where all iterations are alike, one stands for all.
-        let is_regular = !job_steps.varies() && job_steps.rate <= job_steps.drain;
+        let is_regular =
+            !job_steps.varies() && job_steps.rate <= job_steps.drain && job_steps.backlog.is_none();
         if is_regular {
             job_steps.iterations = 1;
         }
         let (mut segments, mut compute, mut work, mut bytes) =
             (0, Seconds::ZERO, Seconds::ZERO, Bytes::ZERO);
-        for segment in job_steps.clone() {
+        let (mut course, mut largest) = (job_steps.clone(), Bytes::ZERO);
+        for segment in &mut course {
+            largest = largest.max(segment.bytes);
             segments += 1;
             compute += segment.compute;
             work += segment.compute + segment.time_alone(segment.bytes);
@@ -121,6 +142,10 @@ impl Profile {
                 break;
             }
         }
+        if work <= window {
+            work += course.final_drain();
+        }
+        let pending = course.backlog.map_or(Bytes::ZERO, |_| largest * GENERATIONS as f64);
         let mean_rate = bytes / work;
         let (mut behind, mut least, mut most) = (Bytes::ZERO, Bytes::ZERO, Bytes::ZERO);
         for segment in job_steps.take(segments) {
@@ -134,7 +159,7 @@ impl Profile {
         Self {
             compute_share: compute / work,
             mean_rate,
-            slack: most - least,
+            slack: most - least + pending,
             length: if length > window { Seconds::UNLIMITED } else { length },
         }
     }

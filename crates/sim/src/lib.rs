@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 pub mod advice;
+mod backlog;
 pub mod bounds;
 mod clients;
 pub mod delta;

@@ -24,6 +24,8 @@ pub(crate) struct Tally {
     /// In node-seconds.
     pub lent: Seconds,
     pub resizes: u64,
+    /// The most that it has had on local storage, if it writes behind.
+    pub local_peak: Option<Bytes>,
 }
 
 impl Sub for Tally {
@@ -41,6 +43,7 @@ impl Sub for Tally {
             slowdowns: self.slowdowns - earlier.slowdowns,
             lent: self.lent - earlier.lent,
             resizes: self.resizes - earlier.resizes,
+            local_peak: self.local_peak,
         }
     }
 }
@@ -85,6 +88,9 @@ pub struct JobOutcome {
     pub start_s: f64,
     /// Null if it had not ended by the horizon.
     pub end_s: Option<f64>,
+    /// The most local space that it used, if it was to write behind.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub local_bytes_per_node: Option<f64>,
 }
 
 /// Rounds to this many significant digits.
@@ -145,6 +151,9 @@ impl Outcome {
                 targets: job.width,
                 start_s: job.start.0,
                 end_s: end.map(|at| tidy(at.0)),
+                local_bytes_per_node: job.write_behind.map(|_| {
+                    tidy(tally.local_peak.unwrap_or_default().0 / f64::from(job.nodes)).ceil()
+                }),
             });
         }
         let total = |figure: fn(&JobOutcome) -> f64| tidy(jobs.iter().map(figure).sum());

@@ -20,7 +20,7 @@ impl Scenario {
     }
 
     /// The mean of the job's large phases. The time of its small ones counts as computing. None if
-    /// the job moves nothing, or runs outside Ebbtide.
+    /// the job moves nothing, writes behind, or runs outside Ebbtide.
     pub fn periodic(&self, job: &Job) -> Option<Periodic> {
         let rate = job.demand.min(self.plannable_bandwidth() * job.targets.len() as f64);
         let largest = job.steps.iter().map(|step| step.volume).fold(Bytes::ZERO, Bytes::max);
@@ -33,7 +33,8 @@ impl Scenario {
                 compute += step.volume / rate;
             }
         }
-        (job.scheduled && largest > Bytes::ZERO).then(|| Periodic {
+        let is_direct = job.absorbs_on(&self.storage).is_none();
+        (job.scheduled && is_direct && largest > Bytes::ZERO).then(|| Periodic {
             name: job.name.clone(),
             nodes: job.nodes,
             compute: compute / count,

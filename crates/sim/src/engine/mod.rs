@@ -7,6 +7,7 @@ mod elastic_driver;
 mod plan_driver;
 mod runner;
 mod storage;
+mod write_behind;
 
 use std::collections::BTreeSet;
 
@@ -85,12 +86,15 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// The jobs that are in a phase, each with its rate over all targets.
+    /// The jobs that are in a phase or a drain, each with its rate over all targets.
     pub fn phases(&self) -> Box<dyn Iterator<Item = (JobId, Rate)> + 'a> {
         match self.0 {
             Source::Fluid(engine) => {
-                let moving =
-                    engine.runners.iter().zip(0..).filter(|(it, _)| it.state == State::Moving);
+                let moving = engine
+                    .runners
+                    .iter()
+                    .zip(0..)
+                    .filter(|(it, _)| it.state == State::Moving || it.is_draining());
                 Box::new(moving.map(|(it, id)| {
                     (JobId(id), it.rates(&engine.storage.targets).map(|(_, rate)| rate).sum())
                 }))
@@ -224,12 +228,19 @@ impl<'a> Engine<'a> {
                 && at <= last_finish
             {
                 let target = &mut self.storage.targets[id.index()];
-                if let Some(record) = self.runners[job.index()].finish_on(now, id, target) {
+                let runner = &mut self.runners[job.index()];
+                if !runner.finish_on(now, id, target) {
+                    continue;
+                } else if runner.is_draining() {
+                    self.landed(job);
+                } else {
+                    let record = runner.end_phase(now);
                     observer.phase(&record);
                     self.elastic_driver
                         .iter_mut()
                         .for_each(|elastic_driver| elastic_driver.phase_ended(&record));
-                    self.end_phase(job, record.bytes);
+                    self.end_transfer(job, record.bytes);
+                    self.compute(job, now);
                 }
             }
         }
@@ -239,11 +250,17 @@ impl<'a> Engine<'a> {
         let mut began = false;
         while let Some(job) = self.computing.take_due(soon) {
             let runner = &mut self.runners[job.index()];
-            if runner.state != State::Computing || runner.due() > soon {
+            if runner.state == State::Absorbing {
+                self.absorbed(job, observer);
+            } else if runner.state != State::Computing || runner.due() > soon {
                 // A resize has set another alarm.
                 continue;
             } else if runner.ask(now) {
-                self.begin_phase(job);
+                let size = runner.segment.bytes;
+                match runner.drainer {
+                    Some(_) => self.admit(job),
+                    None => self.begin_transfer(job, size),
+                }
                 began = true;
             } else {
                 self.compute(job, now);
@@ -276,7 +293,10 @@ impl<'a> Engine<'a> {
     fn follow_plan(&mut self) {
         let Some(plan_driver) = &mut self.plan_driver else { return };
         for job in self.reported.iter().flatten() {
-            plan_driver.complain(self.now, *job, self.runners[job.index()].waited(self.now));
+            let runner = &self.runners[job.index()];
+            if !matches!(runner.state, State::Computing | State::Absorbing) {
+                plan_driver.complain(self.now, *job, runner.waited(self.now));
+            }
         }
         plan_driver.advance(self.now, &self.runners, &self.storage.targets, &mut self.events);
         let changed = std::mem::take(&mut plan_driver.changed).into_iter();
@@ -304,50 +324,59 @@ impl<'a> Engine<'a> {
     fn compute(&mut self, job: JobId, from: Seconds) {
         if let Some(until) = self.runners[job.index()].compute(from) {
             self.computing.set(until, job);
+        } else if self.runners[job.index()].is_draining() {
+            self.wait_for_drain(job, State::Landing);
         } else {
-            self.unfinished -= 1;
-            self.plan_driver.iter_mut().for_each(|plan_driver| plan_driver.left(from, job));
-            self.elastic_driver.iter_mut().for_each(|elastic_driver| elastic_driver.left(job));
-            self.events.extend(self.coordinates.then_some(Event::Left { job }));
+            self.leave(job, from);
         }
     }
 
-    fn begin_phase(&mut self, id: JobId) {
+    fn leave(&mut self, job: JobId, at: Seconds) {
+        self.unfinished -= 1;
+        self.plan_driver.iter_mut().for_each(|plan_driver| plan_driver.left(at, job));
+        self.elastic_driver.iter_mut().for_each(|elastic_driver| elastic_driver.left(job));
+        self.events.extend(self.coordinates.then_some(Event::Left { job }));
+    }
+
+    fn begin_transfer(&mut self, id: JobId, bytes: Bytes) {
         let runner = &mut self.runners[id.index()];
+        runner.begin_transfer(self.now, bytes);
         let job = runner.job;
         if !(self.coordinates && job.scheduled) {
             job.targets.iter().for_each(|on| self.storage.targets[on.index()].outsiders += 1);
             return runner.obey(self.now, Grant::Open, &mut self.storage.targets);
         }
-        if !runner.has_had_a_phase() {
+        if !std::mem::replace(&mut runner.has_joined, true) {
             self.events.push(Event::Joined { job: id, at: job.start });
         }
         match &mut self.plan_driver {
-            Some(plan_driver) => plan_driver.began(self.now, id),
-            None => self.announce(id),
+            Some(plan_driver) if !runner.is_draining() => plan_driver.began(self.now, id),
+            _ => self.announce(id),
         }
     }
 
     fn announce(&mut self, id: JobId) {
         let runner = &self.runners[id.index()];
         let job = runner.job;
+        // The size of a drain is always known.
+        let hint = job.phase_size.filter(|_| !runner.is_draining());
+        let is_told = runner.is_draining() || (self.scenario.hints && hint.is_none());
         let request = Request {
             targets: job.targets.clone(),
-            bytes: (self.scenario.hints && job.phase_size.is_none())
-                .then_some(runner.segment.bytes),
-            round: job.rounds.map(|rounds| runner.segment.bytes / f64::from(rounds)),
+            bytes: is_told.then_some(runner.transfer),
+            round: job.rounds.map(|rounds| runner.transfer / f64::from(rounds)),
             nodes: runner.size,
             processes: runner.processes(),
             demand: runner.demand(),
         };
         self.events.push(Event::Began { job: id, request });
-        self.events.extend(job.phase_size.map(|bytes| Event::Hinted { job: id, bytes }));
+        self.events.extend(hint.map(|bytes| Event::Hinted { job: id, bytes }));
         if let Some(reported) = &mut self.reported {
             reported.insert(id);
         }
     }
 
-    fn end_phase(&mut self, id: JobId, bytes: Bytes) {
+    fn end_transfer(&mut self, id: JobId, bytes: Bytes) {
         let job = self.runners[id.index()].job;
         if self.coordinates && job.scheduled {
             self.events.push(Event::Ended { job: id, bytes });
@@ -358,6 +387,5 @@ impl<'a> Engine<'a> {
         if let Some(reported) = &mut self.reported {
             reported.remove(&id);
         }
-        self.compute(id, self.now);
     }
 }

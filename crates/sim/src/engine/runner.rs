@@ -5,6 +5,7 @@ use ebbtide_core::{Bytes, Grant, JobId, Rate, Seconds, TargetId};
 
 use super::PhaseRecord;
 use super::storage::Target;
+use super::write_behind::Drainer;
 use crate::job_steps::{JobSteps, Segment};
 use crate::outcome::Tally;
 use crate::scenario::{Job, Scenario};
@@ -14,6 +15,12 @@ pub enum State {
     /// Or waiting to start.
     Computing,
     Moving,
+    /// A job that writes behind is in a phase, and a drain must land first.
+    WaitingForRoom,
+    /// It is writing a phase to local storage.
+    Absorbing,
+    /// Its work is done, and its last drains are not.
+    Landing,
     Done,
 }
 
@@ -38,8 +45,13 @@ pub struct Runner<'a> {
     /// The cost of resizes that came during a phase.
     stall: Seconds,
     resized_at: Seconds,
+    pub drainer: Option<Box<Drainer>>,
+    /// The Scheduler has heard of it.
+    pub has_joined: bool,
     id: JobId,
     job_steps: JobSteps<'a>,
+    /// The size of its transfer on the shared storage, which is a phase or a drain.
+    pub transfer: Bytes,
     stripes: Vec<Stripe>,
     held_since: Option<Seconds>,
     started_at: Option<Seconds>,
@@ -60,7 +72,10 @@ impl<'a> Runner<'a> {
             paced: (job.start, Seconds::ZERO),
             stall: Seconds::ZERO,
             resized_at: job.start,
+            drainer: job.absorbs_on(&scenario.storage).map(|local| Drainer::new(local).into()),
+            has_joined: false,
             id,
+            transfer: Bytes::ZERO,
             job_steps: JobSteps::new(scenario, job),
             stripes: Vec::new(),
             held_since: None,
@@ -70,8 +85,8 @@ impl<'a> Runner<'a> {
         }
     }
 
-    pub fn has_had_a_phase(&self) -> bool {
-        self.tally.phases > 0
+    pub fn is_draining(&self) -> bool {
+        self.drainer.as_ref().is_some_and(|drainer| drainer.is_draining())
     }
 
     /// Starts the next step, if there is one, and returns when its computing ends.
@@ -129,18 +144,24 @@ impl<'a> Runner<'a> {
         (f64::from(self.job.processes) * self.growth()).round() as u32
     }
 
-    /// Ends the computing, and returns whether a phase follows. It is held until its first grant.
+    /// Ends the computing, and returns whether a phase follows.
     pub fn ask(&mut self, now: Seconds) -> bool {
         self.tally.computed += self.segment.compute;
         if self.segment.bytes == Bytes::ZERO {
             return false;
         }
-        let left = self.segment.bytes / self.job.targets.len() as f64;
+        (self.state, self.since) = (State::Moving, now);
+        self.drainer.iter_mut().for_each(|drainer| drainer.asked(now));
+        true
+    }
+
+    /// It is held until its first grant.
+    pub fn begin_transfer(&mut self, now: Seconds, bytes: Bytes) {
+        let left = bytes / self.job.targets.len() as f64;
         let stripe = |&target| Stripe { target, left, flow: None };
         self.stripes.extend(self.job.targets.iter().map(stripe));
-        (self.state, self.since, self.wait) = (State::Moving, now, Seconds::ZERO);
+        (self.transfer, self.wait) = (bytes, Seconds::ZERO);
         (self.held_since, self.started_at) = (Some(now), None);
-        true
     }
 
     pub fn obey(&mut self, now: Seconds, grant: Grant, targets: &mut [Target]) {
@@ -166,51 +187,60 @@ impl<'a> Runner<'a> {
         }
     }
 
-    /// Ends the flow on one target. Returns the phase's record if that was its last.
-    pub fn finish_on(
-        &mut self,
-        now: Seconds,
-        id: TargetId,
-        target: &mut Target,
-    ) -> Option<PhaseRecord> {
+    /// Ends the flow on one target. Returns whether that was the transfer's last.
+    pub fn finish_on(&mut self, now: Seconds, id: TargetId, target: &mut Target) -> bool {
         let index = self.stripes.iter().position(|stripe| stripe.target == id);
         let stripe = self.stripes.swap_remove(index.expect("the job has a stripe here"));
         target.pool.remove(now, stripe.flow.expect("the stripe is flowing"));
-        if !self.stripes.is_empty() {
-            return None;
-        }
+        self.stripes.is_empty()
+    }
+
+    pub fn end_phase(&mut self, now: Seconds) -> PhaseRecord {
+        self.drainer.iter_mut().for_each(|drainer| drainer.wrote(now));
+        let (wait, started_at) = match &self.drainer {
+            Some(drainer) if self.state == State::Absorbing => {
+                (Seconds::ZERO, (now - drainer.time_to_absorb(self.segment.bytes)).max(self.since))
+            }
+            _ => (self.wait, self.started_at.unwrap_or(now)),
+        };
         let alone = self.segment.time_alone(self.segment.bytes);
         self.tally.io_time += now - self.since;
         self.tally.io_alone += alone;
-        self.tally.wait += self.wait;
+        self.tally.wait += wait;
         self.tally.bytes += self.segment.bytes;
         self.tally.phases += 1;
         // A phase can be too brief for a large time to show it.
         self.tally.slowdowns += if now > self.since { (now - self.since) / alone } else { 1.0 };
-        Some(PhaseRecord {
+        PhaseRecord {
             job: self.id,
             number: self.tally.phases,
             asked_at: self.since,
-            started_at: self.started_at.unwrap_or(now),
+            started_at,
             ended_at: now,
             bytes: self.segment.bytes,
-            wait: self.wait,
+            wait,
             alone,
-        })
+        }
     }
 
-    /// Of the phase in progress.
+    pub fn end_landing(&mut self, now: Seconds) {
+        self.tally.io_time += now - self.since;
+        self.tally.io_alone += self.job_steps.final_drain();
+        (self.state, self.since) = (State::Done, now);
+    }
+
+    /// Of the transfer in progress.
     pub fn waited(&self, now: Seconds) -> Seconds {
         self.wait + self.held_since.map_or(Seconds::ZERO, |at| now - at)
     }
 
-    /// Of the phase in progress.
+    /// Of the transfer in progress.
     pub fn moved(&self, now: Seconds, targets: &[Target]) -> Bytes {
         let left = self.stripes.iter().map(|stripe| {
             let pool = &targets[stripe.target.index()].pool;
             stripe.left - stripe.flow.map_or(Bytes::ZERO, |flow| pool.served(now, &flow))
         });
-        (self.segment.bytes - left.sum()).max(Bytes::ZERO)
+        (self.transfer - left.sum()).max(Bytes::ZERO)
     }
 
     pub fn rates(&self, targets: &[Target]) -> impl Iterator<Item = (TargetId, Rate)> {
@@ -225,6 +255,7 @@ impl<'a> Runner<'a> {
         let until = if self.state == State::Done { self.since } else { now };
         tally.elapsed = (until - self.job.start).max(Seconds::ZERO);
         tally.lent += self.lent(until);
+        tally.local_peak = self.drainer.as_ref().map(|drainer| drainer.peak);
         match self.state {
             State::Computing => tally.computed += self.computed(now),
             State::Moving => {
@@ -233,6 +264,14 @@ impl<'a> Runner<'a> {
                 tally.io_alone += self.segment.time_alone(moved);
                 tally.wait += self.waited(now);
                 tally.bytes += moved;
+            }
+            State::WaitingForRoom | State::Absorbing | State::Landing => {
+                let alone = match self.state {
+                    State::Landing => self.job_steps.final_drain(),
+                    _ => self.segment.time_alone(self.segment.bytes),
+                };
+                tally.io_time += now - self.since;
+                tally.io_alone += alone.min(now - self.since);
             }
             State::Done => {}
         }

@@ -203,6 +203,7 @@ impl Recorded {
             scheduled: true,
             phase_size: None,
             io: Default::default(),
+            write_behind: None,
             restraints: Default::default(),
             malleable: None,
         };

@@ -33,6 +33,7 @@ pub struct ScenarioFile {
     pub uncertainty: Option<Written<Seconds>>,
     pub hints: Option<bool>,
     pub protect: Option<Spanned<bool>>,
+    pub write_behind: Option<Spanned<bool>>,
     pub horizon: Option<Spanned<Positive<Seconds>>>,
     pub warmup: Option<Spanned<Written<Seconds>>>,
     pub seed: Option<Count<{ 1 << 53 }, 0>>,
@@ -55,6 +56,8 @@ pub struct ScenarioFile {
 pub struct PlatformTable {
     pub nodes: Option<Nodes>,
     pub node_bandwidth: Option<Positive<Rate>>,
+    pub local_bandwidth: Option<Positive<Rate>>,
+    pub local_capacity: Option<Positive<Bytes>>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
@@ -116,6 +119,7 @@ pub struct JobTable {
     pub phase_size: Option<Positive<Bytes>>,
     pub scheduled: Option<bool>,
     pub io: Option<Io>,
+    pub write_behind: Option<Spanned<bool>>,
     pub limit: Option<Positive<Rate>>,
     pub weight: Option<Number<100>>,
     pub share: Option<Fraction>,

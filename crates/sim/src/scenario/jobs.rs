@@ -9,7 +9,7 @@ use toml::Spanned;
 
 use super::file::{JobTable, MOST_JOBS, ScenarioFile, StorageTable};
 use super::placement::Placer;
-use super::{Job, Malleable, Restraints, Step, Storage};
+use super::{Job, LocalStorage, Malleable, Restraints, Step, Storage};
 use crate::random::Random;
 
 const LONGEST_NAME: usize = 256;
@@ -66,6 +66,13 @@ pub fn build<'a>(
             jobs.push(job);
             tables.push(table);
         }
+    }
+    if let Some(job) = jobs.iter().find(|job| job.write_behind.is_some())
+        && let Some(table) = file.job.iter().find_map(|table| table.get_ref().malleable.as_ref())
+    {
+        let cause =
+            format!("resizing is not modelled where a job writes behind, as {:?} does", job.name);
+        return Err(source.error(table.span(), &cause));
     }
     let (merged, sets) = placer.finish();
     jobs.iter_mut().zip(sets).for_each(|(job, targets)| job.targets = targets);
@@ -150,6 +157,7 @@ fn model(
         phase_size: given.phase_size.map(|size| size.0),
         scheduled: given.scheduled.unwrap_or(true),
         io: given.io.unwrap_or_default(),
+        write_behind: LocalStorage::asked_for(source, file, given, nodes)?,
         restraints,
     })
 }

@@ -7,6 +7,7 @@ mod client;
 pub mod file;
 mod generate;
 mod jobs;
+mod local;
 mod malleable;
 mod placement;
 mod resolve;
@@ -20,6 +21,7 @@ use ebbtide_core::plan::{Plan, Problem};
 use ebbtide_core::policy::{Parameters, PolicyName};
 use ebbtide_core::{Bytes, Rate, Rules, Seconds, TargetId};
 pub use generate::Family;
+pub use local::LocalStorage;
 pub use malleable::Malleable;
 pub use placement::Allocation;
 pub use resolve::Draft;
@@ -40,6 +42,8 @@ pub struct Scenario {
     pub seed: u64,
     /// The platform's; zero when not given.
     pub nodes: u64,
+    /// Of each node's own storage, if it is given.
+    pub local_bandwidth: Option<Rate>,
     pub storage: Storage,
     /// With one, the client model takes the place of the fluid one.
     pub client: Option<Client>,
@@ -107,6 +111,8 @@ pub struct Job {
     pub phase_size: Option<Bytes>,
     /// Only the client model tells these apart.
     pub io: Io,
+    /// Only the fluid model has this, with no buffer and no resizing.
+    pub write_behind: Option<LocalStorage>,
     pub restraints: Restraints,
     pub malleable: Option<Arc<Malleable>>,
 }
@@ -135,6 +141,7 @@ impl Scenario {
             warmup: Seconds::ZERO,
             seed: 1,
             nodes: 0,
+            local_bandwidth: None,
             storage: Storage { targets: 1, bandwidth, interference: 0.0, buffer: None },
             client: None,
             background: Vec::new(),

@@ -134,6 +134,7 @@ impl Draft {
             warmup,
             seed,
             nodes: file.platform.and_then(|platform| platform.nodes).map_or(0, |nodes| nodes.0),
+            local_bandwidth: file.platform.and_then(|it| it.local_bandwidth).map(|rate| rate.0),
             background: self.background(&placed.jobs, &storage, horizon)?,
             storage,
             plan: None,

@@ -11,3 +11,4 @@ mod scenarios;
 mod storage;
 mod support;
 mod sweeps;
+mod write_behind;

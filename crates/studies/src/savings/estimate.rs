@@ -175,6 +175,7 @@ fn replayed(
         scheduled: true,
         phase_size: None,
         io: Default::default(),
+        write_behind: None,
         restraints: Default::default(),
         malleable: None,
     }

@@ -141,7 +141,7 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
 impl Options {
     fn search(&self, problem: &Problem) -> anyhow::Result<(Option<Plan>, Search)> {
         if problem.jobs.is_empty() {
-            bail!("no job is scheduled and moves data, so there is nothing to plan");
+            bail!("no job is scheduled and moves data directly, so there is nothing to plan");
         }
         let min_period = self.min_period.unwrap_or_default();
         let mut search = Search { method: self.method, ..Search::default() };
