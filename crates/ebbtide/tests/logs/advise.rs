@@ -48,6 +48,42 @@ fn the_figures_of_two_equal_jobs_are_those_worked_by_hand() {
 }
 
 #[test]
+fn it_says_what_writing_behind_would_save_and_the_space_that_it_takes() {
+    let sandbox = Sandbox::empty();
+    sandbox.put(
+        "site.toml",
+        "storage.bandwidth = '1 GB/s'
+        job = [{ nodes = 10, compute = '90 s', volume = '10 GB', iterations = 10 }]",
+    );
+    let behind =
+        |flags: &str| sandbox.json(&format!("ebbtide advise {flags}"))["write_behind"].clone();
+    // Ten writes of 10 s become ten of 0.5 s and one final drain.
+    let usual = behind("site.toml");
+    near(&usual["node_hours_in_io"], 10.0 * 100.0 / 3600.0);
+    near(&usual["node_hours_saved"], 10.0 * 85.0 / 3600.0);
+    assert_eq!(
+        pick(&json!([usual]), "job_count local_bytes_per_s local_bytes_per_node"),
+        json!([[1, 2e9, 1e9]])
+    );
+    near(&behind("site.toml --local-bandwidth 200MB/s")["node_hours_saved"], 10.0 * 40.0 / 3600.0);
+    assert_eq!(behind("site.toml --local-bandwidth 10MB/s")["job_count"], 0);
+    let text = sandbox.text("ebbtide advise site.toml").replace('\n', " ");
+    assert!(text.contains("With 2 GB/s of local storage") && text.contains("at most"), "{text}");
+    assert!(
+        sandbox
+            .refusal("ebbtide advise site.toml --local-bandwidth 0")
+            .contains("--local-bandwidth")
+    );
+    sandbox.put("log", SWF);
+    assert_eq!(behind("log --bandwidth 1GB/s --local-bandwidth 3GB/s")["local_bytes_per_s"], 3e9);
+    sandbox.put(
+        "buffered.toml",
+        format!("buffer = {{ capacity = '1 TB', bandwidth = '9 GB/s' }}\n{TWINS}"),
+    );
+    assert_eq!(behind("buffered.toml"), json!(null));
+}
+
+#[test]
 fn a_small_job_suffers_and_a_big_one_causes_it() {
     let sandbox = Sandbox::empty();
     sandbox.put(

@@ -1,6 +1,7 @@
 //! Whether scheduling would help a site's jobs, by how much, and how sure that is.
 
 mod collisions;
+mod write_behind;
 
 use collisions::Findings;
 pub use collisions::{Collisions, Moment};
@@ -8,6 +9,7 @@ use ebbtide_core::Seconds;
 use ebbtide_core::policy::PolicyName;
 use rayon::prelude::*;
 use serde::Serialize;
+pub use write_behind::WriteBehind;
 
 use crate::outcome::rounded;
 use crate::scenario::Scenario;
@@ -101,6 +103,7 @@ pub struct Advice {
     pub worst_moments: Vec<Moment>,
     pub policies: Vec<Effect>,
     pub sensitivity: Vec<Sensitivity>,
+    pub write_behind: Option<WriteBehind>,
     /// In each stretch of the run.
     pub stretch_s: f64,
     pub losses: Vec<f64>,
@@ -118,10 +121,13 @@ fn node_hours(outcome: &Outcome, warmup: Seconds) -> f64 {
     each.sum::<f64>() / 3600.0
 }
 
+fn node_hours_in_io(outcome: &Outcome) -> f64 {
+    outcome.jobs.iter().map(|job| f64::from(job.nodes) * job.io_time_s).sum::<f64>() / 3600.0
+}
+
 /// The share of jobs' node-hours that goes to computing.
 fn computing(outcome: &Outcome, warmup: Seconds) -> f64 {
-    let io: f64 = outcome.jobs.iter().map(|job| f64::from(job.nodes) * job.io_time_s).sum();
-    1.0 - io / 3600.0 / node_hours(outcome, warmup)
+    1.0 - node_hours_in_io(outcome) / node_hours(outcome, warmup)
 }
 
 impl Effect {
@@ -271,6 +277,7 @@ pub fn advise(
         causes: worst(&|job| findings.caused[job]),
         policies: [baseline].into_iter().chain(tried).collect(),
         sensitivity,
+        write_behind: WriteBehind::of(scenario, best.policy, &plain, &scheduled),
         collisions: findings.collisions,
         worst_moments: findings.worst_moments,
         stretch_s: findings.stretch.0,

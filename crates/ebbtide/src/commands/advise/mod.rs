@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{bail, ensure};
-use ebbtide_core::Seconds;
+use ebbtide_core::written::Quantity;
+use ebbtide_core::{Rate, Seconds};
 use ebbtide_history::{self as history, Query};
 use ebbtide_host::dirs::ServerDir;
 use ebbtide_sim::advice::{Variant, advise};
@@ -44,6 +45,9 @@ pub struct Options {
     /// Stop a scenario at this time, such as 24h
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     horizon: Option<String>,
+    /// Of a node's own storage, for the gain from writing behind [default: the scenario's, or 2GB/s]
+    #[arg(long, value_name = "RATE", value_parser = Rate::positive)]
+    local_bandwidth: Option<Rate>,
     /// Print one JSON object, in seconds and bytes
     #[arg(long)]
     json: bool,
@@ -58,9 +62,10 @@ pub struct Options {
 pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
     options.export.check(&options.paths)?;
     let report = match options.recorded()? {
-        Some((jobs, warnings)) => {
-            Report { warnings, ..of_jobs(&jobs, options.assuming.assumptions())? }
-        }
+        Some((jobs, warnings)) => Report {
+            warnings,
+            ..of_jobs(&jobs, options.assuming.assumptions(), options.local_bandwidth)?
+        },
         None => options.of_scenario(&options.paths[0])?,
     };
     if options.json { print_json(&report) } else { print(report.describe()) }?;
@@ -116,7 +121,12 @@ impl Options {
 
     fn of_scenario(&self, path: &Path) -> anyhow::Result<Report> {
         let seed = self.assuming.seed.map(|seed| seed.to_string());
-        let flags = [("--horizon", "horizon", self.horizon.clone()), ("--seed", "seed", seed)];
+        let local = self.local_bandwidth.map(Quantity::exact);
+        let flags = [
+            ("--horizon", "horizon", self.horizon.clone()),
+            ("--seed", "seed", seed),
+            ("--local-bandwidth", "platform.local_bandwidth", local),
+        ];
         let file = files::open(path)?.with(source::settings(flags));
         let notes = file.comments();
         let draft = match Draft::parse(file) {
@@ -175,8 +185,9 @@ fn storage_variants(scenario: &Scenario) -> Vec<Variant<'_>> {
     ]
 }
 
-fn of_jobs(jobs: &[Recorded], given: Assumptions) -> anyhow::Result<Report> {
-    let replay = Replay::new(jobs, given)?;
+fn of_jobs(jobs: &[Recorded], given: Assumptions, local: Option<Rate>) -> anyhow::Result<Report> {
+    let mut replay = Replay::new(jobs, given)?;
+    replay.scenario.local_bandwidth = local;
     let it = Assumptions { bandwidth: Some(replay.scenario.storage.bandwidth), ..given };
     let lacks_bytes = replay.count(Measured::Nothing) > 0;
     let lacks_phases = replay.count(Measured::Phases) < jobs.len();
@@ -229,6 +240,12 @@ fn report(
 ) -> anyhow::Result<Report> {
     let bar = spinner("simulating");
     let advice = advise(scenario, variants, || bar.tick())?;
+    assumed.extend(advice.write_behind.as_ref().map(|it| {
+        format!(
+            "for writing behind, a node's own storage takes {} (--local-bandwidth)",
+            Rate(it.local_bytes_per_s).exact()
+        )
+    }));
     assumed.push(
         "these jobs alone use the storage, and start when they did however fast others run".into(),
     );

@@ -4,7 +4,7 @@ use ebbtide_core::Seconds;
 use ebbtide_core::text::counted;
 use ebbtide_views::{Axis, Block, Chart, Colour, Mark, Page, Series, Shape, Unit};
 
-use super::report::{NOTE, Report};
+use super::report::{NOTE, Report, WRITING_BEHIND};
 use crate::output::charts::slowdowns;
 use crate::output::export::record;
 use crate::output::{figure, percent};
@@ -107,6 +107,8 @@ pub fn page(report: &Report) -> Page {
             .into_iter()
             .map(|(title, table)| Block::Table(title.into(), table, String::new())),
     );
+    blocks
+        .extend(report.writing_behind().map(|text| Block::Text(WRITING_BEHIND.into(), vec![text])));
     let lists = [("Measured", &report.measured), ("Assumed", &report.assumed)]
         .into_iter()
         .filter(|it| !it.1.is_empty());

@@ -3,7 +3,7 @@
 use console::style;
 use ebbtide_core::text::{counted, printable};
 use ebbtide_core::written::Quantity;
-use ebbtide_core::{Rate, Seconds};
+use ebbtide_core::{Bytes, Rate, Seconds};
 use ebbtide_sim::advice::{Advice, Effect, Moment, Party, Verdict};
 use ebbtide_views::Table;
 use serde::Serialize;
@@ -12,6 +12,8 @@ use crate::output::{date, figure, percent, show, wrapped};
 
 pub const NOTE: &str = "Losses and gains are simulated. A dilation is a job's time against its time alone, \
     and WORST JOB the most that any takes against its time under none.";
+
+pub const WRITING_BEHIND: &str = "What writing behind would save";
 
 #[derive(Serialize)]
 pub struct Report {
@@ -122,6 +124,34 @@ impl Report {
         )
     }
 
+    pub fn writing_behind(&self) -> Option<String> {
+        let it = self.advice.write_behind.as_ref()?;
+        let disk =
+            format!("With {} of local storage on each node", Rate(it.local_bytes_per_s).exact());
+        Some(if it.job_count == 0 {
+            format!(
+                "{disk}, no job would write behind: each has nothing to write, or finds the shared storage faster."
+            )
+        } else if it.node_hours_saved_beyond_scheduling <= 0.0 {
+            format!(
+                "{disk}, writing behind would save no more than scheduling alone, once the final drains are counted."
+            )
+        } else {
+            format!(
+                "{disk}, {} of {} would write behind. That saves up to {} of the {} node-hours spent in I/O, which is {} \
+                 more than scheduling alone. It needs {} of local space on a node for the median job, and {} at most. \
+                 The saving is less if some of the I/O is reading, or goes to files that several nodes share.",
+                it.job_count,
+                counted(self.advice.job_count, "job"),
+                figure(it.node_hours_saved),
+                figure(it.node_hours_in_io),
+                figure(it.node_hours_saved_beyond_scheduling),
+                Bytes(it.median_local_bytes_per_node),
+                Bytes(it.local_bytes_per_node)
+            )
+        })
+    }
+
     /// Each with its title. Those with no rows are left out.
     pub fn tables(&self) -> Vec<(&'static str, Table)> {
         let advice = &self.advice;
@@ -206,6 +236,7 @@ impl Report {
         };
         let mut parts = vec![("How often bursts collide", wrapped("", &self.how_often()))];
         parts.extend(self.tables().into_iter().map(|(title, table)| (title, show(&table))));
+        parts.extend(self.writing_behind().map(|text| (WRITING_BEHIND, wrapped("", &text))));
         parts.extend([
             ("Measured", list(&self.measured)),
             ("Assumed", list(&self.assumed)),
