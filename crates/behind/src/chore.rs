@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use ebbtide_core::{Bytes, Rate, Seconds};
 use ebbtide_host::now;
-use rustix::fs::{SeekFrom, fstat, seek};
+use rustix::fs::{Advice, SeekFrom, fadvise, fstat, seek};
 use rustix::io::Errno;
 
 use crate::backlog::Stamp;
@@ -139,7 +139,11 @@ impl Chore {
     pub fn run(&mut self) {
         let began = now();
         let done = match &mut self.work {
-            Work::Drain(copy, _) | Work::Demote(copy) => copy.run(),
+            Work::Drain(copy, _) => copy.run(),
+            // An NFS client that had the pages would later write them whole, over other nodes' bytes.
+            Work::Demote(copy) => {
+                copy.run().inspect(|_| _ = fadvise(&copy.hidden, 0, None, Advice::DontNeed))
+            }
             Work::Sync(all) => {
                 let sync = |fd: &OwnedFd| {
                     rustix::fs::fsync(fd)

@@ -58,7 +58,7 @@ static bool follow(int fd, struct slot *slot) {
 /* One call on a descriptor. */
 struct use {
     struct slot *slot; /* null unless the file is on local storage */
-    uint64_t began;    /* zero unless the call writes */
+    uint64_t began;    /* on the stopwatch; zero unless the call writes */
 };
 
 static __attribute__((noinline)) bool use_local(struct use *use, int fd, uint64_t size) {
@@ -75,7 +75,7 @@ static __attribute__((noinline)) bool use_local(struct use *use, int fd, uint64_
             return false;
     }
     if (use->slot && size) {
-        use->began = now_ns();
+        use->began = stopwatch_start();
         if (LOAD(use->slot->is_left) && !LOAD(is_exiting))
             STORE(use->slot->is_left, false);
     }
@@ -93,7 +93,10 @@ static __attribute__((noinline)) bool use_end(struct use *use, uint64_t written,
     atomic_fetch_sub(&use->slot->calls, 1);
     if (use->began && written) {
         ADD(behind->written, written);
-        count_once(&behind->writing_ns, &behind->writing_until, use->began, now_ns());
+        /* A thread that has only lost its processor would have been no quicker on shared storage. */
+        const struct timing timing = stopwatch_stop(use->began);
+        if (timing.is_server)
+            count_once(&behind->writing_ns, &behind->writing_until, now_ns() - timing.ns, now_ns());
     }
     if (!has_failed || (errno != ENOSPC && errno != EDQUOT))
         return false;

@@ -111,7 +111,7 @@ struct behind {
     _Atomic uint32_t slots_used;
     // What may be written locally before the drainer is asked again.
     _Atomic int64_t room;
-    // Running sums of local writes: their bytes, and the time in which any was under way, which is counted up to
+    // Running sums of local writes: their bytes, and the time in which any was blocked, which is counted up to
     // the moment that follows.
     _Atomic uint64_t written;
     _Atomic uint64_t writing_ns;

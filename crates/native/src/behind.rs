@@ -51,7 +51,7 @@ pub struct Behind {
     pub slots_used: U32,
     /// What may be written locally before the drainer is asked again.
     pub room: I64,
-    /// Running sums of local writes: their bytes, and the time in which any was under way, which is counted up to
+    /// Running sums of local writes: their bytes, and the time in which any was blocked, which is counted up to
     /// the moment that follows.
     pub written: U64,
     pub writing_ns: U64,

@@ -12,8 +12,8 @@ use super::Buffer;
 
 /// Files are of one generation unless none has been open for this long between them.
 const QUIET: Seconds = Seconds(0.4);
-/// Local storage is judged once it has been written for this long, and afresh after the second time.
-const JUDGED_AFTER: Seconds = Seconds(0.05);
+/// Local storage is judged once writes have been blocked there for this long, and afresh after the second time.
+const JUDGED_AFTER: Seconds = Seconds(0.1);
 const JUDGED_FOR: Seconds = Seconds(600.0);
 /// Until a drain has been timed, the time limit is reckoned with this.
 const LEAST_RATE: Rate = Rate(10.0 * MIB);

@@ -59,6 +59,8 @@ struct Burst {
 
 #[derive(Default)]
 pub struct PhaseDetector {
+    /// Of a drain of the job's that is not yet due, which is one thread's.
+    pub drain_due_in: Option<Seconds>,
     last: Reading,
     rank_activity: RankActivity,
     synced_at: Seconds,
@@ -71,8 +73,8 @@ impl Reading {
     /// Threads that have asked for the turn count as in a burst, unless their I/O shows already.
     pub fn add_askers(&mut self, askers: u32, is_paused: bool) {
         if askers > 0 {
-            self.threads = self.threads.max(askers);
             self.waiting = self.waiting.max(if is_paused { askers } else { 0 });
+            self.threads = self.threads.max(askers).max(self.waiting + self.in_call);
             self.potential = Rate::UNLIMITED;
         }
     }
@@ -240,11 +242,13 @@ impl PhaseDetector {
             asked: self.rank_activity.asked,
             asking: self.rank_activity.asking > 0,
             unbroken: self.rank_activity.unbroken,
+            due_in_s: self.drain_due_in.filter(|_| reading.threads <= 1).map(|it| it.0 as f32),
             ..Report::default()
         };
         let is_due = burst.sent.is_none_or(|(sent, at)| {
             let gist = |it: &Report| {
-                (it.activity, it.on_storage, it.unhindered, it.stated, it.asked, it.unbroken)
+                let flags = [it.on_storage, it.unhindered, it.unbroken, it.due_in_s.is_some()];
+                (it.activity, it.stated, it.asked, flags)
             };
             let at_rest = (sent.moved, sent.in_flight, report.in_flight) == (report.moved, 0, 0);
             let young = now - burst.start < QUIET;

@@ -9,8 +9,7 @@ use ebbtide_core::Seconds;
 use ebbtide_host::procfs::Threads;
 use ebbtide_native::layout::{Channel, Job, TARGETS};
 use ebbtide_wire::{
-    Began, Ended, LEASE, Permits, Reply, Report, Request, Slots, Terms, Totals, Welcome,
-    target_mark,
+    Began, Ended, LEASE, Permits, Reply, Request, Slots, Terms, Totals, Welcome, target_mark,
 };
 
 use super::agent_core::LONGEST_SLEEP;
@@ -305,11 +304,8 @@ impl Phases {
                 wait_ns: track.detector.waited().nanos(),
             }));
         }
-        output.requests.extend(track.report(now, is_unhindered(now, job)).map(|report| {
-            let due_in =
-                drain_due_in(now, job).filter(|_| channel.writes() && report.processes <= 1);
-            Request::Report(Report { due_in_s: due_in.map(|it| it.0 as f32), ..report })
-        }));
+        track.detector.drain_due_in = drain_due_in(now, job).filter(|_| channel.writes());
+        output.requests.extend(track.report(now, is_unhindered(now, job)).map(Request::Report));
     }
 
     /// Logs the phases that have ended. A period ends with one, unless another is in progress.
