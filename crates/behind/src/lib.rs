@@ -25,6 +25,6 @@ pub use chore::Chore;
 pub use member::{Member, wait};
 pub use messages::{Answer, Request};
 pub use patterns::Patterns;
-pub use recover::{Leftover, leftovers, recover};
+pub use recover::{Leftover, leftovers, recover, still_draining};
 pub use server::serve;
 pub use settings::{LOCAL_VARIABLE, MEMORY_VARIABLE, SETTINGS_VARIABLE, Settings, local_root};

@@ -26,25 +26,38 @@ pub struct Leftover {
     pub failure: Vec<String>,
 }
 
-/// The directories under `root` of this user's jobs that have died.
-pub fn leftovers(root: &Path) -> anyhow::Result<Vec<PathBuf>> {
-    let is_free = |path: PathBuf| File::open(path).map_or(true, |file| file.try_lock().is_ok());
-    let is_left = |entry: &fs::DirEntry| {
+fn is_free(dir: &Path, lock: &str) -> bool {
+    File::open(dir.join(lock)).map_or(true, |file| file.try_lock().is_ok())
+}
+
+/// Those of this user's jobs that have no `run` left, the oldest first.
+fn ended(root: &Path) -> anyhow::Result<impl Iterator<Item = PathBuf>> {
+    let has_ended = |entry: &fs::DirEntry| {
         entry.file_name().to_string_lossy().starts_with(room::PREFIX)
             && entry
                 .metadata()
                 .is_ok_and(|it| it.is_dir() && it.uid() == rustix::process::geteuid().as_raw())
-            && [LOCK, MEMBERS].iter().all(|name| is_free(entry.path().join(name)))
+            && is_free(&entry.path(), MEMBERS)
     };
     let entries = fs::read_dir(root).with_context(|| format!("cannot list {root:?}"))?;
     let mut dirs = Vec::from_iter(
         entries
             .flatten()
-            .filter(is_left)
+            .filter(has_ended)
             .map(|it| (it.metadata().and_then(|it| it.modified()).ok(), it.path())),
     );
     dirs.sort();
-    Ok(dirs.into_iter().map(|it| it.1).collect())
+    Ok(dirs.into_iter().map(|it| it.1))
+}
+
+/// The directories under `root` of this user's jobs that have died.
+pub fn leftovers(root: &Path) -> anyhow::Result<Vec<PathBuf>> {
+    Ok(ended(root)?.filter(|dir| is_free(dir, LOCK)).collect())
+}
+
+/// The directory of a job that has ended, and whose drainer is still at work.
+pub fn still_draining(root: &Path) -> anyhow::Result<Option<PathBuf>> {
+    Ok(ended(root)?.find(|dir| !is_free(dir, LOCK)))
 }
 
 /// It can be interrupted and repeated. With `forces`, it also replaces what others have written since.

@@ -32,7 +32,7 @@ const TICK: Duration = Duration::from_millis(20);
 const AT_REST: Duration = Duration::from_millis(500);
 /// For the `run`s to call, after it has been started.
 const MEMBERS_COME_WITHIN: Seconds = Seconds(5.0);
-/// A process that is stopped in the middle of a `chmod` holds the backlog up for no longer than this.
+/// A process that is stopped in the middle of a `chmod` or an `open` holds the backlog up for no longer than this.
 const LONGEST_CHANGE: Duration = Duration::from_secs(5);
 /// A smaller drain takes no turn.
 const LEAST_ANNOUNCED: u64 = 1 << 20;
@@ -113,6 +113,12 @@ fn examine(line: &OwnedFd, request: &mut Request) {
             .map(|link| rustix::fs::readlink(format!("/proc/{pid}/{link}"), Vec::new()).ok())
     };
     request.is_foreign = view(&pid.to_string()) != view("self");
+    // A directory can be too deep to have a path.
+    request.is_foreign |= request
+        .paths
+        .iter()
+        .flat_map(|it| &it.1)
+        .any(|dir| fs::read_link(crate::local::path_of(dir)).is_err());
     if matches!(request.question.kind, ASK_OPEN | ASK_MKDIR) {
         let umask = own::process(pid as u32).and_then(|it| it.status().ok()?.umask);
         (request.umask, request.is_foreign) =
@@ -162,8 +168,8 @@ impl Drainer {
         }
         examine(line, &mut request);
         let (answer, mut state) = self.answer(&mut request)?;
-        let is_changing =
-            request.question.kind == ASK_CHANGE && matches!(answer, Answer::Elsewhere(_));
+        let is_changing = matches!(request.question.kind, ASK_CHANGE | ASK_OPEN)
+            && matches!(answer, Answer::Elsewhere(_));
         state.buffer.circumstances.changers += usize::from(is_changing);
         let has_failed = request.question.kind == ASK_WAIT && matches!(answer, Answer::Failed(_));
         let text =

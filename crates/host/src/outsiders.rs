@@ -2,7 +2,7 @@
 //!
 //! It reads only `/proc`, so it does not hang with the file system. Without root it sees just its own user.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::path::Path;
 
@@ -12,6 +12,8 @@ use procfs::process::{FDTarget, Process, Stat, all_processes};
 pub struct Lookout {
     /// By process, what it had done at the last look.
     work: HashMap<i32, u64>,
+    /// Those that have been seen to use the directory. While their calls are quick they are seldom caught at it.
+    users: HashSet<i32>,
 }
 
 fn work_of(stat: &Stat) -> u64 {
@@ -30,7 +32,7 @@ fn uses(process: &Process, stat: &Stat, dir: &Path) -> bool {
 }
 
 impl Lookout {
-    /// Whether any such process has run since the last look, and uses the directory now.
+    /// Whether any such process has run since the last look, and uses the directory or has done so.
     pub fn sees_work_in(&mut self, dir: &Path) -> bool {
         let (before, mut is_any) = (std::mem::take(&mut self.work), false);
         for process in all_processes().into_iter().flatten().flatten() {
@@ -42,12 +44,16 @@ impl Lookout {
                     !it.is_empty() && !it.contains_key(OsStr::new(crate::JOB_VARIABLE))
                 })
             };
-            is_any = is_any
-                || ((has_run || stat.state == 'D')
-                    && stat.comm != "ebbtide"
-                    && uses(&process, &stat, dir)
-                    && is_outside());
+            let is_at_work = has_run || stat.state == 'D';
+            if is_at_work
+                && (self.users.contains(&process.pid)
+                    || (stat.comm != "ebbtide" && uses(&process, &stat, dir) && is_outside()))
+            {
+                self.users.insert(process.pid);
+                is_any = true;
+            }
         }
+        self.users.retain(|pid| self.work.contains_key(pid));
         is_any
     }
 }

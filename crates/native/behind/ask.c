@@ -62,7 +62,7 @@ bool is_concerned(uint32_t kind, int flags, struct place place) {
     const char *slash = strrchr(place.path, '/'), *name = slash ? slash + 1 : place.path;
     if (writes && may_match(name, strchr(name, '\0')))
         return true;
-    if (kind > ASK_OPEN || (writes && (flags & (O_CREAT | O_TRUNC))))
+    if (kind > ASK_OPEN || kind == ASK_CHANGE || (writes && (flags & (O_CREAT | O_TRUNC))))
         return has_pending || is_wide;
     if (!has_pending && !is_wide)
         return false;

@@ -17,9 +17,11 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/statfs.h>
 #include <sys/statvfs.h>
 #include <sys/time.h>
+#include <sys/wait.h>
 #include <sys/xattr.h>
 #include <utime.h>
 
@@ -34,7 +36,7 @@ extern struct real_functions next; /* what this layer stands in front of */
     X(realpath) X(getxattr) X(lgetxattr) X(listxattr) X(llistxattr) X(setxattr) X(lsetxattr)       \
     X(removexattr) X(lremovexattr) X(statfs) X(statvfs) X(utime) X(utimes) X(lutimes) X(lchown)    \
     X(euidaccess) X(mknod) X(mknodat) X(mkfifo) X(mkfifoat) X(mkdtemp) X(glob) X(nftw) X(ftw)      \
-    X(rewinddir) X(telldir) X(seekdir)
+    X(rewinddir) X(telldir) X(seekdir) X(wait4)
 
 extern struct more_functions {
 #define X(name) __typeof__(name) *name;

@@ -211,16 +211,26 @@ static int behind_ftruncate(int fd, off_t size) {
     return USING(fd, 0, NEXT(ftruncate)(fd, size));
 }
 
+/* A directory's attributes change only once what is pending under it has landed. */
+static bool may_change(int fd) {
+    KEEP_ERRNO;
+    if (!is_behind() || !atomic_load(&behind->pending) || !file_facts(fd).directory)
+        return true;
+    ANSWER = ask((struct question){.kind = ASK_CHANGE}, (struct place){fd, "."}, NOWHERE);
+    kept_errno = answer.verdict == VERDICT_FAILED ? answer.error : kept_errno;
+    return answer.verdict != VERDICT_FAILED;
+}
+
 static int behind_fchmod(int fd, mode_t mode) {
-    return USING(fd, 0, NEXT(fchmod)(fd, mode));
+    return may_change(fd) ? USING(fd, 0, NEXT(fchmod)(fd, mode)) : -1;
 }
 
 static int behind_fchown(int fd, uid_t user, gid_t group) {
-    return USING(fd, 0, NEXT(fchown)(fd, user, group));
+    return may_change(fd) ? USING(fd, 0, NEXT(fchown)(fd, user, group)) : -1;
 }
 
 static int behind_futimens(int fd, const struct timespec times[2]) {
-    return USING(fd, 0, NEXT(futimens)(fd, times));
+    return may_change(fd) ? USING(fd, 0, NEXT(futimens)(fd, times)) : -1;
 }
 
 EXPORT off_t lseek(int fd, off_t by, int from) {

@@ -127,6 +127,10 @@ static int behind_chmod(const char *path, mode_t mode) {
     return CHANGE(0, NEXT(chmod)(path, mode), NEXT(chmod)(answer.path, mode));
 }
 
+EXPORT int lchmod(const char *path, mode_t mode) {
+    return REAL(fchmodat)(AT_FDCWD, path, mode, NOFOLLOW);
+}
+
 static int behind_fchmodat(int dir, const char *path, mode_t mode, int flags) {
     return ON_PATH(ASK_CHANGE, flags, dir, path, NEXT(fchmodat)(dir, path, mode, flags), NEXT(chmod)(answer.path, mode));
 }

@@ -118,6 +118,8 @@ struct behind {
     _Atomic uint64_t writing_until;
     // A running sum of the files that have left local storage.
     _Atomic uint64_t retired_bytes;
+    // When a process of the job last found that a child of its own had been killed.
+    _Atomic uint64_t killed_at;
     struct slot slots[SLOTS];
     // Set for each name that a pending change concerns, by the low bits of its FNV-1a hash.
     _Atomic uint8_t names[NAME_MARKS];

@@ -58,6 +58,8 @@ pub struct Behind {
     pub writing_until: U64,
     /// A running sum of the files that have left local storage.
     pub retired_bytes: U64,
+    /// When a process of the job last found that a child of its own had been killed.
+    pub killed_at: U64,
     pub slots: [Slot; SLOTS],
     /// Set for each name that a pending change concerns, by the low bits of its FNV-1a hash.
     pub names: [U8; NAME_MARKS],

@@ -179,6 +179,30 @@ impl Buffer {
         )?)
     }
 
+    /// Gives a copy its attributes as it is about to land. Descriptors that are still open on the local file, which
+    /// only read it, are to follow it.
+    pub(super) fn hand_over(&mut self, entry: &Entry) -> io::Result<()> {
+        let (id, local) = (entry.id, self.files[&entry.id].local.clone());
+        let carry =
+            || carry_attributes(&local, entry.content.expect("it is a file").owner, &entry.from);
+        if self.circumstances.is_recovery || !is_in_use(&local, false)? {
+            return carry();
+        }
+        let shared = open_own(&entry.from, OFlags::RDONLY)?;
+        self.slot(id).is_demoted.store(1, SeqCst);
+        let began = std::time::Instant::now();
+        while self.slot(id).calls.load(SeqCst) > 0 && began.elapsed() < IDLE_AFTER.duration() {
+            std::thread::yield_now();
+        }
+        let stamp = stamp_of(&fstat(&local)?);
+        let handed =
+            carry().and_then(|()| self.record(Record::Staged { id, stage: Stage::Demoted, stamp }));
+        handed.inspect_err(|_| self.slot(id).is_demoted.store(0, SeqCst))?;
+        self.set_demotion(id, Demotion::Done(Some(shared.into()), Vec::new()));
+        self.memory.retired_bytes.fetch_add(stamp.size, SeqCst);
+        Ok(())
+    }
+
     /// Descriptors that shared an offset on local storage share one afterwards, in whatever process they are.
     pub(super) fn follow(&mut self, id: u64, old: &OwnedFd) -> Result<Answer, Answer> {
         let entry = self.backlog.get(id).or(self.backlog.demoted.get(&id)).ok_or(Errno::IO)?;
@@ -205,6 +229,11 @@ impl Buffer {
             // A program may be writing a file whose mode would not let it be opened again.
             let new = reopen(shared, flags).or_else(|_| shared.try_clone().map(OwnedFd::from))?;
             rustix::fs::fcntl_setfl(&new, flags & OFlags::APPEND)?;
+            if known.len() >= MOST_OPENS {
+                // Only readers can be so many.
+                seek(&new, SeekFrom::Start(seek(old, SeekFrom::Current(0))?))?;
+                return Ok(Answer::Opened(new));
+            }
             local::set_tag(old, first_tag + known.len())?;
             known.push((first_tag + known.len(), new, u64::MAX));
         }

@@ -16,10 +16,13 @@ use super::Buffer;
 use super::files::Demotion;
 use crate::backlog::{Entry, Record, Seen, Stage, Stamp};
 use crate::chore::{Chore, Copy, Work};
-use crate::local::{carry_attributes, open_own};
+use crate::local::open_own;
 use crate::room::ALIVE_FOR;
 
 pub const RETRY_AFTER: Seconds = Seconds(1.0);
+/// A drain begins once the program has asked nothing for the first time, so that the renames which end a checkpoint
+/// don't queue behind its bytes. It is put off for no longer than the second.
+const LULL: (Seconds, Seconds) = (Seconds(0.1), Seconds(2.0));
 /// Shared storage is timed with this much, and a shorter drain says little of it.
 const PROBE_BYTES: u64 = 4 << 20;
 
@@ -34,12 +37,18 @@ pub struct Landing {
     is_preserving: bool,
     has_cleared: bool,
     touched_at: Seconds,
+    /// When the program's latest run of calls began, and when it made the last of them.
+    calls: (Seconds, Seconds),
     pub garbage: Vec<Arc<OwnedFd>>,
 }
 
 impl Landing {
     pub fn is_busy(&self) -> bool {
         self.chores > 0 || self.unsynced.is_some() || !self.garbage.is_empty()
+    }
+
+    pub fn note_call(&mut self, now: Seconds) {
+        self.calls = (if now - self.calls.1 < LULL.0 { self.calls.0 } else { now }, now);
     }
 
     pub fn is_unsynced(&self, up_to: u64) -> bool {
@@ -129,7 +138,12 @@ impl Buffer {
         if self.landing.drain.is_none() {
             self.trouble.take_if(|it| it.copy.is_none() && self.landing.unsynced.is_none());
             let is_wanted = |id: &u64| !self.is_removed_at_once(*id) && self.is_sound(*id);
-            if let Some(id) = self.ids_at(Stage::Closed).into_iter().find(is_wanted) {
+            let (first, last) = self.landing.calls;
+            let may_begin =
+                now - last >= LULL.0 || now - first >= LULL.1 || now < self.hurried_until;
+            if let Some(id) =
+                self.ids_at(Stage::Closed).into_iter().find(is_wanted).filter(|_| may_begin)
+            {
                 self.begin_drain(now, id, chores);
             }
         }
@@ -197,6 +211,11 @@ impl Buffer {
                 continue;
             }
             let has_failed = self.circumstances.failed_at.is_some_and(|at| at >= file.opened_at);
+            // Where the job goes on, only an earlier version is worth its finding another file than it left.
+            let has_failed = has_failed
+                || (self.memory.killed_at.load(SeqCst) >= file.opened_at.nanos()
+                    && self.slot(id).is_fixed.load(SeqCst) == 0
+                    && self.backlog.get(id).is_some_and(|it| it.destroys.is_some()));
             self.move_if_changed(id)?;
             if has_failed && !self.is_relied_on(id) {
                 self.set_aside(now, id)?;
@@ -416,10 +435,8 @@ impl Buffer {
             }
             (Some(_), Some(name)) => {
                 to.iter().try_for_each(|facts| self.check(entry, facts))?;
-                if let Some((file, content)) =
-                    self.files.get(&id).zip(entry.content).filter(|_| stage == Some(Stage::Copied))
-                {
-                    carry_attributes(&file.local, content.owner, &entry.from)?;
+                if stage == Some(Stage::Copied) && self.files.contains_key(&id) {
+                    self.hand_over(entry)?;
                 }
                 fs::rename(&entry.from, name)?;
             }

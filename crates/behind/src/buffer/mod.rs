@@ -50,7 +50,7 @@ pub struct Circumstances {
     pub absorbs_no_more: bool,
     /// When one of its commands last failed or was killed.
     pub failed_at: Option<Seconds>,
-    /// The calls that are changing the attributes of a pending file.
+    /// The calls that are opening a pending file, or changing its attributes.
     pub changers: usize,
     /// The job is dead, so others may have used its names since.
     pub is_recovery: bool,

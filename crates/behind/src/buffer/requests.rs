@@ -17,7 +17,7 @@ use rustix::io::Errno;
 
 use super::Buffer;
 use super::files::Demotion;
-use crate::backlog::Stage;
+use crate::backlog::{Entry, Stage};
 use crate::local::{path_of, reopen};
 use crate::messages::{Answer, Request};
 use crate::paths::{Place, resolve};
@@ -57,6 +57,7 @@ impl Buffer {
     /// A request that is told to wait is to be put again, after each tick.
     pub fn answer(&mut self, now: Seconds, request: &mut Request) -> Answer {
         request.asked_at.get_or_insert(now);
+        self.landing.note_call(now);
         self.dispatch(now, request).unwrap_or_else(|early| early)
     }
 
@@ -82,7 +83,10 @@ impl Buffer {
                 let place =
                     self.find(now, request, 0, flags & libc::AT_SYMLINK_NOFOLLOW as u32 == 0)?;
                 let is_to_settle = kind == ASK_SETTLE && place.is_diverted && place.facts.is_some();
-                if is_to_settle {
+                // A later landing could be forbidden by a directory's new mode, and would change its times.
+                let is_over_pending =
+                    kind == ASK_CHANGE && place.is_dir() && self.has_pending_under(&place.path);
+                if is_to_settle || is_over_pending {
                     self.fence(now, request, &[&place], true)
                 } else {
                     self.look(&place)
@@ -116,8 +120,27 @@ impl Buffer {
     }
 
     pub(super) fn hurry(&mut self, now: Seconds) -> Answer {
+        let last_whole = self.backlog.entries.iter().rfind(|it| it.stage() != Some(Stage::Open));
+        self.press(now, last_whole.map_or(0, |it| it.place));
         self.hurried_until = now + WAITS_FOR;
         Answer::Wait
+    }
+
+    /// The program is waiting for all up to this place, so no open file may stand in the way of that.
+    fn press(&mut self, now: Seconds, place: u64) {
+        self.pressed =
+            (now + WAITS_FOR, if now < self.pressed.0 { self.pressed.1.max(place) } else { place });
+        self.presses_until = now + WAITS_FOR;
+    }
+
+    pub(super) fn has_pending_under(&self, dir: &Path) -> bool {
+        let now_named =
+            |it: &Entry| self.backlog.hidden(it.id).and_then(|real| self.backlog.name_of(&real));
+        let is_under = |path: &Path| path != dir && path.starts_with(dir);
+        self.backlog.entries.iter().any(|it| {
+            it.paths().any(|it| is_under(it))
+                || (it.content.is_some() && now_named(it).is_some_and(|it| is_under(&it)))
+        })
     }
 
     pub(super) fn is_on_storage(&mut self, real: &Path, device: u64) -> bool {
@@ -237,11 +260,7 @@ impl Buffer {
         } else if self.backlog.entries.front().is_some_and(|it| it.place <= *last)
             || self.landing.is_unsynced(*last)
         {
-            self.pressed = (
-                now + WAITS_FOR,
-                if now < self.pressed.0 { self.pressed.1.max(*last) } else { *last },
-            );
-            self.presses_until = now + WAITS_FOR;
+            self.press(now, *last);
             return Ok(self
                 .error()
                 .filter(|_| self.has_failed_since(asked_at))

@@ -127,7 +127,7 @@ impl Brake {
         }
         let (slowdown, has_bound) = (harm.slowdown(), std::mem::take(&mut self.has_bound));
         let was_eased = self.strength < self.best.0;
-        if slowdown <= self.aim {
+        if slowdown <= self.aim || !harm.is_worth_a_brake() {
             self.price = self.price * if was_eased { PRICED_BY[0] } else { 1.0 };
             self.best = (self.strength, slowdown, 0);
             let is_paid =

@@ -109,7 +109,7 @@ pub fn measure(options: &Options, mount: &Mount) -> anyhow::Result<()> {
         inputs.path().display()
     );
     for (case, script) in [
-        ("python", &*saves(mount, 0.5, 30, 1.0)),
+        ("python", &*saves(mount, 0.4, 25, 0.7)),
         ("lammps", "lmp -log none -in $HERE/restarts.lammps"),
         ("gromacs", &gromacs),
     ] {
@@ -138,8 +138,8 @@ pub fn measure(options: &Options, mount: &Mount) -> anyhow::Result<()> {
         })?;
     }
     options.cases.case(&name("periodic"), || {
-        let (stage, script) = (Stage::new(mount)?, saves(mount, 0.525, 12, 3.0));
-        let least = stage.time(Way::Local, &script)? + 0.525;
+        let (stage, script) = (Stage::new(mount)?, saves(mount, 0.35, 12, 2.0));
+        let least = stage.time(Way::Local, &script)? + 0.35;
         let mean = |way| {
             anyhow::Ok(stage.together(&[(way, &*script); 4])?.iter().sum::<f64>() / 4.0 / least)
         };
@@ -151,28 +151,29 @@ pub fn measure(options: &Options, mount: &Mount) -> anyhow::Result<()> {
         ])
     })?;
     options.cases.case(&name("beside"), || {
-        let (stage, rival, own) = (
-            Stage::new(mount)?,
-            saves(mount, 1.0, 1, 0.5) + "; sleep 7",
-            saves(mount, 1.0, 1, 1.2),
-        );
-        let waiting = stage.time(Way::Local, &own)?;
-        let alone = stage.time(Way::Direct, &own)? - waiting;
-        let beside = |way, rivals| {
-            anyhow::Ok(
-                (stage.together(&[
-                    (way, &*own),
-                    (rivals, &rival),
-                    (rivals, &rival),
-                    (rivals, &rival),
-                ])?[0]
-                    - waiting)
-                    / alone,
-            )
+        let stage = Stage::new(mount)?;
+        let (took, rival) = (stage.local.join("took"), saves(mount, 1.0, 1, 0.0) + "; sleep 5");
+        let beside = |way, rivals: &[Way]| {
+            let origin = format!("ORIGIN={}", ebbtide_host::wall_clock().0 + 4.0);
+            let own = format!("{origin} TOOK={} {}", took.display(), saves(mount, 1.0, 1, 0.8));
+            let rival = format!("{origin} {rival}");
+            stage.together(&Vec::from_iter(
+                rivals.iter().map(|it| (*it, &*rival)).chain([(way, &*own)]),
+            ))?;
+            anyhow::Ok(std::fs::read_to_string(&took)?.trim().parse::<f64>()?)
         };
+        let (alone, scheduled) =
+            (beside(Way::Direct, &[])?, beside(Way::Scheduled, &[Way::Behind; 3])?);
+        if options.logs {
+            eprintln!("{}", std::fs::read_to_string(stage.harness.home().join("daemon.log"))?);
+        }
         Ok(vec![
-            ("beside three drains / alone", Some(1.3), beside(Way::Scheduled, Way::Behind)?),
-            ("beside three background copies", None, beside(Way::Direct, Way::Copied)?),
+            ("beside three drains / alone", Some(1.3), scheduled / alone),
+            (
+                "beside three background copies",
+                None,
+                beside(Way::Direct, &[Way::Copied; 3])? / alone,
+            ),
         ])
     })?;
     options.cases.case(&name("unmatched"), || {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
-use ebbtide_behind::{Leftover, leftovers, local_root};
+use ebbtide_behind::{Leftover, leftovers, local_root, still_draining};
 use ebbtide_core::Bytes;
 use ebbtide_core::text::{counted, printable};
 use ebbtide_node::run::NOT_LANDED;
@@ -61,6 +61,13 @@ pub fn recover(options: &RecoverOptions) -> anyhow::Result<ExitCode> {
         ensure!(dir.exists(), "--local: there is no directory {dir:?}");
     }
     let root = local_root(options.local.as_deref()).context("--local")?;
+    let mut awaited = None;
+    while let Some(dir) = still_draining(&root)? {
+        if awaited.replace(dir.clone()).as_ref() != Some(&dir) {
+            ebbtide_host::say(&format!("waiting for the drain that is still under way in {dir:?}"));
+        }
+        std::thread::sleep(std::time::Duration::from_millis(100));
+    }
     // One job's nodes may have used the same directory, and then each waits for the others.
     let jobs = std::thread::scope(|scope| {
         let start =

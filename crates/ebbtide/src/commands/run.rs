@@ -142,6 +142,11 @@ pub fn main(options: Options) -> anyhow::Result<ExitCode> {
     }
     if !options.quiet {
         say(&summary.line());
+        if !options.write_behind.is_empty() && summary.absorbed_bytes == 0 {
+            say(
+                "nothing went behind on this node: no new file matched, or it was better written directly",
+            );
+        }
         summary.advice().for_each(|line| say(&line));
     }
     exit_like(status)

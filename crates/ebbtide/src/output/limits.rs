@@ -17,7 +17,7 @@ pub fn table(limits: &[LimitStatus]) -> Table {
             limit.id.to_string(),
             printable(&limit.subject()),
             printable(&limit.set_by),
-            limit.until_s.map_or("lifted".into(), date),
+            limit.until_s.map_or("no end".into(), date),
             rate(limit.bytes_per_s),
             rate(limit.bytes_per_s.and(Some(status.used_bytes_per_s))),
             calls(limit.calls_per_s),

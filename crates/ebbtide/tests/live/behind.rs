@@ -74,7 +74,7 @@ fn a_program_sees_its_own_files_and_never_waits_while_others_see_none() {
 fn what_cannot_be_queued_waits_for_all_before_it_and_a_long_open_file_moves() {
     need!(has(PYTHON), "python3");
     let site = Site::new("");
-    for case in ["marker", "links", "declined", "trajectory"] {
+    for case in ["marker", "links", "readers", "sealed", "declined", "trajectory"] {
         site.compare_behind(&format!("{PYTHON} $FIXTURES/behind.py {case}"), false);
     }
 }
@@ -159,4 +159,13 @@ fn only_matching_files_are_absorbed_in_a_private_directory_and_mistakes_are_refu
         let said = site.sh(&format!("$EBBTIDE {words} 2>&1 || echo $?; test ! -e ran"));
         assert!(said.contains(cause) && said.ends_with("\n2\n"), "{said}");
     }
+}
+
+#[test]
+fn a_file_that_stays_open_keeps_no_checkpoint_waiting_until_it_has_aged() {
+    let site = Site::new("");
+    // At this size it would age after two minutes, which is longer than a test waits.
+    let script = "exec 3> ckpt.log; truncate -s 2G ckpt.log; for n in 1 2 3 4; do echo $n > ckpt.new; mv ckpt.new ckpt; done";
+    site.behind("job", script).succeed();
+    assert_eq!(site.sh("cat ckpt"), "4\n");
 }

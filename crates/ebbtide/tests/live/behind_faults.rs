@@ -108,6 +108,10 @@ fn a_file_that_is_cut_short_is_put_beside_the_last_whole_one() {
         outcome.stderr
     );
     assert_eq!(site.sh("cat ckpt .ckpt.partial"), "whole\nhalf\n");
+    let outcome =
+        site.behind("job", "sh -c 'exec 3> ckpt; echo less >&3; kill -9 $$' || true").succeed();
+    assert!(outcome.stderr.contains("ckpt was cut short"), "{}", outcome.stderr);
+    assert_eq!(site.sh("cat ckpt .ckpt.partial"), "whole\nless\n");
 }
 
 #[test]
