@@ -52,6 +52,7 @@ pub enum Bug {
     AgentGivesUp,
     DaemonForgetsMaxWait,
     DaemonOverlooksSilence,
+    DaemonLosesReleases,
     DaemonMissesResizes,
     DaemonMissesDepartures,
     DaemonForgetsLimits,

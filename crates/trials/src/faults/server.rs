@@ -7,7 +7,7 @@ use ebbtide_core::Seconds;
 use ebbtide_daemon::config::Config;
 use ebbtide_daemon::{BackgroundTask, ClientId, Clients, Identity, LimitFile, Outcome};
 use ebbtide_wire::status::Status;
-use ebbtide_wire::{Hello, Request, SILENT_FOR, VERSION};
+use ebbtide_wire::{Hello, Reply, Request, SILENT_FOR, VERSION};
 
 use super::Bug;
 use super::network::{Network, Packet, Way};
@@ -119,9 +119,14 @@ impl Server {
             clients.background_task_done(local, outcome);
         }
         clients.tick(local);
+        let loses_releases = bug == Some(Bug::DaemonLosesReleases);
+        for (id, _) in self.open.iter().filter(|it| loses_releases && it.1.1.is_some()) {
+            network.send(now, *id, Way::Down, Packet::Frame(Reply::Renew(()).into_frame()));
+        }
         while let Some((client, reply)) = clients.next_reply(local) {
             let (id, is_last) = (client.0 as usize, reply.is_last());
-            if self.open.contains_key(&id) {
+            let is_release = matches!(&reply, Reply::Terms(terms) if terms.limit.is_none());
+            if self.open.contains_key(&id) && !(is_release && loses_releases) {
                 network.send(now, id, Way::Down, Packet::Frame(reply.into_frame()));
             }
             if is_last && self.open.remove(&id).is_some() {
