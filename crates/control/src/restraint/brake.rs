@@ -52,6 +52,8 @@ pub struct Brake {
     strength: f64,
     /// The last strength that helped, the slowdown under it, and how many steps have followed.
     best: (f64, f64, u32),
+    /// The slowdown that brought it on.
+    unbraked: f64,
     /// The slowdown that is put up with. It is raised where braking has been seen not to do better.
     aim: f64,
     /// What the victims lose by an easing that goes wrong, and what the culprits must lose before the next.
@@ -84,6 +86,7 @@ impl Brake {
             full: None,
             used: 0.0,
             best: (0.0, harm.slowdown(), 0),
+            unbraked: harm.slowdown(),
             aim: TOLERATED,
             changed_at: now,
             needed_at: now,
@@ -112,7 +115,8 @@ impl Brake {
 
     /// To be called with each second's harm to all the others.
     pub fn adjust(&mut self, now: Seconds, harm: Harm) -> Result<(), Release> {
-        let has_victims = harm.time.0 >= LEAST_LOSS / 10.0;
+        // Calls that are quick under the brake take little time, and would take much without it.
+        let has_victims = harm.time.0 * self.unbraked >= LEAST_LOSS / 10.0;
         if has_victims
             && (self.has_bound
                 || (self.full.is_some() && self.used > 0.0 && harm.is_worth_a_brake()))

@@ -56,6 +56,11 @@ fn a_brake_at_the_edge_of_a_full_link_seldom_tries_to_go_over_it() {
 }
 
 #[test]
+fn a_brake_stays_on_for_victims_whose_calls_it_has_made_very_quick() {
+    assert_eq!(brake(|_, rate| if rate > 900.0 { 300.0 } else { 0.02 }).1, None);
+}
+
+#[test]
 fn a_brake_that_does_not_help_comes_off_and_never_stops_the_job() {
     let (rates, release) = brake(|_, _| 6.0);
     assert_eq!(release, Some(Release::DidNotHelp));

@@ -179,7 +179,8 @@ pub fn measure(options: &Options, mount: &Mount) -> anyhow::Result<()> {
     options.cases.case(&name("unmatched"), || {
         let (stage, megabytes) = (Stage::new(mount)?, (mount.bandwidth.0 * 3.0 / MIB).ceil());
         let script = format!("tar -C /usr/include -c linux | tar x; dd if=/dev/zero of=out bs=64k count={megabytes}x16 conv=fsync status=none");
-        stage.time(Way::Local, &script)?;
+        // The first job on a mount pays for learning it.
+        stage.time(Way::Scheduled, &script)?;
         Ok(vec![("with the option / without", Some(1.03), stage.time(Way::Behind, &script)? / stage.time(Way::Scheduled, &script)?)])
     })?;
     if !Path::new("/dev/fuse").exists() {
