@@ -86,7 +86,7 @@ enum Command {
     Demo(demo::Options),
     /// Say what scheduling would save, from a site's logs
     Advise(advise::Options),
-    /// Turn Darshan, SWF or sacct logs into a scenario
+    /// Turn Darshan, SWF, sacct or Lustre's job_stats into a scenario
     Import(import::Options),
     /// Simulate a scenario under one policy
     Simulate(simulate::Options),

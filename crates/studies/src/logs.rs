@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use ebbtide_core::{Bytes, Seconds};
 use ebbtide_sim::replay::{Recorded, name_apart};
-use ebbtide_traces::{Import, Kind, LoggedJob, darshan, input, sacct, swf};
+use ebbtide_traces::{Import, Kind, LoggedJob, darshan, input, job_stats, sacct, swf};
 use ebbtide_wire::PastJob;
 
 /// Is told how many files there are, and returns what to call after each.
@@ -42,6 +42,7 @@ impl Reader<'_> {
         );
         let mut import = match kind {
             Kind::Darshan => read_darshan(&[paths, self.darshan].concat(), progress)?,
+            Kind::JobStats => job_stats::read(paths)?,
             _ => self.read_text(kind, paths)?,
         };
         if kind != Kind::Darshan && !self.darshan.is_empty() {
@@ -80,13 +81,25 @@ pub fn warnings(import: &Import) -> Vec<String> {
         let more = skipped.count - skipped.places.len() as u64;
         all.extend((more > 0).then(|| format!("skipped {more} more for that reason")));
     }
+    let untimed = import.jobs.iter().filter(|job| !job.is_timed()).count();
+    all.extend((untimed > 0).then(|| {
+        format!(
+            "the run time of {} is unknown, so no simulation has them",
+            ebbtide_core::text::counted(untimed, "job")
+        )
+    }));
     [all, import.warnings.clone()].concat()
+}
+
+/// Those that can be replayed.
+pub fn of_import(import: &Import) -> Vec<Recorded> {
+    import.jobs.iter().filter(|job| job.is_timed()).map(of_log).collect()
 }
 
 pub fn of_log(job: &LoggedJob) -> Recorded {
     Recorded {
         name: job.id.clone(),
-        processes: job.processes,
+        processes: job.processes.max(1),
         nodes: job.nodes,
         start: job.start,
         length: job.run_time,

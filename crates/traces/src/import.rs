@@ -8,18 +8,23 @@ use ebbtide_core::Seconds;
 use ebbtide_core::forecast::Seen;
 use serde::Serialize;
 
-use crate::{ReadError, darshan, input, sacct, swf};
+use crate::{ReadError, darshan, input, job_stats, sacct, swf};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Darshan,
     Swf,
     Sacct,
+    JobStats,
 }
 
 impl Kind {
-    pub const CHOICES: &[(&str, Self)] =
-        &[("darshan", Self::Darshan), ("swf", Self::Swf), ("sacct", Self::Sacct)];
+    pub const CHOICES: &[(&str, Self)] = &[
+        ("darshan", Self::Darshan),
+        ("swf", Self::Swf),
+        ("sacct", Self::Sacct),
+        ("job-stats", Self::JobStats),
+    ];
 
     /// By its content. A directory is taken to hold Darshan logs.
     pub fn of(path: &Path) -> Result<Option<Self>, ReadError> {
@@ -31,7 +36,11 @@ impl Kind {
             return Ok(Some(Self::Darshan));
         }
         let text = ebbtide_core::toml_file::decode_lossily(&head).0;
-        let kinds = [(sacct::has_header(&text), Self::Sacct), (swf::has_rows(&text), Self::Swf)];
+        let kinds = [
+            (job_stats::has_entries(&text), Self::JobStats),
+            (sacct::has_header(&text), Self::Sacct),
+            (swf::has_rows(&text), Self::Swf),
+        ];
         Ok(kinds.into_iter().find_map(|(fits, kind)| fits.then_some(kind)))
     }
 }
@@ -48,6 +57,7 @@ pub struct LoggedJob {
     /// Its name or its program's, and its user: not to be shown unless asked for.
     pub title: Option<String>,
     pub user: Option<String>,
+    /// Zero, like the run time, where a file system's servers could not tell.
     pub processes: u32,
     pub nodes: Option<u32>,
     /// Since 1970, where the log says.
@@ -55,6 +65,8 @@ pub struct LoggedJob {
     pub run_time: Seconds,
     /// Read, and written.
     pub bytes: [Option<u64>; 2],
+    /// As those servers counted them.
+    pub metadata_ops: Option<u64>,
     /// The part of them that went through MPI-IO, as that layer counted it.
     pub mpiio_bytes: Option<[u64; 2]>,
     /// What its slowest process spent reading and writing.
@@ -64,6 +76,12 @@ pub struct LoggedJob {
     pub period: Option<Seconds>,
     /// Its small reads, its small writes, its metadata calls, and its syncs with little to write.
     pub small_calls: Option<[SmallCalls; 4]>,
+}
+
+impl LoggedJob {
+    pub fn is_timed(&self) -> bool {
+        self.metadata_ops.is_none() || self.run_time > Seconds::ZERO
+    }
 }
 
 /// Calls of one sort, and the time that the slowest process spent in them.

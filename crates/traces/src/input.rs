@@ -9,7 +9,7 @@ use ebbtide_core::toml_file::decode_lossily;
 
 use crate::ReadError;
 
-const LARGEST: u64 = 256 << 20;
+pub(crate) const LARGEST: u64 = 256 << 20;
 /// Data may expand to the first number of bytes, and the second for each compressed byte.
 const EXPANSION: (u64, u64) = (32 << 20, 400);
 
@@ -63,11 +63,11 @@ pub(crate) fn is_compressed(head: &[u8]) -> bool {
     )
 }
 
-/// Up to `most` bytes of what a file holds, whatever it is compressed with.
-fn unpack(path: &Path, most: u64) -> io::Result<Vec<u8>> {
+/// What a file holds, whatever it is compressed with. A zip archive is unpacked at once, to `most` bytes.
+pub(crate) fn open(path: &Path, most: u64) -> io::Result<impl Read + use<>> {
     let source: Box<dyn Read> =
         if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-    let reader = Bounded::new(source, |mut source| {
+    Bounded::new(source, |mut source| {
         let head = source.fill_buf()?;
         Ok(match head.first().filter(|_| is_compressed(head)) {
             None => Box::new(source),
@@ -79,9 +79,13 @@ fn unpack(path: &Path, most: u64) -> io::Result<Vec<u8>> {
             }
             Some(_) => Box::new(Cursor::new(unzip(source, most)?)),
         })
-    })?;
+    })
+}
+
+/// Up to `most` bytes of that.
+fn unpack(path: &Path, most: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    reader.take(most).read_to_end(&mut bytes).map(|_| bytes)
+    open(path, most)?.take(most).read_to_end(&mut bytes).map(|_| bytes)
 }
 
 fn unzip(source: impl Read, most: u64) -> io::Result<Vec<u8>> {

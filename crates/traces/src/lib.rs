@@ -7,6 +7,7 @@ pub mod activity;
 pub mod darshan;
 mod import;
 pub mod input;
+pub mod job_stats;
 pub mod sacct;
 pub mod swf;
 mod table;

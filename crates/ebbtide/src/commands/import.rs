@@ -9,7 +9,7 @@ use ebbtide_control::findings::{Calls, Habits};
 use ebbtide_core::{Bytes, Seconds};
 use ebbtide_host::say;
 use ebbtide_sim::replay::{Measured, Replay};
-use ebbtide_studies::logs::of_log;
+use ebbtide_studies::logs::{of_import, of_log};
 use ebbtide_traces::{Import, Kind, LoggedJob, Skipped, SmallCalls};
 use ebbtide_wire::Finding;
 use serde::Serialize;
@@ -27,7 +27,7 @@ const MOST_FINDINGS: usize = 5;
     sacct -aP -S 2026-03-01 -o JobIDRaw,Start,Elapsed,NNodes,NCPUS,TRESUsageInTot,TRESUsageOutTot |\n    \
     ebbtide import sacct - --bandwidth 100GB/s -o march.toml")]
 pub struct Options {
-    /// darshan, swf or sacct
+    /// darshan, swf, sacct or job-stats
     kind: Kind,
     /// Logs, plain or compressed; for Darshan, folders too; otherwise - for standard input
     #[arg(required = true, value_name = "FILE")]
@@ -47,12 +47,14 @@ pub struct Options {
 #[derive(Serialize)]
 struct ImportedJob<'a> {
     name: &'a str,
-    processes: u32,
+    processes: Option<u32>,
     nodes: Option<u32>,
     started_at_s: f64,
-    run_time_s: f64,
+    run_time_s: Option<f64>,
     bytes_read: Option<u64>,
     bytes_written: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    metadata_ops: Option<u64>,
     mpiio_bytes_read: Option<u64>,
     mpiio_bytes_written: Option<u64>,
     period_s: Option<f64>,
@@ -73,7 +75,7 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
         claim(output, &options.paths)?;
     }
     let import = options.reading.read(options.kind, &options.paths)?;
-    let recorded = Vec::from_iter(import.jobs.iter().map(of_log));
+    let recorded = of_import(&import);
     let replay = Replay::new(&recorded, options.assuming.assumptions());
     if let Some(output) = &options.output {
         let replay = replay.as_ref().map_err(Clone::clone)?;
@@ -89,7 +91,7 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
             .with_context(|| format!("cannot write {output:?}"))?;
     }
     if options.json {
-        let jobs = import.jobs.iter().zip(&recorded).map(|(job, it)| line(job, it.measured()));
+        let jobs = import.jobs.iter().map(|job| line(job, of_log(job).measured()));
         print_json(&Report { jobs: jobs.collect(), skipped: &import.skipped })?;
     } else {
         print(describe(&import, replay.ok().as_ref(), options.output.as_deref()))?;
@@ -115,10 +117,11 @@ fn findings(job: &LoggedJob) -> Option<Vec<Finding>> {
 fn line(job: &LoggedJob, measured: Measured) -> ImportedJob<'_> {
     ImportedJob {
         name: &job.id,
-        processes: job.processes,
+        processes: Some(job.processes).filter(|it| *it > 0),
         nodes: job.nodes,
         started_at_s: job.start.0,
-        run_time_s: job.run_time.0,
+        run_time_s: job.is_timed().then_some(job.run_time.0),
+        metadata_ops: job.metadata_ops,
         bytes_read: job.bytes[0],
         bytes_written: job.bytes[1],
         mpiio_bytes_read: job.mpiio_bytes.map(|it| it[0]),
@@ -140,8 +143,8 @@ fn row(job: &LoggedJob) -> Vec<String> {
     vec![
         job.id.clone(),
         start,
-        job.processes.to_string(),
-        job.run_time.to_string(),
+        if job.processes > 0 { job.processes.to_string() } else { "-".into() },
+        if job.is_timed() { job.run_time.to_string() } else { "-".into() },
         read,
         written,
         phases,

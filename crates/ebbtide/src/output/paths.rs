@@ -62,6 +62,9 @@ fn check_replaceable<'a>(
     ensure!(!inputs.into_iter().any(is_same), "it is the file being read");
     ensure!(!is_history(path), "it holds a history");
     ensure!(!starts_with(path, b"\x7fELF") && !starts_with(path, b"#!"), "it is a program");
-    ensure!(!matches!(Kind::of(path), Ok(Some(Kind::Darshan | Kind::Swf))), "it is a log");
+    ensure!(
+        !matches!(Kind::of(path), Ok(Some(Kind::Darshan | Kind::Swf | Kind::JobStats))),
+        "it is a log"
+    );
     Ok(())
 }

@@ -178,3 +178,21 @@ fn every_row_of_the_public_logs_is_accounted_for() {
         assert_eq!(found["jobs"].as_array().unwrap().len() as u64 + skipped, rows, "{file}");
     }
 }
+
+#[test]
+fn readings_from_a_real_lustre_give_what_its_jobs_did() {
+    let Some(data) = ebbtide_skips::outside_data() else { return };
+    let (sandbox, file) = (Sandbox::empty(), format!("{data}/lustre/job_stats"));
+    let job = |files: &str, name: &str| {
+        let found = sandbox.json(&format!("ebbtide import job-stats {files}"));
+        found["jobs"].as_array().unwrap().iter().find(|job| job["name"] == name).unwrap().clone()
+    };
+    let (first, both) = (format!("{file}-1.txt"), format!("{file}-2.txt {file}-1.txt"));
+    assert_eq!(job(&first, "4101")["bytes_written"], 32 << 20);
+    assert_eq!(job(&first, "4102")["bytes_read"], 32 << 20);
+    assert!(job(&first, "4103")["metadata_ops"].as_u64() >= Some(400));
+    assert!(job(&first, "4103")["processes"].is_null());
+    assert_eq!(job(&both, "4101")["bytes_written"], 48 << 20);
+    assert_eq!(job(&both, "odd id:\"x")["bytes_written"], 5 << 20);
+    sandbox.text(&format!("ebbtide advise {both} --bandwidth 100MB/s"));
+}

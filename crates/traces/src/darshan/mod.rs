@@ -186,6 +186,7 @@ fn describe(logs: &[&JobRecord], sum: &Contents, origin: Seconds) -> Option<Logg
             (phase.start + (origin - first.start), phase.end + (origin - first.start));
     }
     Some(LoggedJob {
+        metadata_ops: None,
         id: first.id.to_string(),
         number: Some(first.id),
         title: Some(first.program.clone()).filter(|name| !name.is_empty()),

@@ -15,7 +15,7 @@ use ebbtide_sim::advice::{Variant, advise};
 use ebbtide_sim::replay::{Assumptions, Measured, Recorded, Replay};
 use ebbtide_sim::{Draft, Scenario};
 use ebbtide_studies::files;
-use ebbtide_studies::logs::{of_history, of_log, warnings};
+use ebbtide_studies::logs::{of_history, of_import, warnings};
 use ebbtide_traces::Kind;
 use report::Report;
 
@@ -33,10 +33,10 @@ const MOST_FROM_HISTORY: u32 = 100_000;
     ebbtide advise sacct.txt --darshan /var/darshan/2026/3 --bandwidth 100GB/s\n  \
     ebbtide advise mixed")]
 pub struct Options {
-    /// Darshan, SWF or sacct logs, a scenario or preset, or a history file [default: the daemon's history]
+    /// Darshan, SWF, sacct or job_stats logs, a scenario or preset, or a history file [default: the daemon's history]
     #[arg(value_name = "FILE")]
     paths: Vec<PathBuf>,
-    /// What the files are, if that cannot be told from them: darshan, swf or sacct
+    /// What the files are, if that cannot be told from them: darshan, swf, sacct or job-stats
     #[arg(long)]
     kind: Option<Kind>,
     /// Of the history, only jobs that ended within this time
@@ -116,7 +116,7 @@ impl Options {
             "logs do not say how fast the storage is; give it, as in --bandwidth 100GB/s, or measure it with `ebbtide calibrate`"
         );
         let import = self.reading.read(kind, &self.paths)?;
-        Ok(Some((import.jobs.iter().map(of_log).collect(), warnings(&import))))
+        Ok(Some((of_import(&import), warnings(&import))))
     }
 
     fn of_scenario(&self, path: &Path) -> anyhow::Result<Report> {
