@@ -227,7 +227,9 @@ impl Backlog {
             && self.overlapped <= self.worked * OVERLAP
     }
 
-    pub fn set(&mut self, terms: &Terms, reading: &Reading) -> CacheSetting {
+    /// A drain that `is_deferred` must be quick to give way. So it gets no benefit of the doubt, and keeps no place
+    /// in a queue of others' bytes.
+    pub fn set(&mut self, terms: &Terms, reading: &Reading, is_deferred: bool) -> CacheSetting {
         self.caching = terms.caching.unwrap_or(self.caching);
         self.caching.mount.into_iter().for_each(|facts| self.mount.hear(facts));
         // The probes come within these first bytes, and may be over before the daemon has answered.
@@ -242,7 +244,8 @@ impl Backlog {
             Some(all) if self.will_wait(Cache::Pages) => Some(all * THRESHOLD_SHARE / threads),
             _ => None,
         };
-        let client_window = self.client_window(rate, reading, is_eager).filter(|_| writes_back);
+        let client_window =
+            self.client_window(rate, reading, is_eager || is_deferred).filter(|_| writes_back);
         if client_window.is_some() {
             self.search(terms, rate, reading);
         }
@@ -251,6 +254,7 @@ impl Backlog {
         let is_probe_due = may_probe && self.asked_for_probe != Some(self.counts.probes);
         let probe_at = self.mount.next_probe().filter(|_| is_probe_due);
         self.asked_for_probe = probe_at.map(|_| self.counts.probes).or(self.asked_for_probe);
+        let reading = &Reading { cycle: reading.cycle * f64::from(!is_deferred), ..*reading };
         CacheSetting {
             writes_back,
             spares_cached: self.caching.spares_cached,

@@ -120,9 +120,7 @@ impl ChannelState {
         let limit = terms.limit.filter(|rate| *rate >= 0.0).map(Rate);
         let allowance = SMALL_BURST.saturating_sub(self.detector.bytes_asked());
         let refill = self.bucket.set(self.elapsed, limit, allowance, self.detector.in_phase());
-        // A drain that can wait has no place to keep in a queue of others' bytes, and must be quick to give way.
-        let cycle = self.last.cycle * f64::from(self.detector.drain_due_in.is_none());
-        let cache = self.backlog.set(&terms, &Reading { cycle, ..self.last });
+        let cache = self.backlog.set(&terms, &self.last, self.detector.drain_due_in.is_some());
         let piece = ((self.pace * PIECE_TIME).0 as u64).min(cache.longest_call());
         let piece = 1 << piece.clamp(SMALLEST_PIECE, LARGEST_PIECE).ilog2();
         debug_assert!(
