@@ -1,9 +1,12 @@
 //! Finds the processes on this node that have a file open for writing. It is slow, and is asked only rarely.
 
+use std::ffi::OsStr;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use procfs::process::{FDPermissions, FDTarget, MMapPath, Process, all_processes};
+
+use crate::settings::MEMORY_VARIABLE;
 
 /// Of the file at this real path, apart from this process.
 pub fn writers(path: &Path) -> impl Iterator<Item = Process> {
@@ -25,11 +28,27 @@ pub fn writers(path: &Path) -> impl Iterator<Item = Process> {
 
 /// Whether its calls would follow a file that is demoted. One that has ended makes none.
 pub fn has_the_shim(process: &Process) -> bool {
-    let is_ours = |path: &Path| {
-        path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("behind-"))
+    let maps = |start: &str| {
+        let has_name = |path: &Path| {
+            path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(start))
+        };
+        process.maps().map_or(true, |maps| {
+            maps.iter().any(|map| matches!(&map.pathname, MMapPath::Path(path) if has_name(path)))
+        })
     };
-    process.maps().map_or(true, |maps| {
-        maps.len() == 0
-            || maps.iter().any(|map| matches!(&map.pathname, MMapPath::Path(path) if is_ours(path)))
-    })
+    let is_preloaded = || {
+        process.environ().is_ok_and(|all| {
+            let preloads = all.get(OsStr::new("LD_PRELOAD")).map(|it| it.to_string_lossy());
+            all.contains_key(OsStr::new(MEMORY_VARIABLE))
+                && preloads.is_some_and(|it| it.contains("/libebbtide-shim-"))
+        })
+    };
+    // One that is starting a program has no arguments at first, and then a loader that has yet to load the shim.
+    let look = || {
+        maps("behind-")
+            || process.cmdline().map_or(true, |it| it.is_empty())
+            || (is_preloaded() && maps("ld-"))
+    };
+    // The start may fall between the parts of one look.
+    (0..2).any(|_| look())
 }

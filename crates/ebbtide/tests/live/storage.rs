@@ -143,7 +143,8 @@ fn on_nfs_a_burst_is_governed_as_it_is_closed_and_no_error_is_lost() {
     a_small_job_overtakes_a_big_one(&site(""), "--close");
 
     let site = site("");
-    site.sh("mount -o remount,size=32m /run/export");
+    // The server lets go of removed files a little later.
+    until("the export has shrunk", || works("mount -o remount,size=32m /run/export"));
     for (ending, call) in [("close", "close"), ("fclose", "close"), ("fsync", "fsync")] {
         let said = site.run(&format!("$BUILT/burst out 48 {ending}; rm out")).stdout;
         assert!(said.contains(&format!("{call}: No space left on device")), "{ending}: {said}");
