@@ -67,6 +67,10 @@ fn shared_storage_shows_only_what_a_job_that_writes_behind_went_through() {
         met(|it| it.recovered),
     ];
     assert!(met.iter().all(|seeds| *seeds >= 5), "{met:?}");
+    // Drainers that died at a rename or a ticket, and a demoted file that was overwritten.
+    for seed in [787, 823, 887, 1121] {
+        kept(seed);
+    }
     for bug in [behind::Bug::RemovesAtOnce, behind::Bug::DoesNotWait] {
         assert!(
             (0..100)

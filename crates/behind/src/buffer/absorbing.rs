@@ -74,7 +74,8 @@ impl Buffer {
         {
             return Ok(answer);
         } else if place.file.is_some() && local.is_none() {
-            return self.look(&place);
+            // It has been demoted, and keeps an early place that is not for what is written now.
+            return self.fence(now, request, &[&place], true);
         }
         if is_plain && request.barrier.is_none() && (local.is_some() || (matches && is_new)) {
             let is_same = |entry: &&Entry| entry.content.is_some() && entry.name() == place.path;

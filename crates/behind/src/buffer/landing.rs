@@ -4,6 +4,7 @@ use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -441,6 +442,21 @@ impl Buffer {
                 fs::rename(&entry.from, name)?;
             }
         }
+        self.note_landed(entry)
+    }
+
+    /// The last drainer may have died just after it had made a change, and no name would then lead to that file.
+    pub(super) fn note_interrupted_change(&mut self) -> io::Result<()> {
+        let is_made = |entry: &&Entry| {
+            let is_there =
+                |to: &PathBuf| to.symlink_metadata().is_ok_and(|it| it.ino() == entry.inode);
+            matches!(facts_of(&entry.from), Ok(None)) && entry.to.as_ref().is_some_and(is_there)
+        };
+        let made = self.backlog.entries.front().filter(is_made).cloned();
+        made.map_or(Ok(()), |entry| self.note_landed(&entry))
+    }
+
+    fn note_landed(&mut self, entry: &Entry) -> io::Result<()> {
         let mut dirs = Vec::from_iter(entry.paths().flat_map(|path| path.parent()));
         dirs.dedup();
         self.landing.unsynced = Some((
@@ -448,7 +464,7 @@ impl Buffer {
             Some(dirs.into_iter().flat_map(File::open).map(OwnedFd::from).collect()),
         ));
         self.trouble.take_if(|it| it.copy.is_none());
-        self.retire(id)
+        self.retire(entry.id)
     }
 
     /// What an entry is about to destroy must be what the job meant to.

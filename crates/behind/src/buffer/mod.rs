@@ -176,6 +176,9 @@ impl Buffer {
         });
         buffer.boards = boards.collect::<Result<_, _>>()?;
         buffer.take_up_files(now)?;
+        buffer.note_interrupted_change()?;
+        // So that the next tick finds any ticket that the journal never heard of, or has done with.
+        buffer.boards.iter_mut().for_each(|board| drop(board.look(now, now)));
         buffer.publish();
         Ok(buffer)
     }

@@ -195,7 +195,13 @@ impl Trial {
         if !is_landed {
             self.counts.failures += 1;
             if matches!(fault, Fault::ProgramKilled | Fault::DrainerKilled | Fault::LocalFull) {
-                return Err(Stop::Broken("the job has failed for no reason".into()));
+                let now = self.now;
+                let causes = Vec::from_iter(
+                    self.nodes
+                        .iter_mut()
+                        .flat_map(|node| node.with(now, |it| it.account(true).failure)),
+                );
+                return Err(Stop::Broken(format!("the job has failed needlessly: {causes:?}")));
             }
             is_landed = self.recover(fault == Fault::NodeRebooted, victim)?;
             self.counts.recovered += u64::from(is_landed);
