@@ -3,6 +3,7 @@
 //! It touches no file. It changes only by records, so the journal brings it back exactly.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -171,6 +172,22 @@ impl Backlog {
 
     pub fn behind(&self, id: u64) -> impl Iterator<Item = &Entry> {
         self.entries.iter().skip_while(move |entry| entry.id != id).skip(1)
+    }
+
+    /// The last part of each path that a pending change concerns.
+    pub fn names(&self) -> impl Iterator<Item = &OsStr> {
+        self.entries.iter().flat_map(Entry::paths).flat_map(|path| path.file_name())
+    }
+
+    /// Among the first so many entries; zero if they have none.
+    pub fn highest_ticket(&self, count: usize) -> u64 {
+        self.entries
+            .iter()
+            .take(count)
+            .flat_map(|it| &it.ticket)
+            .map(|it| it.number)
+            .max()
+            .unwrap_or(0)
     }
 
     fn push(&mut self, entry: Entry) {

@@ -156,10 +156,6 @@ impl Member {
         command.env(MEMORY_VARIABLE, &self.place).env(SETTINGS_VARIABLE, &self.settings);
     }
 
-    pub fn has_pending(&self) -> bool {
-        self.memory.pending.load(SeqCst) > 0
-    }
-
     /// The command has ended, and whatever it has left is to land.
     pub fn end(&self, has_failed: bool) {
         let mut standing = self.standing.lock().expect("no holder panics");

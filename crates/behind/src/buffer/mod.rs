@@ -286,13 +286,7 @@ impl Buffer {
 
     /// Tells the shim which calls concern the drainer.
     fn publish(&mut self) {
-        let names = self
-            .backlog
-            .entries
-            .iter()
-            .flat_map(|entry| entry.paths())
-            .flat_map(|path| path.file_name());
-        let marks = BTreeSet::from_iter(names.map(|name| {
+        let marks = BTreeSet::from_iter(self.backlog.names().map(|name| {
             stable_hash(name.as_encoded_bytes().iter().copied()) as usize % NAME_MARKS
         }));
         marks.difference(&self.marks).for_each(|mark| self.memory.names[*mark].store(1, SeqCst));

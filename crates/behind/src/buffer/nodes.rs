@@ -61,10 +61,6 @@ impl Buffer {
         self.boards.iter().any(|board| board.is_pressed_by_others(now))
     }
 
-    fn highest(entries: impl Iterator<Item = Option<u64>>) -> u64 {
-        entries.flatten().max().unwrap_or(0)
-    }
-
     /// For an entry at the back, whose real directory is `dir`.
     pub(super) fn new_ticket(
         &mut self,
@@ -76,8 +72,7 @@ impl Buffer {
             return Ok(None);
         }
         let index = self.board_for(now, now, dir)?.ok_or(Errno::ACCESS)?;
-        let own =
-            Self::highest(self.backlog.entries.iter().map(|it| Some(it.ticket.as_ref()?.number)));
+        let own = self.backlog.highest_ticket(self.pending());
         let number = own.max(self.boards[index].highest()) + 1;
         self.boards[index].take_ticket(now, entry, number).map(Some)
     }
@@ -93,9 +88,7 @@ impl Buffer {
         let index = self.backlog.position(id).expect("it is pending");
         let entry = self.backlog.entries[index].clone();
         let Some(old) = entry.ticket.clone() else { return Ok(()) };
-        let mut number = Self::highest(
-            self.backlog.entries.range(..=index).map(|it| Some(it.ticket.as_ref()?.number)),
-        );
+        let mut number = self.backlog.highest_ticket(index + 1);
         let is_fresh = is_announced && !self.is_relied_on(id);
         let board = self.boards.iter_mut().find(|board| board.root == old.root).ok_or(Errno::IO)?;
         if is_fresh {

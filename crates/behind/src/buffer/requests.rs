@@ -349,13 +349,7 @@ impl Buffer {
 
     /// The names in a directory that pending changes concern, each with where its file is, if it has one.
     fn diverted_in(&self, dir: &Place) -> BTreeMap<OsString, Option<PathBuf>> {
-        let names = self
-            .backlog
-            .entries
-            .iter()
-            .flat_map(|entry| entry.paths())
-            .flat_map(|path| path.file_name());
-        let located = names.map(|name| {
+        let located = self.backlog.names().map(|name| {
             (name.to_owned(), self.backlog.locate(&dir.path.join(name)).map(|it| it.real))
         });
         located.filter(|(name, real)| real.as_ref() != Some(&dir.real.join(name))).collect()
