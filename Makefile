@@ -17,6 +17,8 @@ install:
 	install -d "$(DESTDIR)$(PREFIX)/lib/systemd/system" "$(DESTDIR)$(PREFIX)/share/doc/ebbtide/docs"
 	sed 's|@BINDIR@|$(BINDIR)|; s|@SYSCONFDIR@|$(SYSCONFDIR)|' packaging/ebbtide.service \
 		>"$(DESTDIR)$(PREFIX)/lib/systemd/system/ebbtide.service"
+	sed 's|@BINDIR@|$(BINDIR)|; s|@SYSCONFDIR@|$(SYSCONFDIR)|' packaging/ebbtide-collect.service \
+		>"$(DESTDIR)$(PREFIX)/lib/systemd/system/ebbtide-collect.service"
 	install -D -m 644 packaging/ebbtide.sysusers "$(DESTDIR)$(PREFIX)/lib/sysusers.d/ebbtide.conf"
 	test -e "$(DESTDIR)$(SYSCONFDIR)/ebbtide/ebbtide.toml" || \
 		install -D -m 644 packaging/ebbtide.toml "$(DESTDIR)$(SYSCONFDIR)/ebbtide/ebbtide.toml"

@@ -34,6 +34,7 @@ if [ "$1" != 0 ]; then systemctl daemon-reload 2>/dev/null && systemctl try-rest
 /usr/lib/libebbtide.so*
 /usr/lib/pkgconfig/ebbtide.pc
 /usr/lib/systemd/system/ebbtide.service
+/usr/lib/systemd/system/ebbtide-collect.service
 /usr/lib/sysusers.d/ebbtide.conf
 /usr/share/bash-completion/completions/ebbtide
 /usr/share/ebbtide

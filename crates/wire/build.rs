@@ -3,7 +3,7 @@
 const WRITTEN: &str = "JobInfo LoggedPhase Slots Slot SizeSample Losses Loss GaveUp Reason PastJob Status \
     Lifetime NodeStatus Malleable Collision PlanStatus Forecast NextPhase \
     FilesystemStatus JobStatus Times Owner Party Diagnosis Finding Directory \
-    CallTotals Transfer Usage Limit LimitStatus";
+    CallTotals Transfer Usage Limit LimitStatus OstLoad CollectorStatus";
 const READ: &str = "JobInfo Slots Slot SizeSample Losses Loss GaveUp Times Directory CallTotals \
     Transfer Usage Limit";
 const FIELDS: &[(&str, &str)] = &[
@@ -20,6 +20,7 @@ const FIELDS: &[(&str, &str)] = &[
     ("Losses.losing", "skip"),
     ("Losses.counted_ago_s", "skip"),
     ("JobInfo.is_background", "default"),
+    ("JobInfo.is_seen_by_servers", "skip"),
     ("LimitStatus.limit", "flatten"),
     ("Status.admins", "skip"),
     ("Status.diagnoses", "skip"),
@@ -43,5 +44,6 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     config.type_attribute(".ebbtide.Reason", r#"#[serde(rename_all = "kebab-case")]"#);
     config.boxed(".ebbtide.ReplyFrame.reply.status").boxed(".ebbtide.RequestFrame.request.usage");
     config.boxed(".ebbtide.RequestFrame.request.limit");
+    config.type_attribute(".ebbtide.ServerJob", "#[derive(PartialOrd, Ord)]");
     Ok(config.compile_fds(protox::compile(["ebbtide.proto"], ["."])?)?)
 }

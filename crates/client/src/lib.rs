@@ -14,7 +14,7 @@ use ebbtide_core::text::printable;
 use ebbtide_host::dirs::{DIR_VARIABLE, ServerDir};
 use ebbtide_host::procfs;
 use ebbtide_wire::status::Status;
-use ebbtide_wire::{Answer, LimitOrder, Page, Query};
+use ebbtide_wire::{Answer, LimitOrder, Page, Query, ServerCaps, ServerReading};
 use ebbtide_wire::{Hello, JobInfo, Reply, Request, VERSION, Welcome, framed, read_message};
 use rustix::net::{self as sockets, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
@@ -184,6 +184,13 @@ impl Connection {
         self.stream.set_patience(Some(DISK_PATIENCE))?;
         match ask(&mut self.stream, Request::Limit(order.into()))? {
             Reply::Answer(answer) => Ok(answer),
+            _ => Err(out_of_turn()),
+        }
+    }
+
+    pub fn tell_reading(&mut self, reading: ServerReading) -> Result<ServerCaps, ConnectError> {
+        match ask(&mut self.stream, Request::Reading(reading))? {
+            Reply::Caps(caps) => Ok(caps),
             _ => Err(out_of_turn()),
         }
     }

@@ -13,6 +13,7 @@ pub mod findings;
 pub mod node;
 pub mod record;
 pub mod restraint;
+pub mod servers;
 mod size_hints;
 pub mod streams;
 

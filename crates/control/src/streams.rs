@@ -51,11 +51,38 @@ pub struct OpenPhase {
     pub told: (u32, Rate),
     /// What the agent was last told.
     pub terms: Terms,
+    /// On Lustre, it contends on these and not on its stream's target.
+    pub osts: Option<PhaseOsts>,
+}
+
+#[derive(Default)]
+pub struct PhaseOsts {
+    /// As the Scheduler knows them, in order. It stays out of the queue while there are none.
+    pub targets: Arc<[TargetId]>,
+    pub runs_ahead: bool,
+    /// As of the last sweep, the one where it has most rivals, and the contention there.
+    pub crowded: Option<TargetId>,
+    pub contention: (usize, bool),
+    /// What the agent was last told.
+    pub clear: Vec<u32>,
 }
 
 impl OpenPhase {
     pub fn is_active(&self) -> bool {
         self.report.activity() != Activity::Idle
+    }
+
+    /// Whether it wants bandwidth. Where holds are `governed`, writes that only fill a cache do not.
+    pub fn wants(&self, governed: bool) -> bool {
+        self.is_active() && (self.report.on_storage || self.report.asking || !governed)
+    }
+
+    /// Its report, with the deadline that the Scheduler has been told.
+    pub fn as_told(&self, now: Seconds) -> Report {
+        Report {
+            due_in_s: self.deferral.until(now).map(|until| (until - now).0 as f32),
+            ..self.report
+        }
     }
 
     /// As a policy is to see them.

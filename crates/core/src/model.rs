@@ -132,11 +132,7 @@ impl Phase {
     }
 
     pub fn rate_under(&self, grant: Grant) -> Rate {
-        match grant {
-            Grant::Open => self.rate_alone(),
-            Grant::Limit(rate) => rate,
-            Grant::Hold => Rate::ZERO,
-        }
+        grant.rate(self.rate_alone())
     }
 
     pub fn time_alone(&self) -> Seconds {
@@ -182,4 +178,21 @@ pub enum Grant {
     Limit(Rate),
     /// Not at all, for now.
     Hold,
+}
+
+impl Grant {
+    /// What it lets through, of a flow that would go at `most`.
+    pub fn rate(self, most: Rate) -> Rate {
+        match self {
+            Self::Open => most,
+            Self::Limit(rate) => rate,
+            Self::Hold => Rate::ZERO,
+        }
+    }
+
+    /// For each of so many equal parts.
+    #[must_use]
+    pub fn part(self, parts: f64) -> Self {
+        if let Self::Limit(rate) = self { Self::Limit(rate / parts) } else { self }
+    }
 }

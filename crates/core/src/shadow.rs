@@ -9,7 +9,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use crate::fluid::{Flow, Pool};
+use crate::fluid::{Flow, Lockstep, Pool};
 use crate::model::{JobId, Phase, Size, TargetId, grown};
 use crate::units::{Bytes, Ordered, Rate, Seconds};
 
@@ -36,6 +36,8 @@ struct Segment {
     bytes: Bytes,
     targets: Arc<[TargetId]>,
     processes: u32,
+    /// Its stripes go each at their own pace.
+    runs_ahead: bool,
     demand: Rate,
     /// What the phase takes alone.
     alone: Seconds,
@@ -105,6 +107,9 @@ impl Courses {
 #[derive(Debug, Default)]
 pub struct Shadow {
     pools: Vec<Pool>,
+    lockstep: Lockstep,
+    /// Flows have changed since those in lockstep were last given their rates.
+    is_unshared: bool,
     shadow_jobs: Courses,
     computing: BTreeSet<(Ordered, JobId)>,
     joint: Joint,
@@ -139,28 +144,32 @@ impl Shadow {
     pub fn time_to_finish(&self, now: Seconds, job: JobId) -> Seconds {
         let flows = self.shadow_jobs[job].flows.iter();
         let times = flows.map(|(on, flow)| self.pools[on.index()].time_to_finish(now, flow));
-        times.fold(Seconds::ZERO, Seconds::max)
+        times.chain(self.lockstep.time_to_finish(now, job)).fold(Seconds::ZERO, Seconds::max)
     }
 
     /// Of a due phase.
     pub fn bytes_left(&self, now: Seconds, job: JobId) -> Bytes {
-        let shadow_job = &self.shadow_jobs[job];
-        shadow_job
-            .segments
-            .front()
-            .map_or(Bytes::ZERO, |segment| segment.bytes - self.served(now, shadow_job))
+        let front = self.shadow_jobs[job].segments.front();
+        front.map_or(Bytes::ZERO, |segment| segment.bytes - self.served(now, job))
     }
 
-    fn served(&self, now: Seconds, shadow_job: &ShadowJob) -> Bytes {
+    /// As a phase's progress does, it goes by the stripe that is furthest behind.
+    fn served(&self, now: Seconds, job: JobId) -> Bytes {
+        let shadow_job = &self.shadow_jobs[job];
+        let Some(segment) = shadow_job.segments.front().filter(|_| !shadow_job.flows.is_empty())
+        else {
+            return shadow_job.served + self.lockstep.served(now, job);
+        };
         let flowing =
             shadow_job.flows.iter().map(|(on, flow)| self.pools[on.index()].served(now, flow));
-        shadow_job.served + flowing.sum()
+        shadow_job.served
+            + flowing.fold(Bytes::UNLIMITED, Bytes::min) * segment.targets.len() as f64
     }
 
     /// How far holding has put a phase behind the shadow, in bytes and in the shadow's time.
     pub fn lag(&self, now: Seconds, phase: &Phase) -> (Bytes, Seconds) {
         let shadow_job = &self.shadow_jobs[phase.job];
-        let (served, age) = (self.served(now, shadow_job), now - shadow_job.asked_at);
+        let (served, age) = (self.served(now, phase.job), now - shadow_job.asked_at);
         let is_current = shadow_job.segments.len() == 1 && shadow_job.computing_until.is_none();
         if !is_current || served <= phase.moved {
             return (Bytes::ZERO, Seconds::ZERO);
@@ -200,13 +209,7 @@ impl Shadow {
 
     pub fn began(&mut self, now: Seconds, phase: &Phase) {
         self.advance(now);
-        for &target in phase.targets.iter().filter(|_| phase.targets.len() > 1) {
-            if self.joint.targets.insert(target) {
-                // Tags already given out stay ahead of those to come.
-                self.joint.clock =
-                    self.joint.clock.max(self.pools[target.index()].virtual_time(now));
-            }
-        }
+        self.join(now, phase);
         let shadow_job = grown(&mut self.shadow_jobs.real, phase.job.index());
         let (ended, held) = shadow_job.last_real.unwrap_or((now, Seconds::ZERO));
         let mut segment = segment_of(phase, (now - ended).max(Seconds::ZERO));
@@ -240,7 +243,28 @@ impl Shadow {
 
     /// The phase's size, processes or demand are not what they were.
     pub fn revised(&mut self, now: Seconds, phase: &Phase) {
-        self.rewrite(now, phase.job, segment_of(phase, Seconds::ZERO));
+        self.spread(now, phase, self.runs_ahead(phase.job));
+    }
+
+    /// The phase has other targets, or keeps step on them in another way.
+    pub fn spread(&mut self, now: Seconds, phase: &Phase, runs_ahead: bool) {
+        self.advance(now);
+        self.join(now, phase);
+        self.rewrite(now, phase.job, Segment { runs_ahead, ..segment_of(phase, Seconds::ZERO) });
+    }
+
+    fn runs_ahead(&self, job: JobId) -> bool {
+        self.shadow_jobs[job].segments.back().is_some_and(|segment| segment.runs_ahead)
+    }
+
+    fn join(&mut self, now: Seconds, phase: &Phase) {
+        for &target in phase.targets.iter().filter(|_| phase.targets.len() > 1) {
+            if self.joint.targets.insert(target) {
+                // Tags already given out stay ahead of those to come.
+                self.joint.clock =
+                    self.joint.clock.max(self.pools[target.index()].virtual_time(now));
+            }
+        }
     }
 
     /// The real phase moved its last byte at `at`.
@@ -256,6 +280,7 @@ impl Shadow {
             Segment {
                 bytes: phase.moved,
                 alone: phase.moved / phase.rate_alone(),
+                runs_ahead: self.runs_ahead(phase.job),
                 ..segment_of(phase, Seconds::ZERO)
             },
         );
@@ -292,8 +317,20 @@ impl Shadow {
     }
 
     pub fn deadline(&self) -> Option<Seconds> {
-        let finishes = self.pools.iter().filter_map(|pool| Some(pool.next_finish()?.0));
-        finishes.chain(self.computing.first().map(|(at, _)| Seconds(at.0))).reduce(Seconds::min)
+        if self.is_unshared && !self.lockstep.is_idle() {
+            return Some(self.joint.updated);
+        }
+        let finishes =
+            self.pools.iter().map(Pool::next_finish).chain([self.lockstep.next_finish()]);
+        let computed = self.computing.first().map(|(at, _)| Seconds(at.0));
+        finishes.flatten().map(|(at, _)| at).chain(computed).reduce(Seconds::min)
+    }
+
+    /// Brings the rates of the phases in lockstep up to date with all that has changed at this moment.
+    pub fn share(&mut self) {
+        if std::mem::take(&mut self.is_unshared) && !self.lockstep.is_idle() {
+            self.lockstep.share(self.joint.updated, &mut self.pools);
+        }
     }
 
     /// To be called at [`Shadow::deadline`]. Lists the jobs whose current phase it has begun or ended.
@@ -306,11 +343,16 @@ impl Shadow {
                 let index = shadow_job.flows.iter().position(|(on, _)| on.index() == target);
                 let (_, flow) =
                     shadow_job.flows.swap_remove(index.expect("the job has a flow here"));
-                shadow_job.served += self.pools[target].remove(now, flow);
-                if shadow_job.flows.is_empty() && self.next_segment(now, job) {
-                    due.push(job);
+                let served = self.pools[target].remove(now, flow);
+                if shadow_job.flows.is_empty() {
+                    shadow_job.served += served * shadow_job.segments[0].targets.len() as f64;
+                    due.extend(self.next_segment(now, job).then_some(job));
                 }
             }
+        }
+        while let Some((_, job)) = self.lockstep.next_finish().filter(|(at, _)| *at <= now) {
+            self.stop_flows(now, job);
+            due.extend(self.next_segment(now, job).then_some(job));
         }
         while let Some(&(at, job)) = self.computing.first().filter(|(at, _)| at.0 <= now.0) {
             self.computing.remove(&(at, job));
@@ -318,14 +360,19 @@ impl Shadow {
                 due.push(job);
             }
         }
+        self.share();
     }
 
     /// To be called before any pool changes.
     fn advance(&mut self, now: Seconds) {
-        let elapsed = now - std::mem::replace(&mut self.joint.updated, now);
-        let speeds =
-            self.joint.targets.iter().filter_map(|on| self.pools[on.index()].virtual_speed());
-        self.joint.clock += speeds.reduce(f64::min).unwrap_or(0.0) * elapsed.0;
+        if now > self.joint.updated {
+            self.share();
+            let elapsed = now - std::mem::replace(&mut self.joint.updated, now);
+            let speeds = self.joint.targets.iter().map(|on| self.pools[on.index()].virtual_speed());
+            let slowest = speeds.chain([self.lockstep.virtual_speed()]).flatten().reduce(f64::min);
+            self.joint.clock += slowest.unwrap_or(0.0) * elapsed.0;
+        }
+        self.is_unshared = true;
     }
 
     /// Replaces the segment of the job's current phase, keeping the compute before it.
@@ -334,17 +381,16 @@ impl Shadow {
         let shadow_job = &mut self.shadow_jobs[job];
         let under_way = shadow_job.segments.len() <= 1 && shadow_job.computing_until.is_none();
         let finished = shadow_job.segments.is_empty();
-        match shadow_job.segments.back_mut() {
+        match shadow_job.segments.back() {
             Some(old) if old.same_load(&segment) => return,
-            Some(old) => *old = Segment { compute: old.compute, ..segment },
-            None if segment.bytes > shadow_job.served * (1.0 + ROUNDING) => {
-                shadow_job.segments.push_back(segment)
-            }
-            None => return,
+            None if segment.bytes <= shadow_job.served * (1.0 + ROUNDING) => return,
+            _ if under_way => self.stop_flows(now, job),
+            _ => {}
         }
+        let shadow_job = &mut self.shadow_jobs[job];
+        let compute = shadow_job.segments.pop_back().map_or(segment.compute, |old| old.compute);
+        shadow_job.segments.push_back(Segment { compute, ..segment });
         if under_way {
-            self.stop_flows(now, job);
-            let shadow_job = &self.shadow_jobs[job];
             if finished || shadow_job.segments[0].bytes > shadow_job.served {
                 self.start_flows(now, job);
             } else {
@@ -397,9 +443,12 @@ impl Shadow {
     fn start_flows(&mut self, now: Seconds, job: JobId) {
         let shadow_job = &mut self.shadow_jobs[job];
         let segment = &shadow_job.segments[0];
+        let (bytes, weight) = (segment.bytes - shadow_job.served, f64::from(segment.processes));
+        if segment.targets.len() > 1 && !segment.runs_ahead {
+            return self.lockstep.add(now, job, &segment.targets, bytes, weight, segment.demand);
+        }
         let width = segment.targets.len() as f64;
-        let bytes = (segment.bytes - shadow_job.served) / width;
-        let weight = f64::from(segment.processes) / width;
+        let (bytes, weight) = (bytes / width, weight / width);
         for &target in segment.targets.iter() {
             let flow =
                 self.pools[target.index()].add(now, job, bytes, weight, segment.demand / width);
@@ -408,9 +457,12 @@ impl Shadow {
     }
 
     fn stop_flows(&mut self, now: Seconds, job: JobId) {
+        let served = self.served(now, job);
+        self.lockstep.remove(now, job);
         let shadow_job = &mut self.shadow_jobs[job];
+        shadow_job.served = served;
         for (target, flow) in shadow_job.flows.drain(..) {
-            shadow_job.served += self.pools[target.index()].remove(now, flow);
+            self.pools[target.index()].remove(now, flow);
         }
     }
 }
@@ -420,6 +472,7 @@ fn segment_of(phase: &Phase, compute: Seconds) -> Segment {
         compute,
         bytes: if phase.size.is_guess() { Bytes::UNLIMITED } else { phase.size.bytes() },
         targets: phase.targets.clone(),
+        runs_ahead: false,
         processes: phase.processes,
         demand: phase.demand,
         alone: phase.time_alone(),
@@ -433,5 +486,6 @@ impl Segment {
 
     fn same_load(&self, other: &Self) -> bool {
         (self.bytes, self.processes, self.demand) == (other.bytes, other.processes, other.demand)
+            && (&self.targets, self.runs_ahead) == (&other.targets, other.runs_ahead)
     }
 }

@@ -144,6 +144,7 @@ fn reload(file: Option<(PathBuf, bool)>) -> Result<Box<Config>, String> {
     if is_shared {
         config.share();
     }
+    config.find_lustre();
     Ok(config.into())
 }
 

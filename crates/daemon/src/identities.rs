@@ -16,7 +16,8 @@ const BATCH: usize = 2000;
 #[derive(Clone, Copy)]
 pub struct Question {
     pub job: ClientId,
-    pub uid: u32,
+    /// With none, the job is taken to be whoever's Slurm says.
+    pub uid: Option<u32>,
     pub slurm_job_id: Option<u64>,
 }
 
@@ -48,9 +49,9 @@ pub fn start(
             has_failed = records.is_err() || (has_failed && ids.is_empty());
             for Question { job, uid, slurm_job_id } in batch {
                 let slurm = slurm_job_id.zip(records.as_ref().ok()).map(|(id, records)| {
-                    records.get(&id).filter(|it| it.uid == uid).cloned().unwrap_or_default()
+                    records.get(&id).filter(|it| uid.is_none_or(|uid| uid == it.uid)).cloned().unwrap_or_default()
                 });
-                tell(job, Credentials { groups: users::groups_of(uid), slurm });
+                tell(job, Credentials { groups: uid.map(users::groups_of).unwrap_or_default(), slurm });
             }
             thread::sleep((PAUSE * f64::from(!ids.is_empty())).duration());
         }

@@ -49,7 +49,8 @@ struct Daemon {
 }
 
 /// Runs until it is signalled or, if private, until it is idle or displaced.
-pub fn serve(dir: &ServerDir, config: Config, private: bool) -> anyhow::Result<()> {
+pub fn serve(dir: &ServerDir, mut config: Config, private: bool) -> anyhow::Result<()> {
+    config.find_lustre();
     if private {
         // Out of reach of the terminal of the job that happened to start it, and of its warnings.
         ebbtide_host::signals::block_all_but(&[libc::SIGTERM, libc::SIGINT, libc::SIGHUP]);

@@ -120,5 +120,5 @@ fn time_calls(dir: &str, rounds: usize) -> UsageReport {
             break;
         }
     }
-    UsageReport { total: None, recent: Some(usage), span_s: (now() - began).0 }
+    UsageReport { recent: Some(usage), span_s: (now() - began).0, ..UsageReport::default() }
 }

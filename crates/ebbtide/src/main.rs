@@ -12,9 +12,9 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use commands::{
-    advise, agent, behind, calibrate, compare, delta, demo, doctor, forecast, history, import,
-    limit, manual, mpicc, plan, profile, report, reproduce, resize, run, scenario, sdk, serve,
-    simulate, slurm, status, steer, store, testbed, top, why, workload,
+    advise, agent, behind, calibrate, collect, compare, delta, demo, doctor, forecast, history,
+    import, limit, manual, mpicc, plan, profile, report, reproduce, resize, run, scenario, sdk,
+    serve, simulate, slurm, status, steer, store, testbed, top, why, workload,
 };
 
 /// An I/O scheduler for HPC clusters: jobs take turns at shared storage instead of slowing each
@@ -55,6 +55,8 @@ enum Command {
     History(history::Options),
     /// Run the daemon in the foreground
     Serve(serve::Options),
+    /// On a Lustre server, show the daemon every job's I/O, and enforce its limits
+    Collect(collect::Options),
     /// Show or switch the policy of a running daemon
     Policy(steer::PolicyOptions),
     /// Cap the bandwidth or the metadata calls of a job, a user or an account
@@ -132,7 +134,7 @@ enum Command {
 const TASKS: [(&str, &str); 7] = [
     ("Run jobs", "run wait recover demo doctor"),
     ("Watch them", "why status top dashboard history report savings"),
-    ("Operate a daemon", "serve limit policy pause resume reload slurm-plugin"),
+    ("Operate a daemon", "serve collect limit policy pause resume reload slurm-plugin"),
     ("Learn from a site's logs", "advise import forecast"),
     ("Simulate and plan", "scenario simulate compare merge plan delta reproduce"),
     ("Experiment and develop", "testbed workload calibrate sdk mpicc resize profile"),
@@ -190,6 +192,7 @@ fn main() -> ExitCode {
         Command::Profile(options) => profile::main(options),
         Command::Mpicc(options) => mpicc::main(&options),
         Command::Serve(options) => serve::main(&options),
+        Command::Collect(options) => collect::main(options),
         Command::Doctor(options) => doctor::main(&options),
         Command::Demo(options) => demo::main(&options),
         Command::Advise(options) => advise::main(&options),

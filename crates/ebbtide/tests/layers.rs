@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::process::Command;
 
 /// Each crate, and those of the others that it may use. Every one of those comes earlier.
-const LAYERS: [(&str, &str); 18] = [
+const LAYERS: [(&str, &str); 19] = [
     ("core", ""),
     ("skips", ""),
     ("native", ""),
@@ -17,12 +17,13 @@ const LAYERS: [(&str, &str); 18] = [
     ("sim", "control core wire"),
     ("studies", "core sim traces views wire"),
     ("client", "core host wire"),
+    ("collector", "client core host traces wire"),
     ("history", "client core host wire"),
     ("daemon", "client control core history host wire"),
     ("behind", "core host native"),
     ("node", "behind client control core host native wire"),
     ("live", "client control daemon history host node wire"),
-    ("trials", "behind client core daemon host native node sim traces wire"),
+    ("trials", "behind client collector core daemon host native node sim traces wire"),
 ];
 
 /// The packages that a crate needs to be built, down to this depth.

@@ -3,6 +3,7 @@
 
 pub mod dirs;
 pub mod launcher;
+pub mod lustre;
 pub mod mounts;
 pub mod outsiders;
 pub mod procfs;

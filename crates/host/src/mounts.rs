@@ -45,6 +45,11 @@ impl Mount {
         ["nfs", "cifs", "smb", "fuse", "virtiofs", "afs"].iter().any(|it| self.kind.starts_with(it))
     }
 
+    /// The name that Lustre's servers have for it, from a source such as `10.0.0.1@tcp:/scratch/projects`.
+    pub fn lustre_name(&self) -> Option<&str> {
+        self.source.split_once(":/").filter(|_| self.kind == "lustre")?.1.split('/').next()
+    }
+
     /// Whether other hosts can have it mounted too.
     pub fn is_remote(&self) -> bool {
         self.export().is_some() || ["gpfs", "beegfs", "wekafs"].contains(&self.kind.as_str())

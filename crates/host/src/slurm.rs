@@ -104,13 +104,16 @@ pub struct Record {
     pub account: String,
     pub qos: String,
     pub partition: String,
+    pub name: String,
+    /// The id of the whole array, and this task's index in it.
+    pub array: Option<(u64, u32)>,
 }
 
 /// Of those of these jobs that the controller knows. It may take a while.
 pub fn records(ids: &[u64]) -> std::io::Result<BTreeMap<u64, Record>> {
     let mut squeue = Command::new("squeue");
     let list = Vec::from_iter(ids.iter().map(u64::to_string)).join(",");
-    squeue.args(["--noheader", "--all", "--format=%A|%U|%a|%q|%P", "--jobs", &list]);
+    squeue.args(["--noheader", "--all", "--format=%A|%U|%a|%q|%P|%F|%K|%j", "--jobs", &list]);
     let output = squeue.env("LC_ALL", "C").stdin(Stdio::null()).output()?;
     let complaint = String::from_utf8_lossy(&output.stderr);
     // Asked for one job that it does not know, it fails. Asked for several, it leaves that one out.
@@ -118,12 +121,18 @@ pub fn records(ids: &[u64]) -> std::io::Result<BTreeMap<u64, Record>> {
         return Err(std::io::Error::other(complaint.trim()));
     }
     let record = |line: &str| {
-        let [id, uid, account, qos, partition] = Vec::from_iter(line.split('|'))[..] else {
+        let [id, uid, account, qos, partition, array, index, name] =
+            Vec::from_iter(line.splitn(8, '|'))[..]
+        else {
             return None;
         };
         let [account, qos, partition] =
             [account, qos, partition].map(|it| it.replace("(null)", ""));
-        Some((id.parse().ok()?, Record { uid: uid.parse().ok()?, account, qos, partition }))
+        let (name, array) = (name.into(), array.parse().ok().zip(index.parse().ok()));
+        Some((
+            id.parse().ok()?,
+            Record { uid: uid.parse().ok()?, account, qos, partition, name, array },
+        ))
     };
     Ok(String::from_utf8_lossy(&output.stdout).lines().filter_map(record).collect())
 }

@@ -4,6 +4,9 @@ use std::ffi::CString;
 
 use nix::unistd::{Group, User, getgrouplist};
 
+/// Stands for a user who is not known. The kernel gives this number to nobody.
+pub const UNKNOWN_USER: u32 = u32::MAX;
+
 /// From a name or a number.
 pub fn uid_of(user: &str) -> Option<u32> {
     user.trim().parse().ok().or_else(|| Some(User::from_name(user.trim()).ok()??.uid.as_raw()))
@@ -11,6 +14,9 @@ pub fn uid_of(user: &str) -> Option<u32> {
 
 /// The number, for a user that has no name.
 pub fn name_of(uid: u32) -> String {
+    if uid == UNKNOWN_USER {
+        return "unknown".into();
+    }
     User::from_uid(uid.into()).ok().flatten().map_or(uid.to_string(), |user| user.name)
 }
 

@@ -29,9 +29,14 @@ static uint64_t end_of(const struct write *write) {
 static size_t wrote_pages(const struct write *write, struct file *file) {
     const uint64_t end = end_of(write), from = end - smaller(end, write->unnoted);
     struct extent *extent = extent_add_pages(file, write->channel, from, end);
-    if (write->slept)
+    const struct cache_control *control = &job->caches[write->channel];
+    /* Lustre's writes also sleep for locks. Pieces that are waited for anyway are a surer count. */
+    const bool is_waited_for = (LOAD(control->flags) & CACHE_SENDS_AT_ONCE) && LOAD(control->page_window);
+    if (write->slept && is_waited_for)
+        thread_counter_stored(write->thread_counter, 0, write->began);
+    else if (write->slept)
         extent_take(extent, write->size);
-    return write->slept ? write->size : 0;
+    return write->slept && !is_waited_for ? write->size : 0;
 }
 
 static size_t wrote_to_client(const struct write *write, struct file *file) {

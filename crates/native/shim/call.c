@@ -121,10 +121,14 @@ static void note_transfer(struct call *call, ssize_t result) {
     if (call->has_claim)
         range_release();
     /* The descriptor may have been closed and used again out of our sight. */
-    if (call->sleeps >= 0 && !file_facts(call->fd).regular)
+    if (call->sleeps >= 0 && !file_facts(call->fd).regular) {
         file_forget((unsigned)call->fd, (unsigned)call->fd);
-    else if (result > 0)
+    } else if (result > 0) {
+        /* A small call that is timed for the sake of the untimed ones before it stands for them. */
+        const size_t size = ways[call->channel].credit_kib == UNTIMED_KIB && (size_t)result < SMALL_CALL ? UNTIMED_KIB * KIB : (size_t)result;
+        layout_note(call->fd, call->channel, size, call->offset == AT_CURSOR ? AT_CURSOR : call->offset + result);
         (call->channel % 2 == WRITE ? write_ended : read_ended)(call, (size_t)result);
+    }
     STORE(call->thread_counter->pending, 0);
     gate_refund(call->channel, call->taken, result);
 }

@@ -272,6 +272,8 @@ void file_forget(unsigned first, unsigned last) {
         STORE(files[fd].extent, 0);
         STORE(files[fd].home, 0);
         STORE(files[fd].home_epoch, 0);
+        STORE(files[fd].moved, 0);
+        STORE(files[fd].moved_at_look, 0);
         files[fd].flight.span = files[fd].flight.bytes = 0;
     }
 }

@@ -82,7 +82,7 @@ static bool take(struct gate *gate, size_t size) {
 size_t gate_pass(unsigned channel, int fd, size_t size) {
     struct gate *gate = &job->gates[channel];
     size = smaller(size, LONGEST_CALL);
-    if (!is_limited(gate))
+    if (!is_limited(gate) || layout_is_clear(fd))
         return 0;
     if (take(gate, size))
         return size;
@@ -95,7 +95,7 @@ size_t gate_pass(unsigned channel, int fd, size_t size) {
     size_t taken = 0;
     for (uint64_t since = now_ns();;) {
         uint32_t turn = atomic_load(&gate->turn);
-        if (!is_limited(gate) || (taken = take(gate, size) ? size : 0))
+        if (!is_limited(gate) || layout_is_clear(fd) || (taken = take(gate, size) ? size : 0))
             break;
         if (is_handler_due()) {
             ADD(gate->budget, -(int64_t)(taken = size));

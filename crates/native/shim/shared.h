@@ -13,7 +13,7 @@
 enum direction { READ, WRITE };
 
 // Its last byte is the layout's version.
-#define JOB_MAGIC 4999666788458587398
+#define JOB_MAGIC 4999666788458587399
 
 #define TARGETS 32
 
@@ -78,6 +78,15 @@ enum direction { READ, WRITE };
 
 // The agent has yet to look at the mount.
 #define CACHE_UNSEEN 16
+
+// The page cache is sent on as it fills, so a piece that is clean when asked for has still reached storage.
+#define CACHE_SENDS_AT_ONCE 32
+#define CACHE_ONE_PIECE 64
+
+// Until some file has been asked, it is zero.
+#define LAYOUTS_FOUND 1
+
+#define LAYOUTS_MISSING 2
 
 #define THREAD_COUNTER_MOVING 0
 
@@ -175,6 +184,15 @@ enum direction { READ, WRITE };
 
 #define SAMPLE_READY 2
 
+#define LAYOUT_SAMPLES 8
+
+// No attribute is longer. Only the pages that are used take memory.
+#define LAYOUT_BYTES 65536
+
+#define CLEAR_FILES 512
+
+#define PROGRAMS 32
+
 // Why some program of the job was started without the shim.
 #define MISSED_SLURM 1
 
@@ -234,6 +252,8 @@ struct ALIGNED(64) cache_control {
     _Atomic uint32_t flags;
     // The cache that the last write went to.
     _Atomic uint32_t latest;
+    // Whether files here have Lustre's layouts.
+    _Atomic uint32_t layouts;
     // The page cache is written back in pieces of this size.
     _Atomic uint64_t chunk;
     // What a file may have in each cache before its writer waits for storage; zero for any amount.
@@ -382,6 +402,16 @@ struct path_sample {
     char path[SAMPLE_BYTES];
 };
 
+// The layout of a file that is moving data. Its states are those of a `PathSample`.
+struct layout_sample {
+    _Atomic uint32_t state;
+    _Atomic uint32_t channel;
+    _Atomic uint64_t size;
+    _Atomic uint64_t file;
+    // Of a byte that it has just moved.
+    _Atomic uint64_t offset;
+};
+
 struct job {
     _Atomic uint64_t magic;
     // From 1 to 65535. It changes with the set of targets.
@@ -446,8 +476,15 @@ struct job {
     // A cache. Each entry is the hash of a directory's path, with its target in the low byte.
     _Atomic uint64_t directories[DIRECTORY_SLOTS];
     struct path_sample samples[PATH_SAMPLES];
+    struct layout_sample layout_samples[LAYOUT_SAMPLES];
+    // The files that pass any gate, since nobody is ahead on their OST. The list ends at a zero.
+    _Atomic uint64_t clear_files[CLEAR_FILES];
+    // The names of its processes and of their threads that move data, as Lustre puts them in job ids. Each stays
+    // until the agent takes it.
+    _Atomic uint64_t programs[PROGRAMS][2];
+    _Atomic uint8_t layouts[LAYOUT_SAMPLES][LAYOUT_BYTES];
 };
 
 #endif  /* EBBTIDE_JOB_LAYOUT_H */
 
-_Static_assert(sizeof(struct job) == 1063296, "as in Rust");
+_Static_assert(sizeof(struct job) == 1592448, "as in Rust");

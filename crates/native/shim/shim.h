@@ -106,6 +106,7 @@ struct file {
     _Atomic uint16_t slot;           /* index plus one, if it has been absorbed */
     _Atomic uint64_t identity;
     struct flight flight;
+    _Atomic uint64_t moved, moved_at_look, looked_at; /* for the looks at its layout */
 };
 
 struct file_facts {
@@ -400,6 +401,17 @@ struct write {
 
 /* Counts what reached storage, and records the rest. It never waits. */
 uint32_t cache_wrote(const struct write *write);
+
+/* layouts.c: where a file lies on Lustre */
+
+/* For a descriptor that has just moved `size` bytes, up to `end` or else AT_CURSOR. */
+void layout_note(int fd, unsigned channel, size_t size, off_t end);
+/* Whether the file may pass a shut gate. */
+bool layout_is_clear(int fd);
+
+/* programs.c */
+
+void program_note(void);
 
 /* writeback.c: moving cached bytes in the job's own turn */
 

@@ -35,6 +35,7 @@ __attribute__((constructor)) static void start(int count, char **arguments) {
     after_fork(files_disown, thread_counters_after_fork);
     stopwatch_calibrate(shared);
     job = shared;
+    program_note();
     stdio_start();
     behind_start();
     launchers_start(arguments);

@@ -16,6 +16,8 @@ static uint16_t adopt(uint32_t index, unsigned channel, uint32_t state) {
 
 uint16_t thread_counter_take(unsigned channel, uint32_t state) {
     const uint32_t tid = (uint32_t)syscall(SYS_gettid);
+    if (is_scheduled(channel))
+        program_note();
     uint32_t used = LOAD(job->thread_counters_used);
     for (uint32_t i = CHANNELS; i < used && i < THREAD_COUNTERS; i++) {
         uint32_t nobody = 0;

@@ -26,7 +26,8 @@ static void take_backlog(struct wait *wait, int fd, uint64_t identity, uint64_t 
         if (!LOAD(extent->bytes))
             STORE(extent->file, 0);
     }
-    if (pages)
+    /* What is on its way already cannot be held. */
+    if (pages && !(LOAD(job->caches[wait->channel].flags) & CACHE_SENDS_AT_ONCE))
         write_back_await_turn(fd, wait->channel, pages);
     wait->bytes += write_back_hand_over(fd);
     ADD(job->caches[wait->channel].awaited, wait->written);

@@ -27,7 +27,8 @@ static void land(int fd, unsigned channel, struct flight flight, uint64_t since)
         errno != EBADF && errno != ENOMEM)
         fault_keep(LOAD(files[fd].identity), errno);
     const bool was_dirty = thread_switches() != flight.switches;
-    thread_counter_synced(channel, was_dirty ? flight.bytes : 0, since);
+    const bool is_stored = was_dirty || (LOAD(job->caches[channel].flags) & CACHE_SENDS_AT_ONCE);
+    thread_counter_synced(channel, is_stored ? flight.bytes : 0, since);
     const uint64_t took = now_ns() - flight.began, quickest = LOAD(job->caches[channel].quickest_ns);
     if (was_dirty && (!quickest || took < quickest))
         STORE(job->caches[channel].quickest_ns, took);
@@ -49,13 +50,21 @@ void write_back_await_turn(int fd, unsigned channel, uint64_t bytes) {
     gate_refund(channel, gate_pass(channel, fd, bytes), is_paid ? 0 : (ssize_t)bytes);
 }
 
+/* A piece that ends in the middle of one of the client's requests would make two small ones of it. */
+static uint64_t next_size(unsigned channel, const struct extent *extent) {
+    const uint64_t chunk = chunk_size(channel);
+    return LOAD(job->caches[channel].flags) & CACHE_SENDS_AT_ONCE ? chunk - LOAD(extent->from) % chunk : chunk;
+}
+
 /* Starts the next piece before it waits for the last, so that storage never runs dry. */
 static bool push(int fd, unsigned channel, struct extent *extent) {
-    const uint64_t chunk = chunk_size(channel);
-    write_back_await_turn(fd, channel, chunk);
-    const struct piece piece = extent_take(extent, chunk);
+    const uint32_t flags = LOAD(job->caches[channel].flags);
+    if (!(flags & CACHE_SENDS_AT_ONCE))
+        write_back_await_turn(fd, channel, chunk_size(channel));
+    const struct piece piece = extent_take(extent, next_size(channel, extent));
     if (!piece.span)
         return false;
+    layout_note(fd, channel, 0, (off_t)(piece.from + piece.span));
     struct thread_counter *thread_counter = thread_counter_of(channel);
     const struct flight next = {piece.from, piece.span, piece.bytes, now_ns(), thread_switches()};
     thread_counter_syncing(thread_counter, piece.bytes + files[fd].flight.bytes);
@@ -67,6 +76,8 @@ static bool push(int fd, unsigned channel, struct extent *extent) {
         land(fd, channel, last, next.began);
     else
         thread_counter_synced(channel, 0, next.began);
+    if (flags & CACHE_ONE_PIECE)
+        write_back_settle(fd, channel);
     return has_started;
 }
 
@@ -113,9 +124,10 @@ void write_back_if_due(int fd, unsigned channel) {
     struct cache_control *control = &job->caches[channel];
     if (LOAD(extent->cache) == CACHE_PAGES) {
         const uint64_t window = LOAD(control->page_window);
-        while (window && LOAD(extent->bytes) >= window + chunk_size(channel) && may_write_back(channel) &&
-               is_current(fd) && push(fd, channel, extent)) {
-        }
+        while (window && LOAD(extent->bytes) >= window - 1 + next_size(channel, extent) && may_write_back(channel) &&
+               is_current(fd) && push(fd, channel, extent))
+            if (LOAD(control->flags) & CACHE_SENDS_AT_ONCE)
+                write_back_await_turn(fd, channel, chunk_size(channel));
         return;
     }
     const uint64_t unsynced = LOAD(extent->to) - LOAD(extent->from), window = LOAD(control->client_window);

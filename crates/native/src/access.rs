@@ -103,6 +103,27 @@ impl PathSample {
 }
 
 impl Job {
+    /// Hands each layout that is ready to `take`, and frees its place.
+    pub fn take_layouts(&self, mut take: impl FnMut(&LayoutSample, &[u8])) {
+        for (sample, bytes) in self.layout_samples.iter().zip(&self.layouts) {
+            if sample.state.load(SeqCst) == SAMPLE_READY {
+                let size = (sample.size.load(Relaxed) as usize).min(LAYOUT_BYTES);
+                take(sample, &Vec::from_iter(bytes[..size].iter().map(|byte| byte.load(Relaxed))));
+                sample.state.store(SAMPLE_FREE, SeqCst);
+            }
+        }
+    }
+
+    /// Those that have been noted since the last time.
+    pub fn take_programs(&self) -> impl Iterator<Item = String> {
+        self.programs.iter().filter(|[start, _]| start.load(SeqCst) != 0).map(|[start, end]| {
+            let bytes = [end.load(SeqCst), start.swap(0, SeqCst)].map(u64::to_ne_bytes);
+            let name =
+                Vec::from_iter(bytes.into_iter().rev().flatten().take_while(|byte| *byte != 0));
+            String::from_utf8_lossy(&name).into_owned()
+        })
+    }
+
     pub fn used_tallies(&self) -> &[Tally] {
         &self.tallies[..(TARGETS + self.tallies_taken.load(SeqCst) as usize).min(TALLIES)]
     }

@@ -12,7 +12,7 @@ pub use crate::access::Channel;
 use crate::mailbox::ResizeMailbox;
 
 /// Its last byte is the layout's version.
-pub const JOB_MAGIC: u64 = 0x4562_6274_6964_6506;
+pub const JOB_MAGIC: u64 = 0x4562_6274_6964_6507;
 pub const TARGETS: usize = 32;
 /// The target that stands for every descriptor that is not scheduled.
 pub const ELSEWHERE: usize = TARGETS;
@@ -103,6 +103,12 @@ pub const CACHE_CLIENT_AT_CLOSE: u32 = 8;
 /// The agent has yet to look at the mount.
 pub const CACHE_UNSEEN: u32 = 16;
 
+/// The page cache is sent on as it fills. So a turn is waited for before a piece is written, pieces end at
+/// multiples of their size, and one that is clean when asked for has still reached storage.
+pub const CACHE_SENDS_AT_ONCE: u32 = 32;
+/// A piece lands before the next is begun.
+pub const CACHE_ONE_PIECE: u32 = 64;
+
 /// The times of a close and a sync, first with `bytes` to send and then with none.
 #[repr(C)]
 pub struct Probe {
@@ -114,12 +120,18 @@ pub struct Probe {
     pub sync_ns: [U64; 2],
 }
 
+/// Until some file has been asked, it is zero.
+pub const LAYOUTS_FOUND: u32 = 1;
+pub const LAYOUTS_MISSING: u32 = 2;
+
 /// The agent's control of the caches on one channel, and what the shim has seen of them.
 #[repr(C, align(64))]
 pub struct CacheControl {
     pub flags: U32,
     /// The cache that the last write went to.
     pub latest: U32,
+    /// Whether files here have Lustre's layouts.
+    pub layouts: U32,
     /// The page cache is written back in pieces of this size.
     pub chunk: U64,
     /// What a file may have in each cache before its writer waits for storage; zero for any amount.
@@ -325,6 +337,23 @@ pub struct PathSample {
     pub path: [Char; SAMPLE_BYTES],
 }
 
+pub const LAYOUT_SAMPLES: usize = 8;
+/// No attribute is longer. Only the pages that are used take memory.
+pub const LAYOUT_BYTES: usize = 65536;
+pub const CLEAR_FILES: usize = 512;
+pub const PROGRAMS: usize = 32;
+
+/// The layout of a file that is moving data. Its states are those of a `PathSample`.
+#[repr(C)]
+pub struct LayoutSample {
+    pub state: U32,
+    pub channel: U32,
+    pub size: U64,
+    pub file: U64,
+    /// Of a byte that it has just moved.
+    pub offset: U64,
+}
+
 /// Why some program of the job was started without the shim.
 pub const MISSED_SLURM: u32 = 1;
 pub const MISSED_MPI: u32 = 2;
@@ -397,4 +426,11 @@ pub struct Job {
     /// A cache. Each entry is the hash of a directory's path, with its target in the low byte.
     pub directories: [U64; DIRECTORY_SLOTS],
     pub samples: [PathSample; PATH_SAMPLES],
+    pub layout_samples: [LayoutSample; LAYOUT_SAMPLES],
+    /// The files that pass any gate, since nobody is ahead on their OST. The list ends at a zero.
+    pub clear_files: [U64; CLEAR_FILES],
+    /// The names of its processes and of their threads that move data, as Lustre puts them in job ids. Each stays
+    /// until the agent takes it.
+    pub programs: [[U64; 2]; PROGRAMS],
+    pub layouts: [[U8; LAYOUT_BYTES]; LAYOUT_SAMPLES],
 }

@@ -10,7 +10,7 @@ use ebbtide_sim::presets;
 use ebbtide_sim::sweep::{Estimate, FIGURES, Shard, Sweep};
 
 /// A name, a preset, and settings.
-const FAMILIES: [(&str, &str, &str); 15] = [
+const FAMILIES: [(&str, &str, &str); 18] = [
     ("Jupiter", "jupiter", ""),
     ("Jupiter, random starts", "jupiter", "random_start=true"),
     ("Jupiter, interference 0.05", "jupiter", "random_start=true storage.interference=0.05"),
@@ -25,16 +25,32 @@ const FAMILIES: [(&str, &str, &str); 15] = [
     ("Mixed 0.8, fast nodes", "mixed", "platform.node_bandwidth=1TB/s"),
     ("Mixed 1.2, fast nodes", "mixed", "platform.node_bandwidth=1TB/s generate.load=1.2"),
     (
-        "Mixed 0.8, striped",
+        "Mixed 0.8, 8 targets",
         "mixed",
         "storage.targets=8 storage.bandwidth=25GB/s generate.striped=true",
     ),
     (
-        "Mixed 1.2, striped",
+        "Mixed 1.2, 8 targets",
         "mixed",
         "storage.targets=8 storage.bandwidth=25GB/s generate.striped=true generate.load=1.2",
     ),
+    (
+        "Mixed 0.8, 64 targets",
+        "mixed",
+        "storage.targets=64 storage.bandwidth=3.125GB/s generate.striped=true",
+    ),
+    (
+        "Mixed 0.8, 8 in lockstep",
+        "mixed",
+        "storage.targets=8 storage.bandwidth=25GB/s generate.striped=true storage.lockstep=true",
+    ),
+    (
+        "Mixed 0.8, 64 in lockstep",
+        "mixed",
+        "storage.targets=64 storage.bandwidth=3.125GB/s generate.striped=true storage.lockstep=true",
+    ),
 ];
+
 const CONDITIONS: [(&str, &str); 4] = [
     ("exact", ""),
     ("no hints", "hints=false"),
@@ -76,7 +92,7 @@ fn runs(
 
 fn main() {
     let options = Options::parse();
-    println!("{:38} runs  worst job  efficiency: least    mean  of bound: least   mean", "");
+    println!("{:38} runs  worst job  efficiency: least    mean  of bound: least   mean  bound", "");
     for (condition, varied) in CONDITIONS {
         for (family, preset, settings) in FAMILIES {
             let name = format!("{family} ({condition})");
@@ -100,13 +116,14 @@ fn main() {
             let shares = column("system_efficiency").zip(column("efficiency_bound"));
             let share = Estimate::of(&Vec::from_iter(shares.map(|(got, bound)| got / bound)));
             println!(
-                "{name:38} {:4} {:10.4} {:18.4} {:7.4} {:16.4} {:6.4}",
+                "{name:38} {:4} {:10.4} {:18.4} {:7.4} {:16.4} {:6.4} {:6.4}",
                 runs.len(),
                 worst.most,
                 gain.least,
                 gain.mean,
                 share.least,
-                share.mean
+                share.mean,
+                gain.mean / share.mean
             );
         }
     }

@@ -27,6 +27,8 @@ const TRUST: Duration = Duration::from_secs(1);
 
 /// On a testbed with a cache, this extended attribute is a file's size less its backlog, in decimal.
 const STORED_ATTRIBUTE: &str = "user.ebbtide.stored";
+/// A file can be given one of Lustre's layouts, so that the testbed stands in for that. It changes nothing else.
+const LAYOUT_ATTRIBUTE: &str = "lustre.lov";
 
 /// How much of a file has reached storage. Anywhere but on a testbed with a cache, that is its size.
 pub fn stored_bytes(file: &Path) -> io::Result<u64> {
@@ -86,6 +88,7 @@ impl Mounted {
             inodes,
             files: HashMap::new(),
             listings: HashMap::new(),
+            layouts: HashMap::new(),
             handles: 0,
             client: Client::new(&options),
             metadata: MetadataServer::new(options.metadata_cost.duration()),
@@ -119,6 +122,7 @@ struct Testbed {
     files: HashMap<u64, File>,
     listings: HashMap<u64, Vec<(u64, FileType, PathBuf)>>,
     handles: u64,
+    layouts: HashMap<u64, Vec<u8>>,
     client: Client,
     metadata: MetadataServer,
     options: TestbedOptions,
@@ -205,6 +209,14 @@ impl Testbed {
 /// A new file belongs to whoever asked for it, where this process may arrange that.
 fn give(path: &Path, maker: &Request) {
     let _ = std::os::unix::fs::lchown(path, Some(maker.uid()), Some(maker.gid()));
+}
+
+fn answer(reply: ReplyXattr, room: u32, value: &[u8]) {
+    match room as usize {
+        0 => reply.size(value.len() as u32),
+        room if room < value.len() => reply.error(libc::ERANGE),
+        _ => reply.data(value),
+    }
 }
 
 fn timespec(time: Option<TimeOrNow>) -> Timespec {
@@ -450,21 +462,39 @@ impl Filesystem for Testbed {
     }
 
     fn getxattr(&mut self, _: &Request, inode: u64, name: &OsStr, room: u32, reply: ReplyXattr) {
-        if !self.options.has_cache() {
-            return reply.error(libc::ENOSYS);
-        }
-        if name != STORED_ATTRIBUTE {
-            return reply.error(libc::ENODATA);
+        if name == LAYOUT_ATTRIBUTE
+            && let Some(layout) = self.layouts.get(&inode)
+        {
+            return answer(reply, room, layout);
+        } else if name != STORED_ATTRIBUTE || !self.options.has_cache() {
+            // After ENOSYS the kernel never asks again, which spares each write a question.
+            return reply.error(if self.options.has_cache() || !self.layouts.is_empty() {
+                libc::ENODATA
+            } else {
+                libc::ENOSYS
+            });
         }
         let size = or_fail!(reply, self.inodes.attributes(inode)?.size);
         self.client.backlog(inode, move |backlog| {
-            let digits = size.saturating_sub(backlog).to_string();
-            match room as usize {
-                0 => reply.size(digits.len() as u32),
-                room if room < digits.len() => reply.error(libc::ERANGE),
-                _ => reply.data(digits.as_bytes()),
-            }
+            answer(reply, room, size.saturating_sub(backlog).to_string().as_bytes());
         });
+    }
+
+    fn setxattr(
+        &mut self,
+        _: &Request,
+        inode: u64,
+        name: &OsStr,
+        value: &[u8],
+        _: i32,
+        _: u32,
+        reply: ReplyEmpty,
+    ) {
+        if name != LAYOUT_ATTRIBUTE {
+            return reply.error(libc::EOPNOTSUPP);
+        }
+        self.layouts.insert(inode, value.into());
+        reply.ok();
     }
 
     fn opendir(&mut self, _: &Request, inode: u64, _: i32, reply: ReplyOpen) {

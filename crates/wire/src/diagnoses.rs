@@ -44,8 +44,9 @@ impl Diagnosis {
     }
 
     pub fn parties(&mut self) -> impl Iterator<Item = &mut Party> {
-        let Self { culprits, victims, busiest, restrained, .. } = self;
-        [culprits, victims, busiest, restrained].into_iter().flatten()
+        let Self { culprits, victims, busiest, restrained, busiest_ost, .. } = self;
+        let on_ost = busiest_ost.as_mut().map(|it| &mut it.parties);
+        [culprits, victims, busiest, restrained].into_iter().chain(on_ost).flatten()
     }
 
     /// Leaves only the figures of the jobs of users whom `knows` denies.

@@ -6,6 +6,7 @@ mod allowances;
 mod caches;
 mod diagnoses;
 mod losses;
+mod lustre;
 mod owners;
 mod plans;
 mod sizes;
@@ -22,6 +23,7 @@ use std::net::{IpAddr, SocketAddr};
 pub use allowances::{DEMANDS_EVERY, LEAST_BYTES_PER_S, LEAST_CALLS_PER_S, MOST_DEMANDS, Resource};
 pub use diagnoses::Verdict;
 use ebbtide_core::Seconds;
+pub use lustre::{MOST_OSTS, MOST_PROGRAMS};
 pub use messages::reply_frame::Reply;
 pub use messages::request_frame::Request;
 pub use messages::*;
@@ -143,6 +145,12 @@ impl Request {
             Self::Demands(demands) if !demands.is_sound() => {
                 Err(garbled("a job's demands make no sense"))
             }
+            Self::Spread(spread) if !spread.is_sound() => {
+                Err(garbled("a phase's OSTs make no sense"))
+            }
+            Self::Reading(reading) if !reading.is_sound() => {
+                Err(garbled("a server's reading makes no sense"))
+            }
             request => Ok(request),
         }
     }
@@ -165,7 +173,7 @@ impl Reply {
             Self::Terms(terms) => terms.age(),
             // Another agent of the job may have sent these by itself, with no daemon there.
             Self::Slots(slots) if slots.slots.is_empty() => Seconds::UNLIMITED,
-            Self::Permits(_) | Self::Allowances(_) => Seconds::UNLIMITED,
+            Self::Permits(_) | Self::Allowances(_) | Self::Clearance(_) => Seconds::UNLIMITED,
             _ => Seconds::ZERO,
         }
     }

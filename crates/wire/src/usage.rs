@@ -179,7 +179,7 @@ impl Usage {
         self.directories.truncate(MOST_DIRECTORIES);
     }
 
-    fn is_sound(&self) -> bool {
+    pub(crate) fn is_sound(&self) -> bool {
         let is_sound_call = |totals: &CallTotals| {
             CallKind::try_from(totals.kind).is_ok()
                 && [totals.server_s, totals.thread_s, totals.job_s].into_iter().all(is_time)
@@ -210,6 +210,9 @@ impl CallTotals {
 
 impl UsageReport {
     pub(crate) fn is_sound(&self) -> bool {
-        is_time(self.span_s) && self.total.iter().chain(&self.recent).all(Usage::is_sound)
+        is_time(self.span_s)
+            && self.programs.len() <= crate::MOST_PROGRAMS
+            && self.programs.iter().all(|name| name.len() <= crate::LONGEST_NAME)
+            && self.total.iter().chain(&self.recent).all(Usage::is_sound)
     }
 }

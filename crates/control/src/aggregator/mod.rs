@@ -8,6 +8,7 @@ mod allowances;
 mod phases;
 mod record;
 mod slots;
+mod spreads;
 #[cfg(test)]
 mod tests;
 mod usage;
@@ -160,6 +161,7 @@ impl JobAggregator {
             Request::Began(began) => self.began(now, id, began)?,
             Request::Report(report) => self.report(now, id, report),
             Request::Ended(ended) => self.ended(now, id, ended),
+            Request::Spread(spread) => self.spread(id, spread),
             Request::Totals(totals) => {
                 agent.record.take_totals(now, totals);
                 self.send_totals(now);
@@ -186,6 +188,7 @@ impl JobAggregator {
         self.heard_at = self.heard_at.max(now - reply.age());
         match reply {
             Reply::Terms(terms) => self.terms(now, terms),
+            Reply::Clearance(clearance) => self.clear(clearance),
             Reply::Slots(slots) => self.share_slots(slots),
             Reply::Order(_) => self.down.extend(self.resizer.map(|id| (id, reply))),
             Reply::Losses(_) | Reply::Permits(_) => {

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use ebbtide_core::Seconds;
 
 use super::{AgentId, JobAggregator};
-use ebbtide_wire::{Activity, Began, Caching, Ended, Reply, Report, Request, SILENCE, Terms};
+use ebbtide_wire::{
+    Activity, Began, Caching, Ended, Reply, Report, Request, SILENCE, Spread, Terms,
+};
 
 /// Joint reports are this far apart, unless their gist changes.
 const REPORT_EVERY: Seconds = Seconds(0.015);
@@ -16,8 +18,9 @@ const NOTICEABLE: f64 = 0.05;
 /// A node counts as pressing for this long after it has stood at its gate.
 const PRESSING: Seconds = Seconds(0.2);
 
-struct Part {
-    number: u64,
+pub(super) struct Part {
+    pub number: u64,
+    pub spread: Option<Spread>,
     report: Report,
     reported_at: Seconds,
     waited_at: Option<Seconds>,
@@ -27,8 +30,11 @@ struct Part {
 
 pub(super) struct JointPhase {
     /// With the joint phase's own number.
-    began: Began,
-    parts: BTreeMap<AgentId, Part>,
+    pub began: Began,
+    pub parts: BTreeMap<AgentId, Part>,
+    /// On Lustre, its OSTs as they were last passed on, and those of them that are clear.
+    pub spread: Option<Spread>,
+    pub clear: Vec<u32>,
     /// The counts of parts that have ended.
     done: Report,
     terms: Terms,
@@ -148,19 +154,22 @@ impl JobAggregator {
                 done,
                 terms,
                 sent: None,
+                spread: None,
+                clear: Vec::new(),
             });
             self.up.push_back(Request::Began(self.joints[self.joints.len() - 1].began.clone()));
             self.joints.len() - 1
         });
         let (report, terms) = (Report::default(), Terms { phase: number, ..Terms::default() });
-        self.joints[index]
-            .parts
-            .insert(id, Part { number, report, reported_at: now, waited_at: None, terms });
+        self.joints[index].parts.insert(
+            id,
+            Part { number, spread: None, report, reported_at: now, waited_at: None, terms },
+        );
         self.divide(now, index);
         Ok(())
     }
 
-    fn find(&self, id: AgentId, number: u64) -> Option<usize> {
+    pub(super) fn find(&self, id: AgentId, number: u64) -> Option<usize> {
         self.joints
             .iter()
             .position(|joint| joint.parts.get(&id).is_some_and(|part| part.number == number))
@@ -198,6 +207,7 @@ impl JobAggregator {
             Report { moved: bytes.unwrap_or(if is_alone { 0 } else { last.moved }), ..last },
         );
         if joint.parts.values().any(|part| now - part.reported_at <= SILENCE) {
+            self.pass_on_spread(index);
             return self.pass_on(now, index);
         }
         // Any that are left have been cut off. One that is only slow is not held meanwhile.

@@ -12,7 +12,8 @@ impl JobAggregator {
         id: AgentId,
         report: UsageReport,
     ) -> Result<(), String> {
-        let UsageReport { total: Some(total), recent: Some(recent), span_s } = report else {
+        let UsageReport { total: Some(total), recent: Some(recent), span_s, programs } = report
+        else {
             return Ok(());
         };
         let known = &mut self.agents.get_mut(&id).expect("it is there").record.usage;
@@ -29,11 +30,20 @@ impl JobAggregator {
         match self.unreported.iter_mut().find(|(sum, ..)| is_same(sum)) {
             Some((sum, count, _)) => {
                 sum.recent.get_or_insert_default().add_beside(&recent);
+                let room = ebbtide_wire::MOST_PROGRAMS - sum.programs.len();
+                let more = Vec::from_iter(
+                    programs.into_iter().filter(|it| !sum.programs.contains(it)).take(room),
+                );
+                sum.programs.extend(more);
                 (sum.span_s, *count) = (sum.span_s.max(span_s), *count + 1);
             }
             None => {
                 let recent = Some(Usage { filesystem: name, ..recent });
-                self.unreported.push((UsageReport { total: None, recent, span_s }, 1, now));
+                self.unreported.push((
+                    UsageReport { total: None, recent, span_s, programs },
+                    1,
+                    now,
+                ));
             }
         }
         self.send_usage(now);

@@ -25,8 +25,8 @@ use ebbtide_core::{Bytes, Grant, JobId, Rate, Seconds};
 use ebbtide_wire::{Reason, Report};
 use estimator::{Estimate, Estimator, Load, PRECISION};
 use hold::{Basis, Hold, Shortfall};
-pub use tracked::NEARLY_ALL;
 use tracked::TrackedPhase;
+pub use tracked::{NEARLY_ALL, Portion};
 
 use crate::node::SHORTEST_CYCLE;
 
@@ -167,20 +167,39 @@ impl Controller {
         }
     }
 
+    fn ceiling(&self) -> Rate {
+        if let Mode::Holding(hold) = &self.mode { hold.ceiling } else { Rate::UNLIMITED }
+    }
+
     pub fn demands(&self) -> impl Iterator<Item = (JobId, Rate)> {
-        let ceiling =
-            if let Mode::Holding(hold) = &self.mode { hold.ceiling } else { Rate::UNLIMITED };
         self.members
             .iter()
-            .map(move |(id, tracked)| (*id, tracked.demand(self.capacity(), ceiling)))
+            .map(|(id, tracked)| (*id, tracked.demand(self.capacity(), self.ceiling())))
+    }
+
+    /// Of a phase on another target that is like this one.
+    pub fn demand_of(&self, report: &Report, portion: Portion, wants: bool) -> Rate {
+        TrackedPhase::new(self.stepped_at, report, portion, wants, None)
+            .demand(self.capacity(), self.ceiling())
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = JobId> {
+        self.members.keys().copied()
     }
 
     /// `wants` is false while a cache serves the phase.
-    pub fn observe(&mut self, now: Seconds, id: JobId, report: &Report, wants: bool) {
-        let tracked = TrackedPhase::new(now, report, wants, self.members.get(&id));
+    pub fn observe(
+        &mut self,
+        now: Seconds,
+        id: JobId,
+        report: &Report,
+        portion: Portion,
+        wants: bool,
+    ) {
+        let tracked = TrackedPhase::new(now, report, portion, wants, self.members.get(&id));
         let stored = tracked.stored;
-        self.stored +=
-            stored - self.members.insert(id, tracked).map_or(stored, |it| it.stored.min(stored));
+        let before = self.members.insert(id, tracked).map_or(stored, |it| it.stored.min(stored));
+        self.stored += (stored - before) * portion.bytes;
     }
 
     pub fn ended(&mut self, id: JobId) {
@@ -497,7 +516,7 @@ impl Controller {
         let free_rate = |it: &TrackedPhase| {
             it.free_rate
                 .filter(|rate| *rate > Rate::ZERO)
-                .unwrap_or(capacity * it.processes / load.processes.max(1.0))
+                .unwrap_or(capacity * it.processes / load.processes.max(it.processes))
         };
         let front_had: Rate =
             self.active().filter(|it| it.grant == Grant::Open).map(free_rate).sum();

@@ -12,6 +12,19 @@ const RESTRAINED_FOR: Seconds = Seconds(0.3);
 /// The Scheduler takes a demand of zero for an idle phase.
 const LEAST_SHARE: f64 = 1e-4;
 
+/// The shares of a phase's processes and of its bytes that one of its targets has.
+#[derive(Clone, Copy)]
+pub struct Portion {
+    pub processes: f64,
+    pub bytes: f64,
+}
+
+impl Portion {
+    pub fn even(width: usize) -> Self {
+        Self { processes: 1.0 / width as f64, bytes: 1.0 / width as f64 }
+    }
+}
+
 pub struct TrackedPhase {
     /// `Idle` too while a cache serves it.
     activity: Activity,
@@ -29,6 +42,7 @@ pub struct TrackedPhase {
     heard_at: Seconds,
     pub potential: Rate,
     pub in_flight: Bytes,
+    /// On all its targets.
     pub stored: Bytes,
     /// The time over which its rate was taken.
     pub cycle: Seconds,
@@ -42,7 +56,13 @@ pub struct TrackedPhase {
 }
 
 impl TrackedPhase {
-    pub fn new(now: Seconds, report: &Report, wants: bool, before: Option<&Self>) -> Self {
+    pub fn new(
+        now: Seconds,
+        report: &Report,
+        portion: Portion,
+        wants: bool,
+        before: Option<&Self>,
+    ) -> Self {
         let activity = if wants { report.activity() } else { Activity::Idle };
         let is_unmeasured = match activity {
             Activity::Idle => false,
@@ -50,7 +70,7 @@ impl TrackedPhase {
             Activity::Moving | Activity::Waiting => report.rate == 0.0,
         };
         let since = before.and_then(|it| it.unmeasured_since.filter(|_| it.grant != Grant::Hold));
-        let rate = Rate(report.rate);
+        let rate = Rate(report.rate * portion.bytes);
         let mean_rate = before.filter(|it| it.is_measured()).map_or(rate, |it| {
             it.mean_rate + (rate - it.mean_rate) * ((now - it.heard_at) / MEMORY).min(1.0)
         });
@@ -60,12 +80,12 @@ impl TrackedPhase {
             is_only_asking: report.asking && report.moved == 0 && report.in_flight == 0,
             is_unverified: report.is_unverified,
             is_deferred: report.due_in_s.is_some_and(|due| due > 0.0),
-            processes: report.processes.clamp(1, 1 << 20).into(),
+            processes: f64::from(report.processes.clamp(1, 1 << 20)) * portion.processes,
             rate,
             mean_rate,
             heard_at: now,
-            potential: Rate(report.potential),
-            in_flight: report.in_flight.into(),
+            potential: Rate(report.potential * portion.processes),
+            in_flight: Bytes::from(report.in_flight) * portion.bytes,
             stored: report.stored.into(),
             cycle: Seconds(report.cycle_s.into()),
             grant: before.map_or(Grant::Open, |before| before.grant),
@@ -109,7 +129,8 @@ impl TrackedPhase {
             return Rate::ZERO;
         }
         // Each process alternates between its own work and storage's.
-        let paced = Rate(1.0 / (1.0 / self.potential.0 + 1.0 / (capacity.0 * self.processes)));
+        let paced =
+            Rate(1.0 / (1.0 / self.potential.0 + 1.0 / (capacity.0 * self.processes.max(1.0))));
         let paced =
             if paced.max(self.rate) >= capacity * NEARLY_ALL { Rate::UNLIMITED } else { paced };
         paced.min(ceiling * self.processes).max(self.rate).max(capacity * LEAST_SHARE)

@@ -1,13 +1,31 @@
 //! Brings the controllers and the Scheduler up to date with each other, and acts on the result.
 
-use ebbtide_core::{Event, Grant, Rate, Seconds, TargetId};
+use ebbtide_core::{Event, Grant, JobId, Rate, Seconds, TargetId};
 
 use super::{Coordinator, Target};
+use crate::streams::OpenPhase;
 
 /// A target with more open phases than a few is gone through whole only so often, for each of them.
 /// In between, a decision touches just the phases that have spoken or whose grant has changed.
 const FEW: usize = 32;
 const SWEEP_EVERY: Seconds = Seconds(4e-6);
+/// The same goes for the OSTs of all its phases, up to a pause that agents would notice.
+const FEW_STRIPES: usize = 256;
+const LONGEST_PAUSE: Seconds = Seconds(0.05);
+
+pub(super) fn differs(a: Rate, b: Rate) -> bool {
+    a != b && !(0.97..1.03).contains(&(a / b))
+}
+
+/// The event that tells the Scheduler of a phase's demand, if that is news.
+pub(super) fn change(job: JobId, phase: &mut OpenPhase, demand: Rate) -> Option<Event> {
+    // The processes that finish first don't make the phase a narrower one.
+    let processes = phase.processes().max(phase.told.0);
+    (processes != phase.told.0 || differs(demand, phase.told.1)).then(|| {
+        phase.told = (processes, demand);
+        Event::Changed { job, processes, demand }
+    })
+}
 
 impl Coordinator {
     /// When a target that a decision is owed for is next to be gone through.
@@ -19,6 +37,8 @@ impl Coordinator {
         match self.sweep_at() {
             None => {}
             Some(at) if at <= now => self.decide(now, &[]),
+            // On OSTs, any decision costs as much as a sweep.
+            Some(_) if !self.ost_indices.is_empty() => {}
             Some(_) => {
                 let changed = self.scheduler.handle(now, self.events.drain(..));
                 self.heard.extend(changed.iter().map(|(job, _)| *job));
@@ -34,6 +54,7 @@ impl Coordinator {
         let mut stale = std::mem::take(&mut self.undecided);
         let targets = &Vec::from_iter(stale.iter().copied());
         for target in targets {
+            self.survey_osts(now, *target);
             self.count_losses(now, *target);
             match &mut self.targets[target.index()] {
                 Target { controller, is_planned: true, .. } => controller.stand_by(now),
@@ -53,13 +74,18 @@ impl Coordinator {
         for id in stale {
             self.send_terms(now, id);
             let target = &mut self.targets[id.index()];
-            target.swept_until = now + SWEEP_EVERY * target.open.len().saturating_sub(FEW) as f64;
+            let stripes: usize =
+                target.osts.iter().flat_map(|it| it.crowds.values()).map(Vec::len).sum();
+            let for_osts =
+                (SWEEP_EVERY * stripes.saturating_sub(FEW_STRIPES) as f64).min(LONGEST_PAUSE);
+            target.swept_until =
+                now + SWEEP_EVERY * target.open.len().saturating_sub(FEW) as f64 + for_osts;
         }
     }
 
     /// Returns whether the grants on a target have changed what the Scheduler should be told.
-    fn reconsider(&mut self, now: Seconds, target: TargetId) -> bool {
-        let target = &mut self.targets[target.index()];
+    fn reconsider(&mut self, now: Seconds, on: TargetId) -> bool {
+        let target = &mut self.targets[on.index()];
         // A first read could be an input stream with no end, so it is never made to wait.
         let steady = target.open.iter().copied().find(|id| {
             !self.streams[*id].writes
@@ -70,16 +96,15 @@ impl Coordinator {
             self.withdraw(id);
             return true;
         }
-        target.controller.granted(now, |id| match self.scheduler.grant(id)? {
-            Grant::Limit(rate) => Some(Grant::Limit(rate / self.streams[id].targets.len() as f64)),
-            grant => Some(grant),
-        });
+        let width = |id| self.streams[id].targets.len() as f64;
+        target.controller.granted(now, |id| Some(self.scheduler.grant(id)?.part(width(id))));
+        self.note_ost_grants(now, on);
         false
     }
 
     /// Queues the events that bring the Scheduler up to date with a target's controller.
     pub(super) fn describe(&mut self, id: TargetId) {
-        let differs = |a: Rate, b: Rate| a != b && !(0.97..1.03).contains(&(a / b));
+        self.describe_osts(id);
         let target = &mut self.targets[id.index()];
         let bandwidth = target.controller.capacity();
         let is_holding = target.is_planned || target.controller.is_holding();
@@ -94,13 +119,7 @@ impl Coordinator {
                 continue;
             }
             let demand = demand * self.streams[job].targets.len() as f64;
-            let phase = self.streams.phase_mut(job);
-            // The processes that finish first don't make the phase a narrower one.
-            let processes = phase.processes().max(phase.told.0);
-            if processes != phase.told.0 || differs(demand, phase.told.1) {
-                phase.told = (processes, demand);
-                self.events.push(Event::Changed { job, processes, demand });
-            }
+            self.events.extend(change(job, self.streams.phase_mut(job), demand));
         }
     }
 }

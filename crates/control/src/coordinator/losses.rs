@@ -1,5 +1,6 @@
 //! Counts what each job loses to whom, and tells its agents.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use ebbtide_core::{JobId, Rate, Seconds, TargetId};
@@ -57,12 +58,31 @@ impl LossAccount {
 }
 
 impl Coordinator {
-    /// Charges the time since the target was last gone through. Each phase's loss goes to the fastest
-    /// of the other jobs.
+    /// Charges the time since the target was last gone through. On Lustre a phase loses on its most crowded OST.
     pub(super) fn count_losses(&mut self, now: Seconds, on: TargetId) {
         let target = &mut self.targets[on.index()];
         let elapsed = now - std::mem::replace(&mut target.counted_at, now);
-        let target = &self.targets[on.index()];
+        let places =
+            target.open.iter().filter_map(|id| self.streams.phase(*id).osts.as_ref()?.crowded);
+        let crowd = |ost| Some((Some(ost), target.osts.as_ref()?.crowds.get(&ost)?.clone()));
+        let whole = target.open.iter().copied().filter(|id| self.streams.phase(*id).osts.is_none());
+        let crowds = BTreeSet::from_iter(places)
+            .into_iter()
+            .filter_map(crowd)
+            .chain([(None, whole.collect())]);
+        for (ost, crowd) in Vec::from_iter(crowds) {
+            self.count_losses_among(now, elapsed, (on, ost), crowd);
+        }
+    }
+
+    /// Each phase's loss goes to the fastest of the other jobs.
+    fn count_losses_among(
+        &mut self,
+        now: Seconds,
+        elapsed: Seconds,
+        (on, ost): (TargetId, Option<TargetId>),
+        mut rivals: Vec<JobId>,
+    ) {
         let is_rival = |id: &JobId| {
             let phase = self.streams.phase(*id);
             phase.role != Role::Cached
@@ -70,7 +90,7 @@ impl Coordinator {
                 && phase.report.on_storage | phase.report.asking
                 || phase.role == Role::InLine && phase.is_active() && !self.governed
         };
-        let rivals = Vec::from_iter(target.open.iter().copied().filter(is_rival));
+        rivals.retain(is_rival);
         let is_held = |id: JobId| self.streams.phase(id).terms.limit == Some(0.0);
         let running = || rivals.iter().copied().filter(|id| !is_held(*id));
         let processes = |id: JobId| f64::from(self.streams.phase(id).report.processes.max(1));
@@ -81,15 +101,19 @@ impl Coordinator {
             others.max_by(|a, b| rate(a).total_cmp(&rate(b))).map(|id| self.streams[id].client)
         };
         let first = fastest(None);
-        let (second, gave_up) =
-            (fastest(first), target.controller.gave_up().filter(|_| self.enforces));
+        let second = fastest(first);
+        let gave_up =
+            rivals.first().filter(|_| self.enforces).and_then(|id| self.governor(*id).0.gave_up());
         let mut charges = Vec::new();
         let can_lose = |id: &&JobId| {
-            self.streams[**id].targets[0] == on && !self.streams.phase(**id).deferral.lasts(now)
+            let phase = self.streams.phase(**id);
+            let place =
+                (self.streams[**id].targets[0], phase.osts.as_ref().and_then(|it| it.crowded));
+            place == (on, ost) && !phase.deferral.lasts(now)
         };
         for &id in rivals.iter().filter(can_lose) {
             let (stream, report) = (&self.streams[id], self.streams.phase(id).report);
-            let capacity = target.controller.capacity() * stream.targets.len() as f64;
+            let capacity = self.governor(id).1;
             let kept = match Rate(report.rate) {
                 _ if is_held(id) => 0.0,
                 Rate::ZERO => processes(id) / all_processes,

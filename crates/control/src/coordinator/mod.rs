@@ -2,6 +2,7 @@
 
 mod decide;
 mod losses;
+mod osts;
 mod plans;
 mod status;
 mod switch;
@@ -17,6 +18,7 @@ use ebbtide_core::{
     Bytes, Event, JobId, Rate, Request, Rules, Scheduler, Seconds, Sharing, TargetId,
 };
 use losses::LossAccount;
+use osts::Osts;
 use plans::Plans;
 pub use plans::{PlanOrder, Planned};
 
@@ -24,7 +26,7 @@ use super::size_hints::SizeHints;
 use super::streams::{OpenPhase, Role, Streams};
 use crate::ClientId;
 use crate::SMALL_BURST;
-use crate::controller::Controller;
+use crate::controller::{Controller, Portion};
 use ebbtide_wire::{Activity, Began, Ended, MountFacts, Reply, Report, SILENCE, Terms};
 
 const MOST_TARGETS: usize = 1024;
@@ -48,6 +50,8 @@ pub struct Settings {
 struct Target {
     name: String,
     controller: Controller,
+    /// On Lustre.
+    osts: Option<Osts>,
     /// The streams with a phase open here.
     open: BTreeSet<JobId>,
     /// The bandwidth and enforcement that the Scheduler was last told.
@@ -69,6 +73,8 @@ pub struct Coordinator {
     streams: Streams,
     accounts: BTreeMap<ClientId, LossAccount>,
     targets: Vec<Target>,
+    /// Lustre's index of each OST. Their ids follow all that targets can have.
+    ost_indices: Vec<u32>,
     /// Only configured directories are scheduled.
     configured: bool,
     enforces: bool,
@@ -90,6 +96,7 @@ impl Target {
         Self {
             name: name.into(),
             controller: Controller::new(bandwidth),
+            osts: None,
             open: BTreeSet::new(),
             told: None,
             is_planned: false,
@@ -100,11 +107,17 @@ impl Target {
         }
     }
 
+    fn controllers(&mut self) -> impl Iterator<Item = &mut Controller> {
+        [&mut self.controller]
+            .into_iter()
+            .chain(self.osts.as_mut().map(|osts| &mut osts.controller))
+    }
+
     fn hear_of_mount(&mut self, now: Seconds, facts: MountFacts) {
         let before = self.mount.unwrap_or_default();
         self.mount = Some(facts.or(before));
         if facts.has_client_cache() && !before.has_client_cache() {
-            self.controller.found_cache(now);
+            self.controllers().for_each(|it| it.found_cache(now));
         }
     }
 }
@@ -119,6 +132,7 @@ impl Coordinator {
             accounts: BTreeMap::new(),
             targets: filesystems.iter().map(|(name, rate)| Target::new(name, *rate)).collect(),
             configured: !filesystems.is_empty(),
+            ost_indices: Vec::new(),
             enforces,
             governed: rules.sharing == Sharing::Fill,
             flushes: enforces && flush,
@@ -178,6 +192,7 @@ impl Coordinator {
             active_at: now,
             told: (0, Rate::ZERO),
             terms: Terms { phase: began.phase, ..Terms::default() },
+            osts: None,
         });
         for target in targets.iter() {
             self.targets[target.index()].open.insert(id);
@@ -212,7 +227,7 @@ impl Coordinator {
             self.close(id);
             self.events.push(Event::Left { job: id });
             self.plans.iter_mut().for_each(|plans| plans.plan_coordinator.forget(now, id));
-            self.on_targets(id, |target| target.controller.job_left(id));
+            self.on_targets(id, |target| target.controllers().for_each(|it| it.job_left(id)));
             self.decide(now, &self.streams[id].targets.clone());
         }
         self.streams.remove_all(client);
@@ -308,12 +323,13 @@ impl Coordinator {
         let phase = self.streams.phase_mut(id);
         phase.size_hints.update(now, &report);
         let mut deferred = phase.deferral.update(now, &report);
-        let wants = phase.is_active() && (report.on_storage || report.asking || !self.governed);
-        if phase.role == Role::Cached && wants {
+        let wants = phase.wants(self.governed);
+        let place = phase.osts.as_ref().map_or(&targets, |osts| &osts.targets).clone();
+        if phase.role == Role::Cached && wants && !place.is_empty() {
             phase.role = Role::InLine;
             phase.told = (phase.processes(), Rate::UNLIMITED);
             let request = Request {
-                targets: targets.clone(),
+                targets: place.clone(),
                 bytes: phase.size_hints.first_size(),
                 round: None,
                 nodes: privileges.nodes,
@@ -321,6 +337,12 @@ impl Coordinator {
                 demand: Rate::UNLIMITED,
             };
             self.events.push(Event::Began { job: id, request });
+            let runs_ahead = phase.osts.as_ref().is_some_and(|osts| osts.runs_ahead);
+            self.events.extend(runs_ahead.then_some(Event::Spread {
+                job: id,
+                targets: place,
+                runs_ahead,
+            }));
             self.events.push(Event::Waited { job: id, time: phase.waited_before });
             deferred = phase.deferral.until(now);
         }
@@ -331,10 +353,12 @@ impl Coordinator {
             self.events
                 .extend(is_news.then_some(Event::Progressed { job: id, moved: moved.into() }));
             self.events.extend(phase.size_hints.events(now, id));
-            // The controller goes by what the Scheduler has been told.
-            let due_in_s = phase.deferral.until(now).map(|until| (until - now).0 as f32);
-            let part = Report { due_in_s, ..part_of(report, targets.len()) };
-            self.on_targets(id, |target| target.controller.observe(now, id, &part, wants));
+            let (report, portion) = (phase.as_told(now), Portion::even(targets.len()));
+            match phase.osts {
+                Some(_) => self.observe_on_ost(now, id),
+                None => self
+                    .on_targets(id, |it| it.controller.observe(now, id, &report, portion, wants)),
+            }
         }
         if report.activity() == Activity::Idle {
             self.settle_losses(now, self.streams[id].client);
@@ -345,13 +369,24 @@ impl Coordinator {
         }
     }
 
+    /// The controller that speaks for a phase, and what the phase's targets deliver together.
+    fn governor(&self, id: JobId) -> (&Controller, Rate) {
+        let targets = &self.streams[id].targets;
+        let home = &self.targets[targets[0].index()];
+        let (controller, width) = match self.streams.phase(id).osts.as_ref().zip(home.osts.as_ref())
+        {
+            Some((own, osts)) => (&osts.controller, own.targets.len().max(1)),
+            None => (&home.controller, targets.len()),
+        };
+        (controller, controller.capacity() * width as f64)
+    }
+
     /// Whether the phase is load to be lived with, and not a burst to be ordered.
     fn is_background(&self, now: Seconds, id: JobId) -> bool {
         let (stream, phase) = (&self.streams[id], self.streams.phase(id));
         let unknown = self.scheduler.phase(id).is_some_and(|phase| phase.size.is_guess());
         let old = now - phase.began_at > STEADY_AFTER;
-        let capacity = self.targets[stream.targets[0].index()].controller.capacity()
-            * stream.targets.len() as f64;
+        let capacity = self.governor(id).1;
         let paced = phase.is_active() && Rate(phase.report.potential) < capacity * 0.5;
         if phase.report.unhindered || stream.privileges.is_exempt {
             true
@@ -370,7 +405,7 @@ impl Coordinator {
         let was = std::mem::replace(&mut self.streams.phase_mut(id).role, Role::Background);
         if was == Role::InLine {
             self.events.push(Event::Withdrew { job: id });
-            self.on_targets(id, |target| target.controller.withdrew(id));
+            self.on_targets(id, |target| target.controllers().for_each(|it| it.withdrew(id)));
         }
     }
 
@@ -378,21 +413,9 @@ impl Coordinator {
         if self.streams[id].phase.take().is_some() {
             self.on_targets(id, |target| {
                 target.open.remove(&id);
-                target.controller.ended(id);
+                target.controllers().for_each(|it| it.ended(id));
             });
             self.events.push(Event::Withdrew { job: id });
         }
-    }
-}
-
-/// What one of a phase's targets sees of it.
-fn part_of(report: Report, width: usize) -> Report {
-    Report {
-        stored: report.stored / width as u64,
-        in_flight: report.in_flight / width as u64,
-        processes: report.processes.div_ceil(width as u32),
-        rate: report.rate / width as f64,
-        potential: report.potential / width as f64,
-        ..report
     }
 }

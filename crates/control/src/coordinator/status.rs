@@ -13,6 +13,12 @@ use crate::streams::Role;
 use ebbtide_wire::Activity;
 use ebbtide_wire::status::{FilesystemStatus, JobStatus, PlanStatus};
 
+impl Target {
+    fn learned(&self) -> Option<Rate> {
+        self.osts.as_ref().and_then(|osts| osts.learned).or(self.controller.learned())
+    }
+}
+
 impl Coordinator {
     /// What the job is doing now; the rest of its status is left blank.
     pub fn job_status(&self, now: Seconds, client: ClientId) -> JobStatus {
@@ -70,8 +76,8 @@ impl Coordinator {
 
     /// The bandwidth that has been learned, or else configured.
     pub fn capacity(&self, name: &str) -> Option<Rate> {
-        let controller = &self.targets.iter().find(|target| target.name == name)?.controller;
-        controller.learned().or(controller.configured())
+        let target = self.targets.iter().find(|target| target.name == name)?;
+        target.learned().or(target.controller.configured())
     }
 
     pub fn enforces(&self) -> bool {
@@ -98,12 +104,14 @@ impl Coordinator {
                     .map(|id| self.streams.phase(*id))
                     .filter(|phase| phase.is_active())
             };
+            let controller =
+                target.osts.as_ref().map_or(&target.controller, |osts| &osts.controller);
             let state = match phases().count() {
                 _ if target.is_planned => "planned",
                 0 => "idle",
                 _ if phases().any(|phase| phase.terms.limit.is_some()) => "coordinating",
-                2.. if target.controller.gave_up().is_some() => "let-go",
-                _ if target.controller.is_slowed() => "slowed",
+                2.. if controller.gave_up().is_some() => "let-go",
+                _ if controller.is_slowed() => "slowed",
                 _ => "free",
             };
             let has_turn = |id: &&JobId| {
@@ -120,7 +128,7 @@ impl Coordinator {
                     .collect(),
                 path: target.name.clone(),
                 configured_bytes_per_s: target.controller.configured().map(|rate| rate.0),
-                learned_bytes_per_s: target.controller.learned().map(|rate| rate.0),
+                learned_bytes_per_s: target.learned().map(|rate| rate.0),
                 bytes_per_s: target.open.iter().fold(0.0, |sum, id| {
                     sum + self.streams.phase(*id).rate() / self.streams[*id].targets.len() as f64
                 }),

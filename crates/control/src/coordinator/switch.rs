@@ -61,12 +61,13 @@ impl Coordinator {
             {
                 phase.role = Role::Cached;
                 in_line.push((phase.began_at, job, phase.report));
-                self.on_targets(job, |target| target.controller.ended(job));
+                self.on_targets(job, |target| target.controllers().for_each(|it| it.ended(job)));
             }
         }
         for target in &mut self.targets {
             (target.told, target.is_planned) = (None, false);
-            target.controller.stand_by(now);
+            target.osts.iter_mut().for_each(|osts| osts.told = None);
+            target.controllers().for_each(|it| it.stand_by(now));
         }
         let targets = Vec::from_iter((0..self.targets.len() as u32).map(TargetId));
         targets.iter().for_each(|target| self.describe(*target));

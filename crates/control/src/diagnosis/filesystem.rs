@@ -1,6 +1,6 @@
 //! Judges one file system each second, and gives a verdict on the last few.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use ebbtide_core::{Rate, Seconds};
@@ -8,7 +8,8 @@ use ebbtide_wire::{Diagnosis, LoadRecord, USAGE_EVERY, Usage, Verdict};
 
 use super::group::{Group, GroupKey, Identity, Loss, Member};
 use super::normal::{Judgement, Normal, Setting, Yardstick};
-use super::sample::{Load, Sample};
+use super::osts::OstLoads;
+use super::sample::{Load, Peak, Sample};
 use super::{Charge, parties};
 use crate::ClientId;
 
@@ -37,12 +38,14 @@ struct Vote {
 #[derive(Default)]
 pub struct Filesystem {
     pub groups: BTreeMap<GroupKey, Group>,
-    normal: Normal,
+    /// By vantage.
+    normals: [Normal; 2],
+    osts: OstLoads,
+    /// Those of the jobs that others' bytes have slowed in this second.
+    troubled_osts: BTreeSet<u32>,
     /// As the coordinator has it.
     known_capacity: Rate,
-    /// What has reached storage in each of the last seconds, and the most that has been kept up for so long.
-    /// One second alone can show more than the storage takes, as a client's cache fills.
-    stored: ([Rate; 3], Rate),
+    stored: Peak,
     votes: VecDeque<Vote>,
     slow_weight: f64,
     /// Sums since the last judgement, with the time that the server's calls take at rest.
@@ -88,7 +91,7 @@ impl Filesystem {
     }
 
     pub fn capacity(&self) -> Rate {
-        self.known_capacity.max(self.stored.1)
+        self.known_capacity.max(self.stored.most)
     }
 
     pub fn take(
@@ -100,8 +103,8 @@ impl Filesystem {
         span: Seconds,
     ) {
         // A job's last report may be of a moment, which says nothing of rates.
-        let sample =
-            Sample::new(now, span.max(USAGE_EVERY), usage, &self.normal.costs, self.capacity());
+        let costs = &self.normals[identity.vantage()].costs;
+        let sample = Sample::new(now, span.max(USAGE_EVERY), usage, costs, self.capacity());
         let ((sums, at_rest), small) = (&mut self.sums, usage.sum(|kind| !kind.is_bulk()));
         let [read, write] = usage.transfers();
         sums.bytes_read += read.moved as f64;
@@ -110,11 +113,11 @@ impl Filesystem {
         sums.server_calls += small.server_calls as f64;
         sums.server_s += small.server_s;
         for work in sample.work.iter().filter(|work| !work.kind.is_bulk()) {
-            *at_rest +=
-                self.normal.costs[work.kind as usize].map_or(work.time, |it| it * work.amount);
+            *at_rest += costs[work.kind as usize].map_or(work.time, |it| it * work.amount);
         }
         let (load, member) = (sample.load, self.member(now, job, identity));
-        member.latest = (load, now);
+        let lasts = if identity.info.is_seen_by_servers { sample.span } else { USAGE_EVERY };
+        member.latest = (load, now + lasts * 1.5);
         // An agent that reports without a pause is not judged the more often for it.
         member.fresh.truncate(2);
         member.fresh.push(sample);
@@ -139,9 +142,11 @@ impl Filesystem {
             stored += group.members.values().filter_map(|it| Some(it.fresh.last()?.stored)).sum();
             all = all + group.load;
         }
-        let ([_, older, old], most) = self.stored;
-        self.stored = ([older, old, stored], most.max(older.min(old).min(stored)));
-        let settings = Vec::from_iter(self.groups.values().map(|it| self.setting(it.load, all)));
+        self.stored.add(stored);
+        self.osts.measure(now, &mut self.groups);
+        let settings =
+            self.groups.values().map(|it| self.osts.narrow(it, self.setting(it.load, all)));
+        let settings = Vec::from_iter(settings);
         let judgements = self.judge_groups(now, &settings);
         self.votes.retain(|vote| now - vote.at < WINDOW);
         let is_slow_now = self.votes.back().is_some_and(|vote| vote.at == now);
@@ -184,7 +189,8 @@ impl Filesystem {
         };
         let (mut judgements, mut lost_by_cause) = (Vec::new(), [Seconds::ZERO; 4]);
         for (group, &setting) in self.groups.values_mut().zip(settings) {
-            let yardstick = Yardstick { own: &group.normal, shared: &self.normal, setting };
+            let yardstick =
+                Yardstick { own: &group.normal, shared: &self.normals[group.vantage()], setting };
             let is_held =
                 setting.is_crowded() && group.members.values().any(|it| it.held > Seconds::ZERO);
             let judgement = if is_held {
@@ -216,8 +222,16 @@ impl Filesystem {
                 group.pending.push_back(loss);
             }
         }
+        let judged = |wanted| {
+            self.groups.values().zip(&judgements).filter(move |it| *it.1 == wanted).map(|it| it.0)
+        };
+        let crowded = || judged(Judgement::Slowed(Verdict::Bandwidth));
+        let are_placed = crowded().all(|it| !it.osts.is_empty());
+        self.troubled_osts =
+            crowded().filter(|_| are_placed).flat_map(|it| it.osts.keys().copied()).collect();
         let slowed = judgements.iter().filter(|it| matches!(it, Judgement::Slowed(_))).count();
-        let unharmed = judgements.iter().filter(|it| **it == Judgement::Normal).count();
+        let unharmed =
+            judged(Judgement::Normal).filter(|it| it.share_on(&self.troubled_osts) > 0.0).count();
         if slowed > 0 && slowed as f64 >= (slowed + unharmed) as f64 * WIDESPREAD {
             // A culprit is slow too, and no other job explains that. So any known cause comes first.
             let lost = |verdict: &Verdict| {
@@ -247,10 +261,11 @@ impl Filesystem {
         for ((group, judgement), &setting) in self.groups.values_mut().zip(judgements).zip(settings)
         {
             let is_slowed = matches!(judgement, Judgement::Slowed(_));
+            let vantage = group.vantage();
             let is_typical = !is_slowed && !is_slow_now && *judgement != Judgement::Straining;
             for sample in group.members.values().flat_map(|member| &member.fresh) {
                 group.normal.learn(sample, setting, !is_slowed);
-                self.normal.learn(sample, setting, is_typical);
+                self.normals[vantage].learn(sample, setting, is_typical);
             }
             if self.votes.is_empty() && unharmed > usize::from(*judgement == Judgement::Normal) {
                 group.harmless = group.harmless * FADE + group.load * (1.0 - FADE);
@@ -294,7 +309,8 @@ impl Filesystem {
                 (group.lost, lost) = (group.lost + more, lost + more);
             }
             if is_slow_now {
-                group.when_slow = group.when_slow * FADE + group.load;
+                let bandwidth = group.load.bandwidth * group.share_on(&self.troubled_osts);
+                group.when_slow = group.when_slow * FADE + Load { bandwidth, ..group.load };
                 let is_active = |member: &&Member| {
                     member.load(now).calls > 0.0 || member.load(now).bandwidth > Rate::ZERO
                 };
@@ -319,6 +335,7 @@ impl Filesystem {
         let latency = |time: f64| (sums.server_calls > 0.0).then_some(time / sums.server_calls);
         let mut new = Diagnosis {
             busiest: parties::busiest(&self.groups, self.capacity()),
+            busiest_ost: self.osts.busiest(&self.groups),
             bytes_per_s: all.bandwidth.0,
             normal_bytes_per_s: (self.usual_bandwidth.1 > 0.0).then_some(self.usual_bandwidth.0.0),
             calls_per_s: all.calls,

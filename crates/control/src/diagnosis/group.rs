@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use ebbtide_core::Seconds;
-use ebbtide_wire::{JobInfo, Party, USAGE_EVERY};
+use ebbtide_wire::{JobInfo, Party};
 
 use super::Harm;
 use super::normal::Normal;
+use super::osts::OstShares;
 use super::sample::{Load, Sample};
 use crate::ClientId;
 
@@ -31,6 +32,11 @@ impl Identity {
         Self { uid: u32::MAX, info, link: String::new() }
     }
 
+    /// Servers time a call without its way there and back, so the jobs that only they see have a normal of their own.
+    pub(super) fn vantage(&self) -> usize {
+        usize::from(self.info.is_seen_by_servers)
+    }
+
     pub(super) fn is_job(&self) -> bool {
         !self.link.is_empty()
     }
@@ -51,7 +57,7 @@ impl Identity {
         let JobInfo { name, array_job_id, command_hash, .. } = &self.info;
         (
             (self.uid, array_job_id.ok_or_else(|| name.clone())),
-            array_job_id.map_or(*command_hash, |_| 0),
+            array_job_id.map_or(*command_hash, |_| self.vantage() as u64),
         )
     }
 }
@@ -60,8 +66,9 @@ impl Identity {
 pub struct Member {
     /// Those that have not been judged yet.
     pub fresh: Vec<Sample>,
-    /// The load of the latest one, and its time.
+    /// The load of the latest one, and until when that is taken to go on.
     pub latest: (Load, Seconds),
+    pub osts: OstShares,
     /// By Ebbtide, since the last judgement.
     pub held: Seconds,
     pub has_left: bool,
@@ -86,6 +93,7 @@ pub struct Group {
     pub active_at: Seconds,
     pub load: Load,
     pub harm: Harm,
+    pub osts: OstShares,
     /// What it has asked while others were seen to be unharmed.
     pub harmless: Load,
     /// A fading sum over the seconds in which the file system was slow.
@@ -101,14 +109,18 @@ pub struct Group {
 impl Member {
     /// An agent that has nothing to report says nothing.
     pub fn load(&self, now: Seconds) -> Load {
-        let (load, at) = self.latest;
-        if now - at < USAGE_EVERY * 1.5 { load } else { Load::default() }
+        let (load, until) = self.latest;
+        if now < until { load } else { Load::default() }
     }
 }
 
 impl Group {
     pub fn fresh(&self) -> impl Iterator<Item = &Sample> {
         self.members.values().flat_map(|member| &member.fresh)
+    }
+
+    pub fn vantage(&self) -> usize {
+        self.busiest.0.vantage()
     }
 
     pub fn party(&self) -> Party {

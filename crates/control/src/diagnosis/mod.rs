@@ -7,6 +7,7 @@ mod filesystem;
 mod group;
 mod harm;
 mod normal;
+mod osts;
 mod parties;
 mod sample;
 #[cfg(test)]
@@ -87,6 +88,23 @@ impl Diagnoser {
     ) {
         if let Some(filesystem) = self.filesystem(now, path) {
             filesystem.member(now, job, identity).held += time;
+        }
+    }
+
+    /// The job's bytes go to these OSTs, in proportion to these weights.
+    pub fn spread(
+        &mut self,
+        now: Seconds,
+        job: ClientId,
+        identity: &Arc<Identity>,
+        path: &str,
+        osts: impl IntoIterator<Item = (u32, f64)>,
+    ) {
+        let shares = osts::shares(osts);
+        if !shares.is_empty()
+            && let Some(filesystem) = self.filesystem(now, path)
+        {
+            filesystem.member(now, job, identity).osts = shares;
         }
     }
 

@@ -16,7 +16,7 @@ const LEAST_BLAME: f64 = 0.25;
 /// Load that has been seen to harm nobody is excused by this share.
 const EXCUSED: f64 = 0.9;
 
-type Groups = BTreeMap<GroupKey, Group>;
+pub type Groups = BTreeMap<GroupKey, Group>;
 
 /// The groups of one party together, under the name of the one that scores most.
 struct Sum<'a> {
@@ -100,4 +100,12 @@ pub fn busiest(groups: &Groups, capacity: Rate) -> Vec<Party> {
     .into_iter()
     .map(|(_, party)| party)
     .collect()
+}
+
+pub fn on_ost(groups: &Groups, ost: u32) -> Vec<Party> {
+    let there = |group: &Group| {
+        let load = group.load * group.osts.get(&ost).copied().unwrap_or_default();
+        (load.bandwidth.0, load)
+    };
+    ranked(groups, |load| load.bandwidth.0, there).into_iter().map(|(_, party)| party).collect()
 }

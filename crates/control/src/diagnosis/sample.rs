@@ -58,6 +58,21 @@ impl Sub for Load {
     }
 }
 
+/// The most that has been kept up for some seconds. One second alone can show more than the storage takes, as a
+/// client's cache fills.
+#[derive(Default)]
+pub struct Peak {
+    last: [Rate; 2],
+    pub most: Rate,
+}
+
+impl Peak {
+    pub fn add(&mut self, rate: Rate) {
+        let [older, old] = self.last;
+        *self = Self { last: [old, rate], most: self.most.max(older.min(old).min(rate)) };
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Sample {
     pub at: Seconds,

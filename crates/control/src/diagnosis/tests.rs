@@ -59,7 +59,12 @@ impl Site {
                         });
                     }
                 }
-                let report = UsageReport { total: None, recent: Some(usage), span_s: 1.0 };
+                let report = UsageReport {
+                    programs: Vec::new(),
+                    total: None,
+                    recent: Some(usage),
+                    span_s: 1.0,
+                };
                 let (id, link) = (ebbtide_core::text::stable_hash(name.bytes()), name.to_string());
                 let identity = Arc::new(Identity { uid: 1, info, link });
                 self.diagnoser.report(self.now, ClientId(id), &identity, &report, Some(Rate(1e8)));

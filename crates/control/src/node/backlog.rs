@@ -20,7 +20,7 @@ pub(super) const IN_FLIGHT: Seconds = Seconds(0.04);
 const LATENCIES_IN_FLIGHT: f64 = 3.0;
 const SMALLEST_CHUNK: Bytes = Bytes(128.0 * KIB);
 const SMALLEST_WINDOW: Bytes = Bytes(MIB);
-/// A job that has yet to show whether it waits for its writes may cache this much in a client.
+/// A job that has yet to show whether it waits for its writes may cache this much where that is sent at once.
 const BENEFIT_OF_DOUBT: Bytes = Bytes(32.0 * MIB);
 /// The part of the kernel's threshold that one job may fill, since others on the node share it.
 const THRESHOLD_SHARE: f64 = 0.25;
@@ -35,6 +35,9 @@ const MEMORY: Seconds = Seconds(2.0);
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CacheCounts {
     pub latest: Option<Cache>,
+    /// Files have Lustre's layouts, and the widest in use has so many stripes.
+    pub has_layouts: bool,
+    pub stripes: usize,
     /// The bytes that the program has waited for in syncs and closes.
     pub awaited: u64,
     /// When a thread last saw a cache drain.
@@ -53,6 +56,9 @@ pub struct CacheCounts {
 pub struct CacheSetting {
     pub writes_back: bool,
     pub spares_cached: bool,
+    pub sends_at_once: bool,
+    /// A thread has one piece on its way, and not two.
+    pub one_piece: bool,
     pub pages_at_close: bool,
     pub client_at_close: bool,
     /// The page cache is written back in pieces of this size, two at a time for each thread.
@@ -85,7 +91,7 @@ struct Stretch {
 #[derive(Default)]
 pub struct Backlog {
     mount: Mount,
-    dirty_threshold: Option<Bytes>,
+    hints: MountHints,
     caching: Caching,
     counts: CacheCounts,
     /// How many probes had been made when the shim was last asked for one.
@@ -107,8 +113,12 @@ pub struct Backlog {
 
 impl Backlog {
     pub fn new(hints: MountHints) -> Self {
-        let (mount, dirty_threshold) = (Mount::new(hints.close_waits), hints.dirty_threshold);
-        Self { mount, dirty_threshold, ..Self::default() }
+        Self { mount: Mount::new(hints.close_waits), hints, ..Self::default() }
+    }
+
+    /// Its client sends the page cache on as that fills, so a backlog cannot be held once it is there.
+    pub fn is_on_lustre(&self) -> bool {
+        self.hints.lustre_request.is_some() || self.counts.has_layouts
     }
 
     pub fn permit(&mut self, Permits { writes_back, spares_cached, .. }: Permits) {
@@ -227,6 +237,15 @@ impl Backlog {
             && self.overlapped <= self.worked * OVERLAP
     }
 
+    /// Whether it will wait for its bytes or, in a large first burst, has yet to show that it won't.
+    fn may_wait(&self, reading: &Reading, is_deferred: bool) -> bool {
+        let has_left_some =
+            self.counts.closed.0 >= SMALL_BURST || self.overlapped > self.worked * OVERLAP;
+        is_deferred
+            || self.will_wait(Cache::Pages)
+            || (!has_left_some && Bytes::from(reading.moved) >= BENEFIT_OF_DOUBT)
+    }
+
     /// A drain that `is_deferred` must be quick to give way. So it gets no benefit of the doubt, and keeps no place
     /// in a queue of others' bytes.
     pub fn set(&mut self, terms: &Terms, reading: &Reading, is_deferred: bool) -> CacheSetting {
@@ -239,8 +258,9 @@ impl Backlog {
         let (writes_back, threads) = (self.caching.writes_back, f64::from(reading.threads.max(1)));
         let is_eager = terms.flush && !self.caching.spares_cached;
         let rate = self.rate().max(reading.rate());
-        let page_window = match self.dirty_threshold {
+        let page_window = match self.hints.dirty_threshold {
             _ if is_eager => Some(Bytes(1.0)),
+            _ if self.is_on_lustre() => self.may_wait(reading, is_deferred).then_some(Bytes(1.0)),
             Some(all) if self.will_wait(Cache::Pages) => Some(all * THRESHOLD_SHARE / threads),
             _ => None,
         };
@@ -255,12 +275,15 @@ impl Backlog {
         let probe_at = self.mount.next_probe().filter(|_| is_probe_due);
         self.asked_for_probe = probe_at.map(|_| self.counts.probes).or(self.asked_for_probe);
         let reading = &Reading { cycle: reading.cycle * f64::from(!is_deferred), ..*reading };
+        let (chunk, one_piece) = self.pieces(self.page_flight(terms, rate, reading) / threads);
         CacheSetting {
             writes_back,
+            one_piece,
             spares_cached: self.caching.spares_cached,
+            sends_at_once: self.is_on_lustre(),
             pages_at_close: self.mount.close_waits(Cache::Pages),
             client_at_close: self.mount.close_waits(Cache::Client),
-            chunk: (self.page_flight(terms, rate, reading) / threads / 2.0).max(SMALLEST_CHUNK),
+            chunk,
             page_window,
             client_window,
             cached_from: self.mount.facts().has_client_cache().then(|| match client_window {
@@ -269,6 +292,17 @@ impl Backlog {
             }),
             probe_at,
         }
+    }
+
+    /// For a thread that is to have this much in flight, their size and whether it has only one. Small requests
+    /// would slow Lustre's servers, so there a piece fills one for each stripe.
+    fn pieces(&self, flight: Bytes) -> (Bytes, bool) {
+        if !self.is_on_lustre() {
+            return ((flight / 2.0).max(SMALLEST_CHUNK), false);
+        }
+        let request = self.hints.lustre_request.unwrap_or_default().max(SMALLEST_WINDOW);
+        let round = request * self.counts.stripes.max(1) as f64;
+        (round * (flight / 2.0 / round).floor().max(1.0), flight < round * 1.5)
     }
 
     fn drain_rate(&self) -> Rate {

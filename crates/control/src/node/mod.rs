@@ -41,6 +41,8 @@ pub struct MountHints {
     pub close_waits: bool,
     /// The dirty bytes from which the kernel writes back by itself, if that is known.
     pub dirty_threshold: Option<Bytes>,
+    /// On Lustre, the size of a full request, or zero if that is not known.
+    pub lustre_request: Option<Bytes>,
 }
 
 /// What the shim is to do on a channel until the next step.
@@ -74,6 +76,10 @@ impl ChannelState {
 
     pub fn gate(&self) -> GateState {
         self.bucket.state()
+    }
+
+    pub fn is_on_lustre(&self) -> bool {
+        self.backlog.is_on_lustre()
     }
 
     /// They hold until others come, or terms that say otherwise.

@@ -107,6 +107,10 @@ pub trait Policy: Send {
     /// The phase's size, processes or demand changed.
     fn revised(&mut self, now: Seconds, phase: &Phase) {}
 
+    /// The phase's targets changed, or whether it `runs_ahead`. Such a phase goes on where it has bandwidth while
+    /// it waits elsewhere, and its progress is that of its slowest target. A phase begins in lockstep.
+    fn spread(&mut self, now: Seconds, phase: &Phase, runs_ahead: bool) {}
+
     /// The phase moved its last byte at `at`, which may be before `now`.
     fn ended(&mut self, now: Seconds, phase: &Phase, at: Seconds) {}
 

@@ -43,7 +43,7 @@ impl Scheduler {
                         key,
                         asked_at,
                         job,
-                        home: turn.phase.targets[0],
+                        home: turn.stripes.is_none().then(|| turn.phase.targets[0]),
                     }
                 });
             if starts_over {
@@ -76,17 +76,19 @@ impl Scheduler {
         self.queue.rewind();
         while let Some(queue_entry) = self.queue.next(|target| self.storage.is_full(target)) {
             let turn =
-                self.jobs[queue_entry.job.index()].turn.as_ref().expect("the line holds phases");
+                self.jobs[queue_entry.job.index()].turn.as_mut().expect("the line holds phases");
             if turn.served_in == self.decisions {
                 continue;
             }
-            let grant = if queue_entry.tier == Tier::Free {
-                Grant::Open
-            } else {
-                self.storage.offer(&turn.phase)
-            };
+            let is_free = queue_entry.tier == Tier::Free;
+            if turn.stripes.is_some() && !is_free {
+                self.serve_stripes(queue_entry.job);
+                continue;
+            }
+            let (targets, most) = (&turn.phase.targets, turn.phase.rate_alone());
+            let grant = if is_free { Grant::Open } else { self.storage.offer(targets, most) };
             if grant != Grant::Hold {
-                self.storage.take(&turn.phase, turn.phase.rate_under(grant));
+                self.storage.take(targets, grant.rate(most));
                 self.serve(queue_entry.job, grant);
             }
         }
@@ -122,15 +124,28 @@ impl Scheduler {
     fn serve(&mut self, job: JobId, grant: Grant) {
         let turn = self.jobs[job.index()].turn.as_mut().expect("the line holds phases");
         turn.reckon(self.now);
-        let rate = turn.phase.rate_under(grant);
-        (turn.grant, turn.rate, turn.served_in) = (grant, rate, self.decisions);
-        let is_enforced = self.storage.enforces(&turn.phase.targets);
-        if !is_enforced
-            || turn.queue_entry.is_some_and(|queue_entry| queue_entry.tier == Tier::Free)
-        {
-            // It runs among others, at a speed that only reports can tell.
-            turn.rate = Rate::ZERO;
+        let is_free = turn.queue_entry.is_some_and(|queue_entry| queue_entry.tier == Tier::Free);
+        // Among others it runs at a speed that only reports can tell.
+        let is_known = self.storage.enforces(&turn.phase.targets) && !is_free;
+        turn.set_grant(grant, if is_known { turn.phase.rate_under(grant) } else { Rate::ZERO });
+        self.let_run(job);
+    }
+
+    fn serve_stripes(&mut self, job: JobId) {
+        let turn = self.jobs[job.index()].turn.as_mut().expect("the line holds phases");
+        turn.reckon(self.now);
+        let stripes = turn.stripes.as_mut().expect("it runs ahead");
+        let grant = stripes.take(&mut self.storage, &turn.phase);
+        if grant != Grant::Hold {
+            (turn.grant, turn.rate) = (grant, stripes.rate(&turn.phase));
+            self.let_run(job);
         }
+    }
+
+    fn let_run(&mut self, job: JobId) {
+        let turn = self.jobs[job.index()].turn.as_mut().expect("the line holds phases");
+        turn.served_in = self.decisions;
+        let is_enforced = self.storage.enforces(&turn.phase.targets);
         let keeps_turn = is_enforced && (self.rules.keep_started || turn.round.is_some());
         if turn.started.is_none() && turn.deferral.is_none() && (keeps_turn || turn.is_pinned) {
             self.starts += 1;
@@ -143,8 +158,13 @@ impl Scheduler {
     fn settle(&mut self, job: JobId) {
         let Some(turn) = &mut self.jobs[job.index()].turn else { return };
         if turn.served_in != self.decisions {
-            turn.grant = if turn.queue_entry.is_some() { Grant::Hold } else { Grant::Open };
-            turn.rate = Rate::ZERO;
+            turn.set_grant(
+                if turn.queue_entry.is_some() { Grant::Hold } else { Grant::Open },
+                Rate::ZERO,
+            );
+        }
+        if turn.stripes.as_mut().is_some_and(|stripes| std::mem::take(&mut stripes.has_news)) {
+            turn.announced = None;
         }
         if turn.announced != Some(turn.grant) {
             self.news.push(job);

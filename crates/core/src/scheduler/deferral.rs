@@ -37,6 +37,9 @@ impl Scheduler {
             (Some(_), false) => {
                 turn.end_deferral(now);
                 self.policy.began(now, &turn.phase);
+                if turn.runs_ahead {
+                    self.policy.spread(now, &turn.phase, true);
+                }
                 self.queue_changed = true;
             }
         }
@@ -57,6 +60,9 @@ impl Turn {
         phase.past.moved += moved;
         (phase.asked_at, phase.held) = (now, Seconds::ZERO);
         (self.deferral, self.first_size) = (None, phase.size);
+        self.stripes
+            .iter_mut()
+            .for_each(|stripes| stripes.start_over(moved / phase.targets.len() as f64));
         (self.earlier, self.round_ends) = (self.earlier + moved, Bytes::UNLIMITED);
         self.idle_since = self.idle_since.map(|_| now);
     }

@@ -9,10 +9,12 @@ mod deferral;
 mod invariants;
 mod queue;
 mod sharing;
+mod stripes;
 mod turn;
 mod weighted_share;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use deferral::Deferral;
 use queue::Queue;
@@ -52,6 +54,10 @@ pub enum Event {
     Joined { job: JobId, at: Seconds },
     /// Ends the job's previous phase, if that is still in progress.
     Began { job: JobId, request: Request },
+    /// The rest of the phase goes to these targets, which are in order, without repeats and not none. If it
+    /// `runs_ahead`, it goes on where it has bandwidth while it waits elsewhere. Otherwise it keeps them in step,
+    /// as a phase does at first.
+    Spread { job: JobId, targets: Arc<[TargetId]>, runs_ahead: bool },
     /// Corrects the Scheduler's own reckoning of the bytes moved in this phase.
     Progressed { job: JobId, moved: Bytes },
     /// The phase was held for this long before it began here, which counts toward `max_wait`.
@@ -87,6 +93,7 @@ pub struct Scheduler {
     rules: Rules,
     storage: Storage,
     jobs: Vec<Job>,
+    changed_targets: BTreeSet<TargetId>,
     queue: Queue,
     timers: BTreeSet<(Ordered, JobId)>,
     now: Seconds,
@@ -117,6 +124,7 @@ impl Scheduler {
             policy,
             storage: Storage::new(rules.sharing),
             jobs: Vec::new(),
+            changed_targets: BTreeSet::new(),
             queue: Queue::default(),
             timers: BTreeSet::new(),
             now: Seconds::ZERO,
@@ -148,7 +156,14 @@ impl Scheduler {
         if events.peek().is_some() {
             self.now = self.now.max(now);
             self.refresh_running();
-            events.for_each(|event| self.apply(event));
+            while let Some(event) = events.next() {
+                let is_of_target = |event: &Event| matches!(event, Event::Target { .. });
+                let ends_targets = is_of_target(&event) && !events.peek().is_some_and(is_of_target);
+                self.apply(event);
+                if ends_targets {
+                    self.refresh_bandwidths();
+                }
+            }
             self.place_stale();
             if self.policy.deadline().is_some_and(|deadline| deadline <= self.now) {
                 self.policy.wake(self.now, &mut self.woken);
@@ -229,31 +244,40 @@ impl Scheduler {
         }
     }
 
+    /// Once for all the targets that have changed together.
+    fn refresh_bandwidths(&mut self) {
+        let changed = std::mem::take(&mut self.changed_targets);
+        for index in 0..self.active.len() {
+            let job = self.active[index];
+            let targets = &self.phase(job).expect("it is in progress").targets;
+            if targets.iter().any(|target| changed.contains(target)) {
+                let bandwidth = self.storage.bandwidth(targets);
+                self.update(job, |turn| {
+                    turn.phase.bandwidth = bandwidth;
+                    false
+                });
+            }
+        }
+    }
+
     fn apply(&mut self, event: Event) {
         let now = self.now;
         match event {
             Event::Target { target, bandwidth, enforced } => {
                 self.storage.set(target, bandwidth, enforced);
                 self.policy.bandwidth_changed(now, target, bandwidth);
-                for index in 0..self.active.len() {
-                    let job = self.active[index];
-                    let targets = &self.phase(job).expect("it is in progress").targets;
-                    if targets.contains(&target) {
-                        let bandwidth = self.storage.bandwidth(targets);
-                        self.update(job, |turn| {
-                            turn.phase.bandwidth = bandwidth;
-                            false
-                        });
-                    }
-                }
+                self.changed_targets.insert(target);
             }
             Event::Reserved { target, rate } => self.storage.reserve(target, rate),
             Event::Joined { job, at } => {
                 grown(&mut self.jobs, job.index()).past = Some(Past::starting(at.min(now)));
             }
             Event::Began { job, request } => self.begin(job, request),
+            Event::Spread { job, targets, runs_ahead } => self.spread(job, targets, runs_ahead),
             Event::Progressed { job, moved } => self.update(job, |turn| {
                 let moved = turn.since_deferral(moved);
+                let moved =
+                    turn.stripes.as_mut().map_or(moved, |it| it.correct(&turn.phase, moved));
                 turn.phase.moved = moved;
                 // It may have outgrown its forecast only by the Scheduler's reckoning.
                 let first = turn.first_size;

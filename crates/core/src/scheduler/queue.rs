@@ -25,8 +25,14 @@ pub(super) struct QueueEntry {
     pub key: Ordered,
     pub asked_at: Ordered,
     pub job: JobId,
-    /// The first of the phase's targets.
-    pub home: TargetId,
+    /// The first of the phase's targets, unless it can do without any one of them.
+    pub home: Option<TargetId>,
+}
+
+impl QueueEntry {
+    fn line(&self) -> usize {
+        self.home.map_or(0, |home| home.index() + 1)
+    }
 }
 
 /// Each phase stands in the queue of its home target. A walk merges these queues and drops each one
@@ -39,18 +45,17 @@ pub(super) struct Queue {
 
 impl Queue {
     pub fn insert(&mut self, queue_entry: QueueEntry) {
-        grown(&mut self.by_home, queue_entry.home.index()).insert(queue_entry);
+        grown(&mut self.by_home, queue_entry.line()).insert(queue_entry);
     }
 
     pub fn remove(&mut self, queue_entry: &QueueEntry) {
-        self.by_home[queue_entry.home.index()].remove(queue_entry);
+        self.by_home[queue_entry.line()].remove(queue_entry);
     }
 
     pub fn replace_all(&mut self, queue_entries: impl Iterator<Item = QueueEntry>) {
         let mut by_home: Vec<Vec<QueueEntry>> = Vec::new();
-        queue_entries.for_each(|queue_entry| {
-            grown(&mut by_home, queue_entry.home.index()).push(queue_entry)
-        });
+        queue_entries
+            .for_each(|queue_entry| grown(&mut by_home, queue_entry.line()).push(queue_entry));
         self.by_home = by_home.into_iter().map(BTreeSet::from_iter).collect();
     }
 
@@ -81,8 +86,8 @@ impl Queue {
     pub fn next(&mut self, is_full: impl Fn(TargetId) -> bool) -> Option<QueueEntry> {
         loop {
             let Reverse(queue_entry) = self.heads.pop()?;
-            if queue_entry.tier == Tier::Free || !is_full(queue_entry.home) {
-                let behind = self.by_home[queue_entry.home.index()]
+            if queue_entry.tier == Tier::Free || !queue_entry.home.is_some_and(&is_full) {
+                let behind = self.by_home[queue_entry.line()]
                     .range((Excluded(queue_entry), Unbounded))
                     .next();
                 self.heads.extend(behind.copied().map(Reverse));

@@ -1,6 +1,6 @@
 //! How bandwidth goes down the queue.
 
-use crate::model::{Grant, Phase, TargetId, grown};
+use crate::model::{Grant, TargetId, grown};
 use crate::units::Rate;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -92,9 +92,9 @@ impl Storage {
 
     /// What the next phase in the queue gets. The first on its targets is never capped, so a bandwidth
     /// that is believed too low costs it nothing.
-    pub fn offer(&self, phase: &Phase) -> Grant {
+    pub fn offer(&self, targets: &[TargetId], most: Rate) -> Grant {
         let mut spare = Rate::UNLIMITED;
-        for &id in phase.targets.iter() {
+        for &id in targets {
             let target = &self.targets[id.index()];
             if self.is_full(id) {
                 return Grant::Hold;
@@ -103,14 +103,14 @@ impl Storage {
                 spare = spare.min(target.bandwidth - target.used);
             }
         }
-        let spare = spare * phase.targets.len() as f64;
-        if phase.rate_alone() <= spare { Grant::Open } else { Grant::Limit(spare) }
+        let spare = spare * targets.len() as f64;
+        if most <= spare { Grant::Open } else { Grant::Limit(spare) }
     }
 
-    pub fn take(&mut self, phase: &Phase, rate: Rate) {
-        self.taken |= self.enforces(&phase.targets);
-        for target in phase.targets.iter() {
-            self.targets[target.index()].used += rate / phase.targets.len() as f64;
+    pub fn take(&mut self, targets: &[TargetId], rate: Rate) {
+        self.taken |= self.enforces(targets);
+        for target in targets {
+            self.targets[target.index()].used += rate / targets.len() as f64;
         }
     }
 }

@@ -3,17 +3,23 @@
 use super::Rules;
 use super::deferral::Deferral;
 use super::queue::QueueEntry;
+use super::stripes::Stripes;
 use crate::model::{Grant, Phase, Size};
 use crate::policy::Priority;
 use crate::units::{Bytes, Rate, Seconds};
 
 /// Storage time that a phase of unknown size is first guessed to need.
 const FIRST_GUESS: Seconds = Seconds(0.25);
+/// Progress that is short of a mark by less than this share has reached it.
+const NEARLY: f64 = 1e-3;
 
 pub(super) struct Turn {
     pub phase: Phase,
     /// Its size before any outgrowing.
     pub first_size: Size,
+    pub runs_ahead: bool,
+    /// While it runs ahead on several targets, under `fill`.
+    pub stripes: Option<Stripes>,
     pub grant: Grant,
     /// The grant that the caller last heard of.
     pub announced: Option<Grant>,
@@ -69,6 +75,8 @@ impl Turn {
         Self {
             reckoned_at: phase.asked_at,
             first_size: phase.size,
+            runs_ahead: false,
+            stripes: None,
             phase,
             grant: Grant::Hold,
             announced: None,
@@ -92,7 +100,10 @@ impl Turn {
 
     pub fn reckon(&mut self, now: Seconds) {
         let elapsed = now - self.reckoned_at;
-        let moved = self.phase.moved + self.rate * elapsed;
+        let moved = match &mut self.stripes {
+            Some(stripes) => stripes.reckon(&self.phase, elapsed),
+            None => self.phase.moved + self.rate * elapsed,
+        };
         self.phase.moved = match self.phase.size {
             // Only a report can show that a job was wrong about its own size.
             Size::Told(bytes) => moved.min(bytes.max(self.phase.moved)),
@@ -102,6 +113,12 @@ impl Turn {
             self.phase.held += elapsed;
         }
         self.reckoned_at = now;
+    }
+
+    /// Gives the whole phase one grant.
+    pub fn set_grant(&mut self, grant: Grant, rate: Rate) {
+        (self.grant, self.rate) = (grant, rate);
+        self.stripes.iter_mut().for_each(|stripes| stripes.set_all(&self.phase, grant, rate));
     }
 
     /// Replaces a size that the phase has outgrown, and returns whether it did.
@@ -119,7 +136,16 @@ impl Turn {
     pub fn ring(&mut self, now: Seconds, rules: &Rules) {
         self.reckon(now);
         match self.timer.take() {
-            Some((_, Alarm::Reached(mark))) => self.phase.moved = self.phase.moved.max(mark),
+            Some((_, Alarm::Reached(mark))) => match &mut self.stripes {
+                // Another stripe may have become the slowest.
+                Some(_) if self.phase.moved < mark * (1.0 - NEARLY) => {}
+                stripes => {
+                    stripes
+                        .iter_mut()
+                        .for_each(|it| it.reach(&self.phase, mark * (1.0 + f64::EPSILON)));
+                    self.phase.moved = self.phase.moved.max(mark);
+                }
+            },
             Some((_, Alarm::Held(mark))) => self.phase.held = self.phase.held.max(mark),
             Some((_, Alarm::Due)) | None => {}
         }

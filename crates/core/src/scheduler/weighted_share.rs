@@ -25,7 +25,7 @@ pub(super) fn share(storage: &mut Storage, phases: &[(&Phase, f64)]) -> Vec<Gran
         for &index in &rising {
             let (phase, weight) = phases[index];
             rates[index] += Rate(step * weight);
-            storage.take(phase, Rate(step * weight));
+            storage.take(&phase.targets, Rate(step * weight));
         }
         rising.retain(|&index| {
             let phase = phases[index].0;

@@ -1,5 +1,6 @@
 //! Jobs: which agents make one, and where what they say goes.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use ebbtide_client::net::Key;
@@ -93,6 +94,7 @@ impl Job {
             nodes: self.most.1.max(1),
             slurm_job_id: self.info.slurm_job_id,
             enforced: self.was_enforced,
+            seen_by_servers: self.info.is_seen_by_servers,
             filesystems: coordinator
                 .names(&coordinator.all_targets_of(id))
                 .into_iter()
@@ -116,6 +118,7 @@ impl Clients {
         &mut self,
         now: Seconds,
         agent: ClientId,
+        (uid, peer): (u32, Option<IpAddr>),
         info: JobInfo,
     ) -> Result<(), String> {
         if [&info.name, &info.host]
@@ -127,7 +130,7 @@ impl Clients {
         {
             return Err(format!("a job's name may be {LONGEST_NAME} bytes at most"));
         }
-        let (uid, peer) = (self.clients[&agent].uid, self.clients[&agent].peer);
+
         let key = self.job_key(uid, &info);
         let id = if key.is_some() {
             *self.keyed.entry((uid, info.key.clone())).or_insert(agent)
@@ -173,7 +176,10 @@ impl Clients {
         job.info.token = job.info.token.min(info.token);
         let allowances = Some(job.aggregator.first_allowances()).filter(|it| !it.each.is_empty());
         job.aggregator.join(now, agent.0, &info, info.relay_at(peer));
-        self.clients.get_mut(&agent).expect("it is connected").job = Some(id);
+        if !info.is_seen_by_servers {
+            self.servers.agent_joined(id, &job.identity, &info.host);
+        }
+        self.clients.entry(agent).and_modify(|client| client.job = Some(id));
         let permits = self.jobs[&id].permits.unwrap_or(self.permits(self.privileges(id)));
         self.jobs.get_mut(&id).expect("it has joined").permits = Some(permits);
         self.replies.push_back((
@@ -235,6 +241,7 @@ impl Clients {
             };
             self.coordinator.left(now, id);
             self.restraint.left(now, id);
+            self.servers.job_left(now, id);
             self.diagnoser.left(now, id, &job.identity);
             self.background_tasks.push_back(BackgroundTask::Store(job.info.into(), past.into()));
         }
@@ -250,6 +257,17 @@ impl Clients {
                 self.coordinator.report(now, id, report);
             }
             Request::Ended(ended) => self.coordinator.ended(id, ended),
+            Request::Spread(spread) => {
+                if let Some(path) = self.coordinator.spread(now, id, &spread) {
+                    self.diagnoser.spread(
+                        now,
+                        id,
+                        &job.identity,
+                        path,
+                        spread.osts.iter().map(|ost| (*ost, 1.0)),
+                    );
+                }
+            }
             Request::SlotRelease(slot_release) => {
                 self.coordinator.slot_release(now, id, slot_release)
             }

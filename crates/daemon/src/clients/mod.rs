@@ -3,6 +3,7 @@
 mod commands;
 mod jobs;
 mod limits;
+mod servers;
 mod standing;
 mod status;
 mod usage;
@@ -15,12 +16,14 @@ use ebbtide_control::ClientId;
 use ebbtide_control::coordinator::Coordinator;
 use ebbtide_control::diagnosis::Diagnoser;
 use ebbtide_control::restraint::Restraint;
+use ebbtide_control::servers::Servers;
 use ebbtide_core::Seconds;
 use ebbtide_history::Page;
 use ebbtide_wire::status::Lifetime;
-use ebbtide_wire::{Hello, Permits, Reply, Request, VERSION, Welcome};
+use ebbtide_wire::{Hello, JobInfo, Permits, Reply, Request, VERSION, Welcome};
 use jobs::Job;
 use limits::Limits;
+use servers::StandIns;
 
 use super::background_tasks::{BackgroundTask, Outcome};
 use super::resizing::Resizing;
@@ -71,6 +74,8 @@ pub struct Clients {
     restraint: Restraint,
     limits: Limits,
     resizing: Resizing,
+    servers: Servers,
+    stand_ins: StandIns,
     replies: VecDeque<(ClientId, Reply)>,
     background_tasks: VecDeque<BackgroundTask>,
     lifetime: Lifetime,
@@ -83,6 +88,8 @@ impl Clients {
         let mut clients = Self {
             restraint: Restraint::default(),
             limits: Limits::default(),
+            servers: Servers::default(),
+            stand_ins: StandIns::default(),
             coordinator: Coordinator::new(acting.settings()),
             diagnoser: Diagnoser::default(),
             resizing: Resizing::new(acting.elastic, &identity.host, identity.cores),
@@ -124,6 +131,7 @@ impl Clients {
     pub fn disconnected(&mut self, now: Seconds, id: ClientId) {
         let Some(client) = self.clients.remove(&id) else { return };
         self.users.entry(client.uid).and_modify(|user| user.connections -= 1);
+        self.servers.collector_left(id);
         if let Some(job) = client.job {
             self.agent_left(now, job, id);
         }
@@ -153,6 +161,7 @@ impl Clients {
                 return Err("garbled message: a client must start with a greeting".into());
             }
             Request::Ping(()) => Reply::Pong(()),
+            Request::Reading(reading) => Reply::Caps(self.take_reading(now, id, reading)?),
             Request::Status(()) => {
                 self.charge(now, uid)?;
                 Reply::Status(self.status(now, uid).into())
@@ -233,6 +242,7 @@ impl Clients {
             permits,
             takes_usage: true,
             takes_limits: true,
+            knows_lustre: true,
             allowances: None,
         }
     }
@@ -240,7 +250,7 @@ impl Clients {
     fn greet(&mut self, now: Seconds, id: ClientId, hello: Hello) -> Result<(), String> {
         let client = self.clients.get_mut(&id).expect("it is connected");
         client.greeted = true;
-        let uid = client.uid;
+        let (uid, peer) = (client.uid, client.peer);
         if hello.version != VERSION {
             return Err(format!(
                 "it speaks protocol {VERSION} and this client speaks {}; use one version of Ebbtide for both",
@@ -251,7 +261,12 @@ impl Clients {
             return Err(format!("it is private to user {}", self.identity.owner));
         }
         match hello.job {
-            Some(job) => self.agent_joined(now, id, job)?,
+            Some(job) => self.agent_joined(
+                now,
+                id,
+                (uid, peer),
+                JobInfo { is_seen_by_servers: false, ..job },
+            )?,
             None => self.replies.push_back((id, Reply::Welcome(self.welcome(None, None)))),
         }
         Ok(())
@@ -295,6 +310,7 @@ impl Clients {
 
     pub fn tick(&mut self, now: Seconds) {
         self.expire_limits(now);
+        self.speak_for_unseen(now);
         self.diagnose(now);
         self.restraint.tick(now, &mut self.coordinator);
         self.coordinator.tick(now);
@@ -302,7 +318,10 @@ impl Clients {
 
     pub fn deadline(&self) -> Option<Seconds> {
         let own = [self.diagnoser.deadline(), self.restraint.deadline(), self.limits.deadline()];
-        own.into_iter().chain([self.coordinator.deadline()]).flatten().reduce(Seconds::min)
+        own.into_iter()
+            .chain([self.coordinator.deadline(), self.servers.deadline()])
+            .flatten()
+            .reduce(Seconds::min)
     }
 
     pub fn next_reply(&mut self, now: Seconds) -> Option<(ClientId, Reply)> {

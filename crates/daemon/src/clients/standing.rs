@@ -134,7 +134,7 @@ impl Clients {
         let (permits, is_near_its_end) =
             (self.permits(privileges), self.is_near_its_end(&self.jobs[&id]));
         let job = self.jobs.get_mut(&id).expect("it is running");
-        job.was_enforced |= self.coordinator.enforces();
+        job.was_enforced |= self.coordinator.enforces() && !job.info.is_seen_by_servers;
         if std::mem::replace(&mut job.privileges, privileges) != privileges {
             self.coordinator.stand(now, id, privileges);
         }
@@ -163,7 +163,7 @@ impl Clients {
             (*groups_at, *slurm_at) = (Some(now), slurm_job_id.map(|_| now).or(*slurm_at));
             self.background_tasks.push_back(BackgroundTask::Identify(Question {
                 job: id,
-                uid: job.uid,
+                uid: Some(job.uid),
                 slurm_job_id,
             }));
         }
@@ -175,6 +175,7 @@ impl Clients {
         id: ClientId,
         Credentials { groups, slurm }: Credentials,
     ) {
+        self.identified_unseen(now, id, slurm.as_ref());
         if let Some(job) = self.jobs.get_mut(&id) {
             job.credentials = Credentials { groups, slurm: slurm.or(job.credentials.slurm.take()) };
             self.review_privileges(now, id);

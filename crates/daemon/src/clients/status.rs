@@ -44,7 +44,13 @@ impl Clients {
                 owner: Some(job.owner()),
                 calls: job.aggregator.calls(),
                 lost_s: self.coordinator.lost(id).0,
-                ..job.activity.complete(now, self.coordinator.job_status(now, id))
+                ..job.activity.complete(
+                    now,
+                    JobStatus {
+                        seen_by_servers: job.info.is_seen_by_servers,
+                        ..self.coordinator.job_status(now, id)
+                    },
+                )
             }));
             // Slots may overlap, but never get in each other's way.
             prospects.extend(io_pattern.filter(|_| !is_planned).map(|io_pattern| Prospect {
@@ -60,6 +66,7 @@ impl Clients {
             totals: Some(Lifetime { brakes: self.restraint.brakes(), ..self.lifetime }),
             limits: self.limit_statuses(viewer),
             protect: self.config.protect,
+            collectors: self.servers.collectors(),
             http: self.config.http_bound.map(|address| address.to_string()),
             admins: Vec::from_iter(admins.filter(|_| self.is_admin(viewer))),
             policy: self.config.policy.name().into(),

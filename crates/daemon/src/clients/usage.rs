@@ -1,5 +1,6 @@
 //! Where jobs' counts of calls and bytes go: to the diagnosis, the totals and the history.
 
+use ebbtide_control::SMALL_BURST;
 use ebbtide_control::diagnosis::{Identity, PROBE};
 use ebbtide_core::{Bytes, Seconds};
 use ebbtide_host::wall_clock;
@@ -20,6 +21,7 @@ pub struct Activity {
     at: Seconds,
     calls_per_s: f64,
     bytes_per_s: f64,
+    read_per_s: f64,
     /// For small reads, small writes and metadata, how far each is toward making the job busy.
     busy: [f64; 3],
 }
@@ -35,6 +37,7 @@ impl Activity {
         self.calls_per_s += usage.sum(|_| true).calls as f64 / span;
         self.bytes_per_s +=
             usage.transfers().map(|it| Bytes::from(it.moved)).into_iter().sum::<Bytes>().0 / span;
+        self.read_per_s += usage.transfers()[0].moved as f64 / span;
         let sorts: [fn(CallKind) -> bool; 3] = [
             |kind| kind == CallKind::SmallRead,
             |kind| [CallKind::SmallWrite, CallKind::Sync].contains(&kind),
@@ -56,6 +59,11 @@ impl Activity {
         if let Some((state, _)) = most.filter(|_| status.state == "computing") {
             (status.state, status.bytes_per_s) = (state.into(), self.bytes_per_s);
         }
+        if status.seen_by_servers && self.bytes_per_s >= SMALL_BURST as f64 / 4.0 {
+            let state =
+                if self.read_per_s * 2.0 > self.bytes_per_s { "reading" } else { "writing" };
+            (status.state, status.bytes_per_s) = (state.into(), self.bytes_per_s);
+        }
         status
     }
 }
@@ -63,6 +71,7 @@ impl Activity {
 impl Clients {
     pub(super) fn take_usage(&mut self, now: Seconds, id: ClientId, report: &UsageReport) {
         let job = self.jobs.get_mut(&id).expect("it is running");
+        self.servers.agent_counted(id, report);
         let path = report.recent.as_ref().map_or("", |usage| &usage.filesystem);
         let listed = &self.config.filesystems;
         if listed.is_empty() || !path.starts_with('/') || listed.iter().any(|it| it.path == path) {

@@ -17,6 +17,7 @@ use ebbtide_core::toml_file::{FileError, TomlFile};
 use ebbtide_core::written::{Count, Positive};
 use ebbtide_core::{Rate, Rules, Seconds, Sharing};
 use ebbtide_history::Retention;
+use ebbtide_host::mounts::{self, Mount};
 use ebbtide_wire::{MOST_DIRECTORIES, PATH_BYTES};
 pub use rules::Rule;
 use rules::RuleTable;
@@ -80,6 +81,8 @@ pub struct Config {
     pub logins: Logins,
     /// With none, every disk-backed or network file system is scheduled.
     pub filesystems: Vec<Filesystem>,
+    /// By Lustre's name for a file system, the name that it has here.
+    pub lustre_paths: BTreeMap<String, String>,
     pub retention: Retention,
     pub elastic: Elastic,
     pub listen: Option<Listen>,
@@ -120,6 +123,7 @@ impl Default for Config {
             protect: false,
             logins: Logins::default(),
             filesystems: Vec::new(),
+            lustre_paths: BTreeMap::new(),
             retention: Retention::default(),
             elastic: ElasticTable::default().resolve(),
             listen: None,
@@ -214,6 +218,7 @@ struct HistoryTable {
 struct FilesystemTable {
     path: Spanned<String>,
     bandwidth: Option<Spanned<Rate>>,
+    lustre: Option<String>,
 }
 
 impl Config {
@@ -237,6 +242,25 @@ impl Config {
         let file = TomlFile::decode(&path.to_string_lossy(), &bytes)?;
         let config = Self::parse(&file, path.parent().unwrap_or(Path::new("")))?;
         Ok(Self { file: Some((std::path::absolute(path)?, false)), ..config })
+    }
+
+    /// Adds the names of the Lustre file systems that this host has mounted.
+    pub(crate) fn find_lustre(&mut self) {
+        let all = mounts::all();
+        let mut paths = Vec::from_iter(self.filesystems.iter().map(|it| it.path.clone()));
+        if paths.is_empty() {
+            paths.extend(
+                all.iter()
+                    .filter(|it| it.lustre_name().is_some())
+                    .map(|it| mounts::name_of(&all, it.device)),
+            );
+        }
+        paths.sort_by_key(String::len);
+        for path in paths {
+            if let Some(name) = mounts::holding(&all, path.as_ref()).and_then(Mount::lustre_name) {
+                self.lustre_paths.entry(name.into()).or_insert(path);
+            }
+        }
     }
 
     /// Listens on any free port for those who have the key, unless it listens already.
@@ -324,6 +348,7 @@ impl Config {
                     "bandwidth must be more than zero; leave it out to have it learned",
                 ));
             }
+            config.lustre_paths.extend(table.lustre.map(|name| (name.trim().into(), path.clone())));
             config
                 .filesystems
                 .push(Filesystem { path, bandwidth: table.bandwidth.map(Spanned::into_inner) });

@@ -138,6 +138,14 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
     if status.paused {
         say("warning: the daemon is paused, and no limit acts until `ebbtide resume`");
     }
+    if options.lift.is_none()
+        && !status.collectors.is_empty()
+        && status.collectors.iter().all(|it| !it.enforces)
+    {
+        say(
+            "warning: no collector runs with --enforce, so the limit holds only for programs under Ebbtide",
+        );
+    }
     report(id.unwrap_or_default(), options, status)
 }
 

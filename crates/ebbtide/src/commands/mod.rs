@@ -4,6 +4,7 @@ pub mod advise;
 pub mod agent;
 pub mod behind;
 pub mod calibrate;
+pub mod collect;
 pub mod compare;
 pub mod dashboard;
 pub mod delta;

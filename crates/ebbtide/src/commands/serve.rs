@@ -21,15 +21,34 @@ pub struct Options {
     /// else in your home directory
     #[arg(long)]
     shared: bool,
+    #[command(flatten)]
+    log: LogOptions,
+    /// Serve only this user, and exit when idle; this is how `run` starts a daemon
+    #[arg(long, hide = true)]
+    private: bool,
+}
+
+#[derive(clap::Args)]
+pub struct LogOptions {
     /// Also log each job, and each decision to hold jobs back or let them go; twice, every report
     #[arg(long, short, action = clap::ArgAction::Count)]
     verbose: u8,
     /// Log one JSON object a line
     #[arg(long)]
     log_json: bool,
-    /// Serve only this user, and exit when idle; this is how `run` starts a daemon
-    #[arg(long, hide = true)]
-    private: bool,
+}
+
+impl LogOptions {
+    pub fn start(&self) {
+        let level = [LevelFilter::INFO, LevelFilter::DEBUG, LevelFilter::TRACE]
+            [usize::from(self.verbose.min(2))];
+        let log = tracing_subscriber::fmt()
+            .with_writer(std::io::stderr)
+            .with_max_level(level)
+            .with_target(false)
+            .log_internal_errors(false);
+        if self.log_json { log.json().flatten_event(true).init() } else { log.init() }
+    }
 }
 
 pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
@@ -37,18 +56,7 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
     if options.shared {
         config.share();
     }
-    let level = [LevelFilter::INFO, LevelFilter::DEBUG, LevelFilter::TRACE]
-        [usize::from(options.verbose.min(2))];
-    let log = tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_max_level(level)
-        .with_target(false)
-        .log_internal_errors(false);
-    if options.log_json {
-        log.json().flatten_event(true).init()
-    } else {
-        log.init()
-    }
+    options.log.start();
     let dir = ServerDir::from_environment();
     if let Some(address) = &config.http {
         config.http_bound = Some(crate::dashboard::start(address, &dir)?);

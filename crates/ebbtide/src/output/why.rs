@@ -3,6 +3,7 @@
 use ebbtide_core::Seconds;
 use ebbtide_core::text::{counted, printable};
 use ebbtide_history::{Query, Reader};
+use ebbtide_host::users::UNKNOWN_USER;
 use ebbtide_views::{Block, Table};
 use ebbtide_wire::{Diagnosis, LoadRecord, Party, Resource, Subject, Verdict};
 
@@ -20,7 +21,7 @@ const SUGGESTED_CALLS: f64 = 0.3;
 
 pub fn name_users(diagnoses: &mut [Diagnosis], users: &mut Users) {
     for party in diagnoses.iter_mut().flat_map(Diagnosis::parties) {
-        party.user = party.uid.map(|uid| users.name(uid));
+        party.user = party.uid.filter(|uid| *uid != UNKNOWN_USER).map(|uid| users.name(uid));
     }
 }
 
@@ -147,6 +148,17 @@ fn restrained(diagnosis: &Diagnosis) -> Option<Block> {
         .then(|| Block::Text(format!("Who is restrained on {}", diagnosis.path), lines))
 }
 
+fn hot_ost(diagnosis: &Diagnosis) -> Option<Block> {
+    let ost = diagnosis.busiest_ost.as_ref()?;
+    let title = format!(
+        "{} OST is {} (OST{1:04x}), with {} of the bytes",
+        if diagnosis.is_slow() { "The hot" } else { "The busiest" },
+        ost.index,
+        percent(ost.share)
+    );
+    Some(parties(title, &ost.parties, &["SHARE", "RATE"], |party| load(party)[..2].to_vec()))
+}
+
 fn slow(diagnosis: &Diagnosis, is_enforcing: bool) -> Vec<Block> {
     let normally = |text: String| {
         if text == "-" { "normally next to none".into() } else { format!("normally {text}") }
@@ -182,6 +194,7 @@ fn slow(diagnosis: &Diagnosis, is_enforcing: bool) -> Vec<Block> {
         parties("Who causes it".into(), &diagnosis.culprits, &["SHARE", "RATE", "CALLS/S"], load)
     }));
     blocks.push(parties("Who pays".into(), &diagnosis.victims, &["LOST"], loss));
+    blocks.extend(hot_ost(diagnosis));
     blocks.push(Block::Text("What to do".into(), vec![advice(diagnosis, is_enforcing)]));
     blocks
 }
@@ -217,5 +230,6 @@ pub fn blocks(diagnoses: &[Diagnosis], at: Option<Moment>, is_enforcing: bool) -
     blocks.extend(busiest.map(|it| {
         parties(format!("Busiest on {}", it.path), &it.busiest, &["SHARE", "RATE", "CALLS/S"], load)
     }));
+    blocks.extend(busiest.and_then(hot_ost));
     blocks
 }

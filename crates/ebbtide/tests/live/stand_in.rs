@@ -60,7 +60,8 @@ impl StandIn {
             ..Usage::named(directory.parent().unwrap().to_str().unwrap())
         });
         self.send(Request::Usage(
-            UsageReport { total: usage.clone(), recent: usage, span_s: 1.0 }.into(),
+            UsageReport { total: usage.clone(), recent: usage, span_s: 1.0, programs: Vec::new() }
+                .into(),
         ));
     }
 

@@ -33,6 +33,7 @@ impl Store {
         let details = PastJob {
             findings: job.findings.clone(),
             usage: job.usage.clone(),
+            seen_by_servers: job.seen_by_servers,
             ..PastJob::default()
         };
         let insert = format!(

@@ -13,7 +13,7 @@ use ebbtide_wire::Permits;
 /// No true count comes near this, and sums of such stay finite.
 const LARGEST: u64 = 1 << 60;
 
-pub fn cache_counts(control: &CacheControl) -> CacheCounts {
+pub fn cache_counts(control: &CacheControl, stripes: usize) -> CacheCounts {
     let count = |place: &AtomicU64| place.load(SeqCst).min(LARGEST);
     let time = |place: &AtomicU64| Seconds::from_nanos(count(place));
     let (probes, close) =
@@ -25,6 +25,8 @@ pub fn cache_counts(control: &CacheControl) -> CacheCounts {
             _ => None,
         },
         awaited: count(&control.awaited),
+        stripes,
+        has_layouts: control.layouts.load(Relaxed) == LAYOUTS_FOUND,
         synced_at: time(&control.synced_at),
         quickest: Some(time(&control.quickest_ns)).filter(|time| *time > Seconds::ZERO),
         closed: (count(&control.closed_bytes), time(&control.closed_ns)),
@@ -83,6 +85,8 @@ fn set_caches(control: &CacheControl, setting: &CacheSetting) {
     let flags = [
         (setting.writes_back, CACHE_WRITES_BACK),
         (setting.spares_cached, CACHE_SPARED),
+        (setting.sends_at_once, CACHE_SENDS_AT_ONCE),
+        (setting.one_piece, CACHE_ONE_PIECE),
         (setting.pages_at_close, CACHE_PAGES_AT_CLOSE),
         (setting.client_at_close, CACHE_CLIENT_AT_CLOSE),
     ];

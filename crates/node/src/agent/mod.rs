@@ -5,6 +5,7 @@
 
 mod agent_core;
 mod escapes;
+mod footprint;
 mod gates;
 mod limits;
 pub mod link;

@@ -13,6 +13,7 @@ use ebbtide_wire::{
 };
 
 use super::agent_core::LONGEST_SLEEP;
+use super::footprint::Footprints;
 use super::gates;
 use super::limits::{self, Limits};
 use super::meter::Meter;
@@ -49,6 +50,8 @@ pub struct Phases {
     pub usage: UsageMeter,
     pub limits: Limits,
     takes_usage: bool,
+    knows_lustre: bool,
+    footprints: Footprints,
     meter: Meter,
     ranks: Ranks,
     tracks: BTreeMap<Channel, ChannelState>,
@@ -72,6 +75,7 @@ impl Phases {
         self.phase_log.start_over(totals(job));
         self.usage.start_over();
         self.takes_usage = welcome.takes_usage;
+        self.knows_lustre = welcome.knows_lustre;
         self.targets.schedule(job, directories, self.hints.targets(directories));
         self.permits = welcome.permits.unwrap_or(Permits::SPLITS);
         self.prepare_unseen(job, self.permits);
@@ -126,6 +130,7 @@ impl Phases {
                 current.filter(|terms| terms.phase == new.phase).for_each(|terms| *terms = new);
             }
             Reply::Slots(slots) => self.plan_pacer = PlanPacer::from_daemon(now, slots),
+            Reply::Clearance(clearance) => self.footprints.hear(clearance),
             Reply::Permits(permits) => self.permits = permits,
             Reply::Allowances(allowances) => self.limits.allow(allowances),
             _ => {}
@@ -174,6 +179,7 @@ impl Phases {
             &rank_states,
         );
         self.targets.take_facts(job);
+        self.footprints.read(job);
         let permits = if is_unhindered(now, job) { Permits::default() } else { self.permits };
         self.prepare_unseen(job, permits);
         let mut tracks = std::mem::take(&mut self.tracks);
@@ -186,8 +192,15 @@ impl Phases {
             let reading = readings.get(&channel).copied().unwrap_or_default();
             let rank_activity = rank_states.channels.get(&channel).copied().unwrap_or_default();
             let was_in_phase = track.detector.in_phase();
-            let caches = gates::cache_counts(&job.caches[channel.index()]);
+            let caches =
+                gates::cache_counts(&job.caches[channel.index()], self.footprints.stripes(channel));
             let finished = track.update(now, reading, rank_activity, &caches);
+            self.footprints.age(
+                channel,
+                elapsed,
+                track.detector.in_burst(),
+                track.gate() != GateState::Open,
+            );
             // A stalled agent has not seen all of the time that the job stood at its gate.
             let is_unseen = if was_in_phase {
                 elapsed > STALL && !reading.is_held()
@@ -227,6 +240,7 @@ impl Phases {
             }
         }
         self.tracks = tracks;
+        self.footprints.set_gates(job);
         self.limits.observe(elapsed, |channel| {
             let is_on_storage =
                 self.tracks.get(&channel).is_some_and(|it| it.detector.is_on_storage());
@@ -303,6 +317,13 @@ impl Phases {
                 bytes: self.hints.phase_bytes.filter(|_| channel.writes()),
                 wait_ns: track.detector.waited().nanos(),
             }));
+        }
+        // Targets that the job has declared stand in the place of its OSTs.
+        if let Some(terms) = track
+            .terms
+            .filter(|_| self.knows_lustre && track.is_on_lustre() && job.striped.load(Relaxed) == 0)
+        {
+            output.requests.extend(self.footprints.news(channel, terms.phase).map(Request::Spread));
         }
         track.detector.drain_due_in = drain_due_in(now, job).filter(|_| channel.writes());
         output.requests.extend(track.report(now, is_unhindered(now, job)).map(Request::Report));

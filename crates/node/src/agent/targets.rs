@@ -7,6 +7,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use ebbtide_control::node::MountHints;
+use ebbtide_host::lustre;
 use ebbtide_host::mounts::{self, Mount};
 use ebbtide_host::procfs;
 use ebbtide_native::layout::{
@@ -122,14 +123,15 @@ impl Targets {
 
     /// What the system says of a channel's mount.
     pub fn hints(&mut self, job: &Job, channel: Channel) -> MountHints {
-        let Some(index) = channel.target().filter(|_| channel.writes()) else {
+        let Some(index) = channel.target() else {
             return MountHints::default();
         };
         let mounts = mounts::all();
         let mount = mounts::holding(&mounts, self.name(job, index).as_ref());
         MountHints {
-            close_waits: mount.is_some_and(Mount::usually_waits_at_close),
-            dirty_threshold: procfs::dirty_threshold(),
+            close_waits: channel.writes() && mount.is_some_and(Mount::usually_waits_at_close),
+            dirty_threshold: channel.writes().then(procfs::dirty_threshold).flatten(),
+            lustre_request: mount.and_then(Mount::lustre_name).map(lustre::request_size),
         }
     }
 

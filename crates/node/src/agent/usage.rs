@@ -111,6 +111,8 @@ pub struct UsageMeter {
     threads: Vec<[u64; 3]>,
     targets: BTreeMap<usize, TargetUsage>,
     read_at: Option<Seconds>,
+    /// The latest that the job has run, and how many of those the daemon has heard of.
+    programs: (Vec<String>, usize),
 }
 
 impl UsageMeter {
@@ -121,6 +123,7 @@ impl UsageMeter {
     /// A new daemon knows nothing.
     pub fn start_over(&mut self) {
         self.targets.values_mut().for_each(|target| target.is_told = false);
+        self.programs.1 = 0;
     }
 
     pub fn due_at(&self) -> Seconds {
@@ -144,6 +147,7 @@ impl UsageMeter {
         self.read_tallies(job, &mut recent);
         self.read_threads(job, &mut recent);
         self.take_samples(job);
+        job.take_programs().for_each(|name| self.note_program(name));
         let mut news = BTreeMap::<String, Usage>::new();
         for (index, recent) in recent {
             let name = names.names(job, index).remove(0);
@@ -160,9 +164,27 @@ impl UsageMeter {
         let totals = if news.is_empty() { Vec::new() } else { self.totals() };
         let report = |total: Usage| {
             let recent = Some(news.remove(&total.filesystem)?);
-            Some(UsageReport { total: Some(total), recent, span_s: (now - since).0.max(0.0) })
+            let (all, told) = &mut self.programs;
+            let programs = all[std::mem::replace(told, all.len())..].to_vec();
+            Some(UsageReport {
+                total: Some(total),
+                recent,
+                programs,
+                span_s: (now - since).0.max(0.0),
+            })
         };
         totals.into_iter().filter_map(report).collect()
+    }
+
+    fn note_program(&mut self, name: String) {
+        let (all, told) = &mut self.programs;
+        if !all.contains(&name) {
+            if all.len() == ebbtide_wire::MOST_PROGRAMS {
+                all.remove(0);
+                *told = told.saturating_sub(1);
+            }
+            all.push(name);
+        }
     }
 
     fn read_tallies(&mut self, job: &Job, recent: &mut BTreeMap<usize, Recent>) {

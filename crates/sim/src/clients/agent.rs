@@ -33,7 +33,11 @@ impl Agent {
     pub fn new(id: ClientId, job: &Job, client: &Client) -> Self {
         // The type of a mount in user space suggests that close waits, whether it does or not.
         let close_waits = client.close_waits || client.cache != CacheKind::Page;
-        let hints = MountHints { close_waits, dirty_threshold: Some(client.cache_size / 2.0) };
+        let hints = MountHints {
+            close_waits,
+            dirty_threshold: Some(client.cache_size / 2.0),
+            lustre_request: None,
+        };
         Self {
             id,
             writes: job.io != Io::Read,

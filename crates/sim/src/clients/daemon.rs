@@ -73,7 +73,8 @@ impl Daemon {
             .restraint
             .standing(job)
             .map_or(Identity::outside().into(), |it| it.identity.clone());
-        let report = UsageReport { total: None, recent: Some(usage), span_s: USAGE_EVERY.0 };
+        let report =
+            UsageReport { recent: Some(usage), span_s: USAGE_EVERY.0, ..UsageReport::default() };
         self.diagnoser.report(now, job, &identity, &report, self.coordinator.capacity(TARGET));
     }
 

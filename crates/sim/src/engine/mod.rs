@@ -77,9 +77,7 @@ impl<'a> Run<'a> {
         match self.0 {
             Source::Fluid(engine) => {
                 Box::new(engine.runners.iter().zip(0..).flat_map(|(runner, id)| {
-                    runner
-                        .rates(&engine.storage.targets)
-                        .map(move |(on, rate)| (JobId(id), on, rate))
+                    runner.rates(&engine.storage).map(move |(on, rate)| (JobId(id), on, rate))
                 }))
             }
             Source::Rates(rates, _) => Box::new(rates.iter().map(|it| (it.0, TargetId(0), it.1))),
@@ -96,7 +94,7 @@ impl<'a> Run<'a> {
                     .zip(0..)
                     .filter(|(it, _)| it.state == State::Moving || it.is_draining());
                 Box::new(moving.map(|(it, id)| {
-                    (JobId(id), it.rates(&engine.storage.targets).map(|(_, rate)| rate).sum())
+                    (JobId(id), it.rates(&engine.storage).map(|(_, rate)| rate).sum())
                 }))
             }
             Source::Rates(rates, _) => Box::new(rates.iter().copied()),
@@ -134,6 +132,9 @@ struct Engine<'a> {
     events: Vec<Event>,
     /// Events about targets, which go first.
     news: Vec<Event>,
+    /// The jobs that have just finished on some of their targets.
+    narrowed: BTreeSet<JobId>,
+    grants: Vec<(JobId, Grant)>,
     now: Seconds,
 }
 
@@ -166,7 +167,7 @@ impl<'a> Engine<'a> {
             || plan_driver.is_some()
             || scenario.rules.max_wait < Seconds::UNLIMITED
             || scenario.storage.buffer.is_some()
-            || jobs.iter().any(|job| !job.scheduled || job.targets.len() > 1);
+            || jobs.iter().any(|job| !job.scheduled);
         let mut run = Self {
             reported: can_stray.then(BTreeSet::new),
             coordinates: policy.coordinates(),
@@ -184,6 +185,8 @@ impl<'a> Engine<'a> {
             unfinished: jobs.len(),
             events: Vec::new(),
             news: Vec::new(),
+            narrowed: BTreeSet::new(),
+            grants: Vec::new(),
             now: Seconds::ZERO,
         };
         for (job, id) in jobs.iter().zip(0..) {
@@ -193,7 +196,7 @@ impl<'a> Engine<'a> {
     }
 
     fn tallies(&self) -> impl Iterator<Item = Tally> {
-        self.runners.iter().map(|runner| runner.tally(self.now, &self.storage.targets))
+        self.runners.iter().map(|runner| runner.tally(self.now, &self.storage))
     }
 
     /// Runs to `end`, taking in what happens at that very moment, or until all jobs have ended.
@@ -227,23 +230,22 @@ impl<'a> Engine<'a> {
             while let Some((at, job)) = self.storage.targets[id.index()].pool.next_finish()
                 && at <= last_finish
             {
-                let target = &mut self.storage.targets[id.index()];
                 let runner = &mut self.runners[job.index()];
-                if !runner.finish_on(now, id, target) {
-                    continue;
-                } else if runner.is_draining() {
-                    self.landed(job);
+                if runner.finish_on(now, id, &mut self.storage.targets[id.index()]) {
+                    self.narrowed.remove(&job);
+                    self.finished(job, observer);
                 } else {
-                    let record = runner.end_phase(now);
-                    observer.phase(&record);
-                    self.elastic_driver
-                        .iter_mut()
-                        .for_each(|elastic_driver| elastic_driver.phase_ended(&record));
-                    self.end_transfer(job, record.bytes);
-                    self.compute(job, now);
+                    self.narrowed.extend(self.coordinates.then_some(job));
                 }
             }
         }
+        while let Some((_, job)) =
+            self.storage.lockstep.next_finish().filter(|it| it.0 <= last_finish)
+        {
+            self.runners[job.index()].finish_in_lockstep(now, &mut self.storage);
+            self.finished(job, observer);
+        }
+        std::mem::take(&mut self.narrowed).into_iter().for_each(|job| self.tell_targets(job));
         if let Some(elastic_driver) = &mut self.elastic_driver {
             elastic_driver.advance(now, soon, &mut self.runners, &mut self.computing);
         }
@@ -272,6 +274,26 @@ impl<'a> Engine<'a> {
         self.storage.settle(now);
     }
 
+    /// The job's transfer has moved its last byte.
+    fn finished(&mut self, job: JobId, observer: &mut impl Observer) {
+        let runner = &mut self.runners[job.index()];
+        if runner.is_draining() {
+            return self.landed(job);
+        }
+        let record = runner.end_phase(self.now);
+        observer.phase(&record);
+        self.elastic_driver
+            .iter_mut()
+            .for_each(|elastic_driver| elastic_driver.phase_ended(&record));
+        self.end_transfer(job, record.bytes);
+        self.compute(job, self.now);
+    }
+
+    fn tell_targets(&mut self, job: JobId) {
+        let targets = self.runners[job.index()].open_targets();
+        self.events.extend(targets.map(|targets| Event::Spread { job, targets, runs_ahead: true }));
+    }
+
     fn ask_scheduler(&mut self, a_phase_began: bool) {
         let now = self.now;
         self.storage.report(a_phase_began, &mut self.news);
@@ -279,13 +301,18 @@ impl<'a> Engine<'a> {
         // Reports at the Scheduler's own deadlines could push those back by ever smaller steps.
         if !(self.news.is_empty() && self.events.is_empty()) {
             for &job in self.reported.iter().flatten() {
-                let moved = self.runners[job.index()].moved(now, &self.storage.targets);
+                let moved = self.runners[job.index()].moved(now, &self.storage);
                 self.events.push(Event::Progressed { job, moved });
             }
         }
         let events = self.news.drain(..).chain(self.events.drain(..));
-        for &(job, grant) in self.scheduler.handle(now, events) {
-            self.runners[job.index()].obey(now, grant, &mut self.storage.targets);
+        self.grants.extend(self.scheduler.handle(now, events));
+        for (job, grant) in self.grants.drain(..) {
+            let runner = &mut self.runners[job.index()];
+            match self.scheduler.stripes(job) {
+                Some(each) => runner.obey_each(now, grant, each.map(|it| it.1), &mut self.storage),
+                None => runner.obey(now, grant, &mut self.storage),
+            }
         }
     }
 
@@ -298,7 +325,7 @@ impl<'a> Engine<'a> {
                 plan_driver.complain(self.now, *job, runner.waited(self.now));
             }
         }
-        plan_driver.advance(self.now, &self.runners, &self.storage.targets, &mut self.events);
+        plan_driver.advance(self.now, &self.runners, &self.storage, &mut self.events);
         let changed = std::mem::take(&mut plan_driver.changed).into_iter();
         for (job, grant) in
             Vec::from_iter(changed.map(|job| (job, plan_driver.grant(self.now, job))))
@@ -309,7 +336,7 @@ impl<'a> Engine<'a> {
                 _ if runner.state != State::Moving => {}
                 Some(grant) => {
                     self.events.extend(online.remove(&job).then_some(Event::Withdrew { job }));
-                    runner.obey(self.now, grant, &mut self.storage.targets);
+                    runner.obey(self.now, grant, &mut self.storage);
                 }
                 None if online.contains(&job) => {}
                 None => {
@@ -344,7 +371,7 @@ impl<'a> Engine<'a> {
         let job = runner.job;
         if !(self.coordinates && job.scheduled) {
             job.targets.iter().for_each(|on| self.storage.targets[on.index()].outsiders += 1);
-            return runner.obey(self.now, Grant::Open, &mut self.storage.targets);
+            return runner.obey(self.now, Grant::Open, &mut self.storage);
         }
         if !std::mem::replace(&mut runner.has_joined, true) {
             self.events.push(Event::Joined { job: id, at: job.start });
@@ -371,6 +398,7 @@ impl<'a> Engine<'a> {
         };
         self.events.push(Event::Began { job: id, request });
         self.events.extend(hint.map(|bytes| Event::Hinted { job: id, bytes }));
+        self.tell_targets(id);
         if let Some(reported) = &mut self.reported {
             reported.insert(id);
         }

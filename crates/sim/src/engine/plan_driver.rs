@@ -14,7 +14,7 @@ use ebbtide_core::units::Ordered;
 use ebbtide_core::{Bytes, Event, Grant, JobId, Seconds};
 
 use super::runner::{Runner, State};
-use super::storage::Target;
+use super::storage::Storage;
 use crate::scenario::{Job, Scenario};
 
 /// A job with fewer iterations is served online.
@@ -113,7 +113,7 @@ impl<'a> PlanDriver<'a> {
         &mut self,
         now: Seconds,
         runners: &[Runner],
-        targets: &[Target],
+        storage: &Storage,
         events: &mut Vec<Event>,
     ) {
         while let Some(&(_, job)) = self.alarms.first().filter(|(at, _)| at.0 <= now.0) {
@@ -126,7 +126,7 @@ impl<'a> PlanDriver<'a> {
             }
         }
         if let Some(draft) = self.plan_coordinator.draft(now) {
-            let timetables = self.timetables(now, draft, runners, targets);
+            let timetables = self.timetables(now, draft, runners, storage);
             let manners = Manners {
                 blur: now * 1e-12,
                 max_wait: self.scenario.rules.max_wait,
@@ -172,11 +172,11 @@ impl<'a> PlanDriver<'a> {
         now: Seconds,
         Draft { ids, jobs }: Draft,
         runners: &[Runner],
-        targets: &[Target],
+        storage: &Storage,
     ) -> Vec<(JobId, Timetable)> {
         let done = |(id, job): (&JobId, &Periodic)| match &runners[id.index()] {
             runner if runner.state == State::Moving => {
-                job.pause() + runner.moved(now, targets) / job.rate
+                job.pause() + runner.moved(now, storage) / job.rate
             }
             runner => (now - runner.since).min(job.pause()),
         };

@@ -1,10 +1,12 @@
 //! One job as it runs: computing, or moving a phase's bytes on each of its targets.
 
+use std::sync::Arc;
+
 use ebbtide_core::fluid::Flow;
 use ebbtide_core::{Bytes, Grant, JobId, Rate, Seconds, TargetId};
 
 use super::PhaseRecord;
-use super::storage::Target;
+use super::storage::{Storage, Target};
 use super::write_behind::Drainer;
 use crate::job_steps::{JobSteps, Segment};
 use crate::outcome::Tally;
@@ -29,6 +31,13 @@ struct Stripe {
     target: TargetId,
     left: Bytes,
     flow: Option<Flow>,
+    /// The flow's weight and cap.
+    terms: Option<(f64, Rate)>,
+}
+
+/// None for a hold.
+fn cap(grant: Grant, most: Rate) -> Option<Rate> {
+    (grant != Grant::Hold).then(|| grant.rate(most).min(most))
 }
 
 pub struct Runner<'a> {
@@ -52,7 +61,10 @@ pub struct Runner<'a> {
     job_steps: JobSteps<'a>,
     /// The size of its transfer on the shared storage, which is a phase or a drain.
     pub transfer: Bytes,
+    /// In order. In lockstep there are none, and `left` is as of when its one flow began.
     stripes: Vec<Stripe>,
+    left: Bytes,
+    is_in_lockstep: bool,
     held_since: Option<Seconds>,
     started_at: Option<Seconds>,
     wait: Seconds,
@@ -78,6 +90,8 @@ impl<'a> Runner<'a> {
             transfer: Bytes::ZERO,
             job_steps: JobSteps::new(scenario, job),
             stripes: Vec::new(),
+            left: Bytes::ZERO,
+            is_in_lockstep: scenario.storage.lockstep && job.targets.len() > 1,
             held_since: None,
             started_at: None,
             wait: Seconds::ZERO,
@@ -158,39 +172,74 @@ impl<'a> Runner<'a> {
     /// It is held until its first grant.
     pub fn begin_transfer(&mut self, now: Seconds, bytes: Bytes) {
         let left = bytes / self.job.targets.len() as f64;
-        let stripe = |&target| Stripe { target, left, flow: None };
-        self.stripes.extend(self.job.targets.iter().map(stripe));
+        let stripe = |&target| Stripe { target, left, flow: None, terms: None };
+        match self.is_in_lockstep {
+            true => self.left = bytes,
+            false => self.stripes.extend(self.job.targets.iter().map(stripe)),
+        }
         (self.transfer, self.wait) = (bytes, Seconds::ZERO);
         (self.held_since, self.started_at) = (Some(now), None);
     }
 
-    pub fn obey(&mut self, now: Seconds, grant: Grant, targets: &mut [Target]) {
-        let cap = match grant {
-            Grant::Open => Some(self.demand()),
-            Grant::Limit(rate) => Some(rate.min(self.demand())),
-            Grant::Hold => None,
-        };
-        if cap.is_none() {
+    /// The targets on which it has bytes to go, if it can run ahead on some.
+    pub fn open_targets(&self) -> Option<Arc<[TargetId]>> {
+        let runs_ahead = self.job.targets.len() > 1 && !self.is_in_lockstep;
+        runs_ahead.then(|| self.stripes.iter().map(|stripe| stripe.target).collect())
+    }
+
+    pub fn obey(&mut self, now: Seconds, grant: Grant, storage: &mut Storage) {
+        if self.is_in_lockstep {
+            self.left -= storage.lockstep.remove(now, self.id);
+            if let Some(cap) = cap(grant, self.demand()) {
+                let weight = f64::from(self.processes());
+                storage.lockstep.add(now, self.id, &self.job.targets, self.left, weight, cap);
+            }
+        }
+        let each = std::iter::repeat(grant.part(self.job.targets.len() as f64));
+        self.obey_each(now, grant, each, storage);
+    }
+
+    /// `each` has a grant for each target on which it has bytes to go, and `grant` sums them up.
+    pub fn obey_each(
+        &mut self,
+        now: Seconds,
+        grant: Grant,
+        each: impl Iterator<Item = Grant>,
+        storage: &mut Storage,
+    ) {
+        if grant == Grant::Hold {
             self.held_since.get_or_insert(now);
         } else if let Some(since) = self.held_since.take() {
             self.wait += now - since;
             self.started_at.get_or_insert(now);
         }
         let width = self.job.targets.len() as f64;
-        let weight = f64::from(self.processes()) / width;
-        for stripe in &mut self.stripes {
-            let pool = &mut targets[stripe.target.index()].pool;
+        let (weight, most) = (f64::from(self.processes()) / width, self.demand() / width);
+        for (stripe, grant) in self.stripes.iter_mut().zip(each) {
+            let (pool, terms) = (
+                &mut storage.targets[stripe.target.index()].pool,
+                cap(grant, most).map(|cap| (weight, cap)),
+            );
+            if std::mem::replace(&mut stripe.terms, terms) == terms {
+                continue;
+            }
             if let Some(flow) = stripe.flow {
                 stripe.left = (stripe.left - pool.remove(now, flow)).max(Bytes::ZERO);
             }
-            stripe.flow = cap.map(|cap| pool.add(now, self.id, stripe.left, weight, cap / width));
+            stripe.flow =
+                terms.map(|(weight, cap)| pool.add(now, self.id, stripe.left, weight, cap));
         }
+    }
+
+    pub fn finish_in_lockstep(&mut self, now: Seconds, storage: &mut Storage) {
+        storage.lockstep.remove(now, self.id);
+        self.left = Bytes::ZERO;
     }
 
     /// Ends the flow on one target. Returns whether that was the transfer's last.
     pub fn finish_on(&mut self, now: Seconds, id: TargetId, target: &mut Target) -> bool {
         let index = self.stripes.iter().position(|stripe| stripe.target == id);
-        let stripe = self.stripes.swap_remove(index.expect("the job has a stripe here"));
+        let stripe = self.stripes.remove(index.expect("the job has a stripe here"));
         target.pool.remove(now, stripe.flow.expect("the stripe is flowing"));
         self.stripes.is_empty()
     }
@@ -235,22 +284,25 @@ impl<'a> Runner<'a> {
     }
 
     /// Of the transfer in progress.
-    pub fn moved(&self, now: Seconds, targets: &[Target]) -> Bytes {
+    pub fn moved(&self, now: Seconds, storage: &Storage) -> Bytes {
         let left = self.stripes.iter().map(|stripe| {
-            let pool = &targets[stripe.target.index()].pool;
+            let pool = &storage.targets[stripe.target.index()].pool;
             stripe.left - stripe.flow.map_or(Bytes::ZERO, |flow| pool.served(now, &flow))
         });
-        (self.transfer - left.sum()).max(Bytes::ZERO)
+        (self.transfer - left.sum() - (self.left - storage.lockstep.served(now, self.id)))
+            .max(Bytes::ZERO)
     }
 
-    pub fn rates(&self, targets: &[Target]) -> impl Iterator<Item = (TargetId, Rate)> {
-        self.stripes.iter().filter_map(|stripe| {
-            Some((stripe.target, targets[stripe.target.index()].pool.rate(&stripe.flow?)))
-        })
+    pub fn rates(&self, storage: &Storage) -> impl Iterator<Item = (TargetId, Rate)> {
+        let each = storage.lockstep.rate(self.id).map(|rate| rate / self.job.targets.len() as f64);
+        let in_lockstep = self.job.targets.iter().map_while(move |target| Some((*target, each?)));
+        in_lockstep.chain(self.stripes.iter().filter_map(|stripe| {
+            Some((stripe.target, storage.targets[stripe.target.index()].pool.rate(&stripe.flow?)))
+        }))
     }
 
     /// With whatever is part done.
-    pub fn tally(&self, now: Seconds, targets: &[Target]) -> Tally {
+    pub fn tally(&self, now: Seconds, storage: &Storage) -> Tally {
         let mut tally = self.tally;
         let until = if self.state == State::Done { self.since } else { now };
         tally.elapsed = (until - self.job.start).max(Seconds::ZERO);
@@ -259,7 +311,7 @@ impl<'a> Runner<'a> {
         match self.state {
             State::Computing => tally.computed += self.computed(now),
             State::Moving => {
-                let moved = self.moved(now, targets);
+                let moved = self.moved(now, storage);
                 tally.io_time += now - self.since;
                 tally.io_alone += self.segment.time_alone(moved);
                 tally.wait += self.waited(now);

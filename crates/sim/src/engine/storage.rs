@@ -1,6 +1,6 @@
 //! The storage as it really behaves, whatever the Scheduler believes.
 
-use ebbtide_core::fluid::Pool;
+use ebbtide_core::fluid::{Lockstep, Pool};
 use ebbtide_core::{Bytes, Event, Rate, Seconds, Sharing, TargetId};
 
 use crate::scenario::{Background, Buffer, Scenario};
@@ -17,6 +17,12 @@ pub struct Target {
     told: Option<(Rate, bool)>,
 }
 
+impl AsMut<Pool> for Target {
+    fn as_mut(&mut self) -> &mut Pool {
+        &mut self.pool
+    }
+}
+
 struct Load {
     background: Background,
     is_on: bool,
@@ -25,6 +31,7 @@ struct Load {
 
 pub struct Storage {
     pub targets: Vec<Target>,
+    pub lockstep: Lockstep,
     buffer: Option<Buffer>,
     bandwidth: Rate,
     /// What background load leaves of each target.
@@ -51,6 +58,7 @@ impl Storage {
         };
         Self {
             targets: (0..storage.targets).map(target).collect(),
+            lockstep: Lockstep::default(),
             buffer: storage.buffer,
             bandwidth: storage.bandwidth,
             left: storage.bandwidth,
@@ -62,7 +70,7 @@ impl Storage {
 
     /// When a flow ends, a buffer fills or a background load switches.
     pub fn next_change(&self) -> Seconds {
-        let mut next = Seconds::UNLIMITED;
+        let mut next = self.lockstep.next_finish().map_or(Seconds::UNLIMITED, |(at, _)| at);
         for target in &self.targets {
             next = next.min(target.pool.next_finish().map_or(target.full_at, |(at, _)| at));
             next = next.min(target.full_at);
@@ -119,6 +127,9 @@ impl Storage {
 
     /// To be called once flows have changed: a full buffer takes in only what it drains.
     pub fn settle(&mut self, now: Seconds) {
+        if !self.lockstep.is_idle() {
+            self.lockstep.share(now, &mut self.targets);
+        }
         let Some(buffer) = self.buffer else { return };
         for target in &mut self.targets {
             let room = buffer.capacity - target.level;

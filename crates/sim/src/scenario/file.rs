@@ -68,6 +68,7 @@ pub struct StorageTable {
     pub interference: Option<Number<100>>,
     pub capacity: Option<Positive<Bytes>>,
     pub allocation: Option<Allocation>,
+    pub lockstep: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]

@@ -61,6 +61,8 @@ pub struct Storage {
     pub bandwidth: Rate,
     pub interference: f64,
     pub buffer: Option<Buffer>,
+    /// A job moves on all its targets at the pace of the slowest. Otherwise each stripe goes at its own.
+    pub lockstep: bool,
 }
 
 /// One target's part of the burst buffer tier.
@@ -142,7 +144,13 @@ impl Scenario {
             seed: 1,
             nodes: 0,
             local_bandwidth: None,
-            storage: Storage { targets: 1, bandwidth, interference: 0.0, buffer: None },
+            storage: Storage {
+                targets: 1,
+                bandwidth,
+                interference: 0.0,
+                buffer: None,
+                lockstep: false,
+            },
             client: None,
             background: Vec::new(),
             plan: None,

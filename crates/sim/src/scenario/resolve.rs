@@ -157,7 +157,14 @@ impl Draft {
             Ok(Buffer { capacity: table.get_ref().capacity.0 / targets as f64, bandwidth: intake })
         });
         let interference = self.storage.interference.map_or(0.0, |number| number.0);
-        Ok(Storage { targets, bandwidth, interference, buffer: buffer.transpose()? })
+        let lockstep = self.storage.lockstep == Some(true) && targets > 1;
+        if lockstep && (buffer.is_some() || interference > 0.0) {
+            return Err(self.source.error(
+                0..0,
+                "`lockstep` cannot be combined with a [buffer] or with `interference`",
+            ));
+        }
+        Ok(Storage { targets, bandwidth, interference, buffer: buffer.transpose()?, lockstep })
     }
 
     fn background(

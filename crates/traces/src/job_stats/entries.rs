@@ -1,14 +1,54 @@
 //! The text of Lustre's `job_stats`, from version 2.12 on. It is read by lines, since several versions are not
 //! valid YAML and a table can be larger than memory.
 
+use std::collections::BTreeSet;
 use std::io::{self, BufRead, Read};
 
 const LONGEST_LINE: u64 = 1 << 16;
-/// What a metadata server counts, without its data and without the kinds of `rename` that it counts again.
-const METADATA: [&str; 15] = [
-    "open", "close", "mknod", "link", "unlink", "mkdir", "rmdir", "rename", "getattr", "setattr",
-    "getxattr", "setxattr", "statfs", "sync", "migrate",
-];
+/// What servers are asked. The first two are counted by object servers too.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Operation {
+    Read,
+    Write,
+    Open,
+    Close,
+    Stat,
+    Create,
+    Remove,
+    Rename,
+    Change,
+    Sync,
+}
+
+impl Operation {
+    pub const ALL: [Self; 10] = [
+        Self::Read,
+        Self::Write,
+        Self::Open,
+        Self::Close,
+        Self::Stat,
+        Self::Create,
+        Self::Remove,
+        Self::Rename,
+        Self::Change,
+        Self::Sync,
+    ];
+
+    /// Of a metadata server's counter. The kinds of `rename` count the same requests again.
+    fn of(counter: &str) -> Option<Self> {
+        Some(match counter {
+            "open" => Self::Open,
+            "close" => Self::Close,
+            "getattr" | "getxattr" | "statfs" => Self::Stat,
+            "mknod" | "link" | "mkdir" => Self::Create,
+            "unlink" | "rmdir" => Self::Remove,
+            "rename" => Self::Rename,
+            "setattr" | "setxattr" | "migrate" => Self::Change,
+            "sync" => Self::Sync,
+            _ => return None,
+        })
+    }
+}
 
 /// What one target has counted for one job id.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -23,6 +63,8 @@ pub struct Entry {
     pub changed: Option<u64>,
     /// Bytes read, bytes written, and metadata operations.
     pub counts: [u64; 3],
+    /// By operation, the requests and the microseconds that serving them took. Version 2.12 gives no times.
+    pub requests: [[u64; 2]; Operation::ALL.len()],
     /// It has a line that cannot be read, or lacks one.
     pub is_damaged: bool,
 }
@@ -79,29 +121,50 @@ impl Draft {
             "read_bytes" | "write_bytes" => {
                 let index = usize::from(key == "write_bytes");
                 (entry.counts[index], self.has_bytes[index]) = (field(value, "sum")?, true);
+                entry.requests[index][0] = field(value, "samples")?;
             }
-            _ if METADATA.contains(&key) => {
-                entry.counts[2] = entry.counts[2].saturating_add(field(value, "samples")?);
-                self.has_open |= key == "open";
+            "read" | "write" => {
+                entry.requests[usize::from(key == "write")][1] = field(value, "sum").unwrap_or(0)
             }
-            _ => {}
+            _ => {
+                let Some(operation) = Operation::of(key) else { return Some(()) };
+                let (samples, [count, time]) =
+                    (field(value, "samples")?, &mut entry.requests[operation as usize]);
+                *count = count.saturating_add(samples);
+                *time = time.saturating_add(
+                    (samples > 0).then(|| field(value, "sum")).flatten().unwrap_or(0),
+                );
+                self.has_open |= operation == Operation::Open;
+            }
         }
         Some(())
     }
 
     fn finish(self) -> Entry {
         let Self { mut entry, has_bytes, has_open } = self;
-        entry.counts[2] *= u64::from(has_open);
+        let metadata = &mut entry.requests[Operation::Open as usize..];
+        if !has_open {
+            metadata.fill([0; 2]);
+        }
+        entry.counts[2] = metadata.iter().fold(0, |sum, [count, _]| sum.saturating_add(*count));
         entry.is_damaged |= entry.changed.is_none() || !(has_open || has_bytes == [true; 2]);
         entry
     }
 }
 
-/// Returns how many tables the text has. Lines of other kinds, such as a title, are passed over.
+#[derive(Default)]
+pub struct Tables {
+    pub count: u32,
+    /// Of those that `lctl` has named.
+    pub names: BTreeSet<String>,
+}
+
+/// Lines of other kinds, such as a title, are passed over.
 pub fn read(
     mut text: impl BufRead,
     mut each: impl FnMut(Entry) -> io::Result<()>,
-) -> io::Result<u32> {
+) -> io::Result<Tables> {
+    let mut names = BTreeSet::new();
     let (mut bytes, mut draft, mut target, mut table) = (Vec::new(), None::<Draft>, None, 0);
     for number in 1.. {
         bytes.clear();
@@ -135,8 +198,9 @@ pub fn read(
             };
             draft = Some(Draft { entry, ..Draft::default() });
         } else {
+            names.extend(named.map(String::from));
             (target, table) = (named.map(String::from).or(target), table + 1);
         }
     }
-    Ok(table)
+    Ok(Tables { count: table, names })
 }

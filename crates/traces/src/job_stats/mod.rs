@@ -1,6 +1,6 @@
 //! Saved readings of Lustre's `job_stats`, summed for each job id over all targets and all resets.
 
-mod entries;
+pub mod entries;
 #[cfg(test)]
 mod tests;
 
@@ -46,7 +46,7 @@ fn sum(a: [u64; 3], b: [u64; 3]) -> [u64; 3] {
 
 impl Readings {
     fn read(&mut self, name: &str, text: impl BufRead) -> io::Result<()> {
-        match entries::read(text, |entry| self.add(name, entry))? {
+        match entries::read(text, |entry| self.add(name, entry))?.count {
             0 => Err(io::Error::other("it has no table of Lustre's job_stats")),
             _ => Ok(()),
         }

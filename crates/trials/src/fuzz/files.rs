@@ -9,6 +9,7 @@ use ebbtide_core::toml_file::TomlFile;
 use ebbtide_core::{Bytes, Rate, Seconds};
 use ebbtide_sim::{Draft, Scenario, presets, simulate};
 use ebbtide_traces::{Import, input};
+use ebbtide_wire::{Request, ServerReading};
 
 use crate::darshan_log::Log;
 
@@ -52,6 +53,31 @@ pub fn darshan_seeds() -> Vec<Vec<u8>> {
         Log { minor, compression, has_dxt, has_heatmap: !has_dxt, ..Log::default() }.bytes()
     };
     vec![log(41, 2, true), log(41, 2, false), log(10, 2, true), log(21, 0, true), log(41, 1, false)]
+}
+
+/// Whatever a server prints, the daemon takes what the collector makes of it.
+pub fn job_stats(bytes: &[u8]) {
+    let patterns = ["%j:%u:%H", "%e.%u"].map(|it| it.parse().expect("it is a pattern"));
+    let mut counters = ebbtide_collector::Counters::default();
+    for text in bytes.split(|byte| *byte == 0) {
+        let (activities, _) = counters.read(&patterns, text).unwrap_or_default();
+        for load in activities.values().flat_map(|it| it.loads([false; 2])) {
+            let frame =
+                Request::Reading(ServerReading { loads: vec![load], ..ServerReading::default() })
+                    .into_frame();
+            assert!(Request::from_body(&frame[4..]).is_ok());
+        }
+    }
+}
+
+pub fn job_stats_seeds() -> Vec<Vec<u8>> {
+    let reading = |sum: u32| {
+        format!(
+            "obdfilter.fs-OST0001.job_stats=job_stats:\n- job_id: \"7:5:n\\x31\"\n snapshot_time: 9.5\n read_bytes: {{ samples: 1, sum: {sum} }}\n \
+write_bytes: {{ samples: 0, sum: 0 }}\nmdt.fs-MDT0000.job_stats=\n- job_id: ls.5\n snapshot_time: 9\n open: {{ samples: {sum} }}\n\0"
+        )
+    };
+    vec![(reading(1) + &reading(90) + &reading(20)).into()]
 }
 
 pub fn swf(bytes: &[u8]) {

@@ -10,13 +10,14 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 9] = [
+pub const TARGETS: [Target; 10] = [
     Target { name: "requests", run: peers::requests, seeds: peers::request_seeds },
     Target { name: "replies", run: peers::replies, seeds: peers::reply_seeds },
     Target { name: "memory", run: peers::memory, seeds: peers::memory_seeds },
     Target { name: "darshan", run: files::darshan, seeds: files::darshan_seeds },
     Target { name: "swf", run: files::swf, seeds: files::swf_seeds },
     Target { name: "sacct", run: files::sacct, seeds: files::sacct_seeds },
+    Target { name: "job-stats", run: files::job_stats, seeds: files::job_stats_seeds },
     Target { name: "quantity", run: files::quantity, seeds: files::quantity_seeds },
     Target { name: "scenario", run: files::scenario, seeds: files::scenario_seeds },
     Target { name: "plan", run: files::plan, seeds: files::plan_seeds },

@@ -150,6 +150,19 @@ pub fn request_seeds() -> Vec<Vec<u8>> {
     let story = [
         Request::Began(began),
         Request::Report(report),
+        Request::Spread(ebbtide_wire::Spread { phase: 1, osts: vec![0, 3], runs_ahead: true }),
+        Request::Reading(ebbtide_wire::ServerReading {
+            span_s: 1.0,
+            loads: vec![ebbtide_wire::ServerLoad {
+                job: Some(ebbtide_wire::ServerJob { name: "cp".into(), ..Default::default() }),
+                usage: Some(ebbtide_wire::Usage {
+                    write: Some(ebbtide_wire::Transfer { moved: 1 << 30, ..Default::default() }),
+                    ..ebbtide_wire::Usage::named("fs")
+                }),
+                ..Default::default()
+            }],
+            ..Default::default()
+        }),
         Request::Size(size),
         Request::Totals(Totals {
             bytes_written: moved,

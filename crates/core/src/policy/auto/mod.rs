@@ -8,8 +8,8 @@
 //! Phases that the shadow has not reached belong to jobs that are ahead. They share what is left
 //! in the order that keeps most nodes computing.
 //!
-//! Where jobs' targets overlap in part, holding a phase for one target idles its others, and no
-//! order is safe. There, a phase with no time to spare, or whose job is owed time, is not held.
+//! Where jobs' targets overlap in part, all targets serve one order, and the shadow's writers keep step on their
+//! targets just as the real ones do. That is the idea of Wang, Wang and Li, *Utopia* (2018).
 
 mod pace;
 mod unknown_sizes;
@@ -29,8 +29,6 @@ const LATE: f64 = 0.02;
 const NO_TIME: f64 = 0.005;
 /// A lead is beyond doubt at this many times the shadow's own uncertainty.
 const SAFE_LEAD: f64 = 4.0;
-/// The share of its life that a job on overlapping targets may lose before it is let go.
-const TOLERATED_LOSS: f64 = 1e-4;
 
 #[derive(Clone, Copy)]
 enum Class {
@@ -112,6 +110,7 @@ impl Policy for Auto {
         if now == self.measured_at {
             self.shadow.rewind(now, phase);
         }
+        self.shadow.share();
         let (mut place, tag) = match self.shadow.standing(phase.job) {
             ShadowPosition::Early { lead } => {
                 (place_early(phase, lead, self.shadow.doubt(phase.job)), None)
@@ -131,11 +130,6 @@ impl Policy for Auto {
                 Pace::Behind(goal) => place = Priority { review_at: goal, ..Class::Behind.by(0.0) },
                 Pace::Safe(held) => place.review_held = place.review_held.min(held),
             }
-        }
-        if self.shadow.is_joint(phase.targets[0]) {
-            let tolerated = (now - phase.past.started_at) * TOLERATED_LOSS;
-            let is_late = [Class::Behind as u8, Class::Urgent as u8].contains(&place.class);
-            place.is_free = is_late || self.shadow.owed(phase.job) > tolerated;
         }
         place
     }
@@ -161,6 +155,11 @@ impl Policy for Auto {
 
     fn revised(&mut self, now: Seconds, phase: &Phase) {
         self.shadow.revised(now, phase);
+        self.safe_holds[phase.job.index()] = Seconds::ZERO;
+    }
+
+    fn spread(&mut self, now: Seconds, phase: &Phase, runs_ahead: bool) {
+        self.shadow.spread(now, phase, runs_ahead);
         self.safe_holds[phase.job.index()] = Seconds::ZERO;
     }
 

@@ -4,8 +4,8 @@
 //! heavier one can lose to all newcomers together.
 
 use super::pace::allowance;
-use crate::model::{JobId, Phase, grown};
-use crate::units::{Bytes, MIB, Seconds};
+use crate::model::{JobId, Phase, TargetId, grown};
+use crate::units::{Bytes, MIB, Ordered, Seconds};
 
 /// How many times more bytes or processes make a phase "far heavier".
 const FAR: f64 = 4.0;
@@ -80,25 +80,36 @@ struct Arrival {
     asked_at: Seconds,
     /// What finished newcomers have moved ahead of this phase.
     ceded: Bytes,
+    /// This phase, as it was last seen.
+    latest: Option<LargestPhase>,
 }
 
 #[derive(Default)]
 pub struct UnknownSizes {
     /// By job, for phases in progress.
     arrivals: Vec<Option<Arrival>>,
-    /// By target.
-    heaviest: Vec<Option<LargestPhase>>,
+    /// By target, a job and when it asked. That phase may have ended.
+    heaviest: Vec<Option<(JobId, Seconds)>>,
 }
 
 impl UnknownSizes {
+    fn heaviest_on(&self, target: TargetId) -> Option<LargestPhase> {
+        let (job, asked_at) = (*self.heaviest.get(target.index())?)?;
+        self.arrivals[job.index()].as_ref()?.latest.filter(|it| it.asked_at == asked_at)
+    }
+
     fn arrival(&mut self, phase: &Phase) -> &mut Arrival {
-        let largest = *grown(&mut self.heaviest, phase.targets[0].index());
-        grown(&mut self.arrivals, phase.job.index()).get_or_insert(Arrival {
-            largest,
-            budgeted: Bytes::ZERO,
-            asked_at: phase.asked_at,
-            ceded: Bytes::ZERO,
-        })
+        if grown(&mut self.arrivals, phase.job.index()).is_none() {
+            let found = phase.targets.iter().filter_map(|target| self.heaviest_on(*target));
+            self.arrivals[phase.job.index()] = Some(Arrival {
+                largest: found.max_by_key(|it| Ordered(it.moved.0)),
+                budgeted: Bytes::ZERO,
+                asked_at: phase.asked_at,
+                ceded: Bytes::ZERO,
+                latest: None,
+            });
+        }
+        self.arrivals[phase.job.index()].as_mut().expect("it has been filled in")
     }
 
     /// The finishing tag of a phase of unknown size that the shadow began at `start_tag`.
@@ -126,21 +137,23 @@ impl UnknownSizes {
             arrival.largest.filter(|it| it.yields_to(phase)).map(|it| it.moved - it.ceded);
         let ceded = arrival.ceded;
         arrival.budgeted = budget.unwrap_or(arrival.budgeted);
-        let heaviest = &mut self.heaviest[phase.targets[0].index()];
-        if heaviest.is_none_or(|old| old.job == phase.job || old.moved < phase.moved) {
-            let Phase { job, asked_at, moved, processes, .. } = *phase;
-            let left = (!phase.size.is_guess()).then(|| phase.bytes_left());
-            let is_pressed = allowance(now, phase).is_some_and(|time| time < NARROW_BUDGET);
-            *heaviest = Some(LargestPhase {
-                job,
-                asked_at,
-                moved,
-                processes,
-                left,
-                finish_tag,
-                ceded,
-                is_pressed,
-            });
+        let Phase { job, asked_at, moved, processes, .. } = *phase;
+        let left = (!phase.size.is_guess()).then(|| phase.bytes_left());
+        let is_pressed = allowance(now, phase).is_some_and(|time| time < NARROW_BUDGET);
+        arrival.latest = Some(LargestPhase {
+            job,
+            asked_at,
+            moved,
+            processes,
+            left,
+            finish_tag,
+            ceded,
+            is_pressed,
+        });
+        for &target in phase.targets.iter() {
+            if self.heaviest_on(target).is_none_or(|old| old.moved < moved) {
+                *grown(&mut self.heaviest, target.index()) = Some((job, asked_at));
+            }
         }
         // The lighter by a factor of FAR goes first, then the earlier.
         let rank = || (phase.moved / (phase.bandwidth * OPENING) * FAR).log(FAR).floor().max(0.0);
@@ -153,17 +166,12 @@ impl UnknownSizes {
 
     pub fn ended(&mut self, phase: &Phase) {
         let arrival = grown(&mut self.arrivals, phase.job.index()).take();
-        let heaviest = grown(&mut self.heaviest, phase.targets[0].index());
-        heaviest.take_if(|largest| largest.job == phase.job);
         if let Some(Arrival { largest: Some(found), budgeted, .. }) = arrival
             && let Some(largest) = &mut self.arrivals[found.job.index()]
             && largest.asked_at == found.asked_at
         {
             largest.ceded += phase.moved.min(budgeted);
-            heaviest
-                .iter_mut()
-                .filter(|it| it.job == found.job)
-                .for_each(|it| it.ceded = largest.ceded);
+            largest.latest.iter_mut().for_each(|it| it.ceded = largest.ceded);
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod check;
 mod cluster;
+mod lustre;
 mod mount;
 mod setup;
 
@@ -53,6 +54,7 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
     ];
     let config = options.config.as_deref().map(|path| (path, Config::load(path)));
     checks.extend(cluster::checks(config.as_ref().and_then(|(_, config)| config.as_ref().ok())));
+    checks.extend(lustre::checks(status.as_ref().ok(), dir.host()));
     checks.extend(config.map(|(path, config)| setup::config(path, config)));
     let mut mount = None;
     if let Some(path) = &options.path {

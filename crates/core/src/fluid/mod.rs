@@ -4,7 +4,11 @@
 //! Each such class keeps one virtual clock and orders its flows by finishing tag, so an event
 //! costs O(classes + log flows).
 
+mod lockstep;
+
 use std::collections::BTreeMap;
+
+pub use lockstep::Lockstep;
 
 use crate::model::JobId;
 use crate::units::{Bytes, Ordered, Rate, Seconds};
@@ -40,6 +44,8 @@ pub struct Pool {
     ceiling: Option<Rate>,
     /// By rising cap per weight.
     classes: Vec<Class>,
+    /// By flows that keep step with other targets.
+    taken: Rate,
     updated: Seconds,
     /// The virtual clock of whichever class is fastest.
     clock: f64,
@@ -194,7 +200,7 @@ impl Pool {
     }
 
     fn share(&mut self) {
-        let mut bandwidth = self.deliverable().0;
+        let mut bandwidth = (self.deliverable() - self.taken).0;
         let mut weight: f64 = self.classes.iter().map(|class| class.weight).sum();
         self.next = None;
         for class in &mut self.classes {
@@ -207,6 +213,12 @@ impl Pool {
                 self.next = Some((at, *job));
             }
         }
+    }
+}
+
+impl AsMut<Self> for Pool {
+    fn as_mut(&mut self) -> &mut Self {
+        self
     }
 }
 
