@@ -27,7 +27,7 @@ fn uses(process: &Process, stat: &Stat, dir: &Path) -> bool {
         || process.cmdline().is_ok_and(|it| it.iter().any(|word| Path::new(word).starts_with(dir)));
     let mut descriptors = process.fd().into_iter().flatten().flatten();
     descriptors.any(|it| matches!(it.target, FDTarget::Path(path) if path.starts_with(dir)))
-        || (stat.state == 'D'
+        || (matches!(stat.state, 'D' | 'I')
             && (process.cwd().is_ok_and(|cwd| cwd.starts_with(dir)) || names_it()))
 }
 
@@ -44,7 +44,7 @@ impl Lookout {
                     !it.is_empty() && !it.contains_key(OsStr::new(crate::JOB_VARIABLE))
                 })
             };
-            let is_at_work = has_run || stat.state == 'D';
+            let is_at_work = has_run || matches!(stat.state, 'D' | 'I');
             if is_at_work
                 && (self.users.contains(&process.pid)
                     || (stat.comm != "ebbtide" && uses(&process, &stat, dir) && is_outside()))

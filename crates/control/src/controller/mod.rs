@@ -52,6 +52,8 @@ const CYCLES_BETWEEN_LOOKS: f64 = 150.0;
 const NARROW: f64 = 1.0 / 3.0;
 /// For how long in all jobs are held on a presumption, until the target is next idle.
 const MOST_PRESUMED: Seconds = Seconds(1.5);
+/// Where storage is slow, it lasts for this many cycles instead, which is about what a measurement would take.
+const CYCLES_PRESUMED: f64 = 6.0;
 
 #[derive(Debug)]
 enum Mode {
@@ -474,7 +476,9 @@ impl Controller {
         let aim = capacity * (1.0 - self.tolerance());
         let Mode::Holding(hold) = &mut self.mode else { return };
         if hold.basis == Basis::Presumed {
-            self.presumed += elapsed * f64::from(is_restraining);
+            // The others lose nothing while their bytes in flight are still being served.
+            let pace = (MOST_PRESUMED / (running.cycle_at(capacity) * CYCLES_PRESUMED)).min(1.0);
+            self.presumed += elapsed * pace * f64::from(is_restraining && now >= hold.drained_at);
             // The newcomer is at full speed before the others have made way, so there is room for all.
             let has_room = now < hold.drained_at
                 && load.in_flight > running.in_flight

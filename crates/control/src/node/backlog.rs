@@ -275,7 +275,7 @@ impl Backlog {
         let probe_at = self.mount.next_probe().filter(|_| is_probe_due);
         self.asked_for_probe = probe_at.map(|_| self.counts.probes).or(self.asked_for_probe);
         let reading = &Reading { cycle: reading.cycle * f64::from(!is_deferred), ..*reading };
-        let (chunk, one_piece) = self.pieces(self.page_flight(terms, rate, reading) / threads);
+        let (chunk, one_piece) = self.pieces(self.page_flight(terms, rate, reading), threads);
         CacheSetting {
             writes_back,
             one_piece,
@@ -294,15 +294,18 @@ impl Backlog {
         }
     }
 
-    /// For a thread that is to have this much in flight, their size and whether it has only one. Small requests
-    /// would slow Lustre's servers, so there a piece fills one for each stripe.
-    fn pieces(&self, flight: Bytes) -> (Bytes, bool) {
-        if !self.is_on_lustre() {
-            return ((flight / 2.0).max(SMALLEST_CHUNK), false);
-        }
+    /// Small requests would slow Lustre's servers, so there a piece fills one for each stripe.
+    fn round(&self) -> Option<Bytes> {
         let request = self.hints.lustre_request.unwrap_or_default().max(SMALLEST_WINDOW);
-        let round = request * self.counts.stripes.max(1) as f64;
-        (round * (flight / 2.0 / round).floor().max(1.0), flight < round * 1.5)
+        self.is_on_lustre().then(|| request * self.counts.stripes.max(1) as f64)
+    }
+
+    /// Their size, and whether a thread has only one in flight.
+    fn pieces(&self, all: Bytes, threads: f64) -> (Bytes, bool) {
+        let flight = all / threads;
+        self.round().map_or(((flight / 2.0).max(SMALLEST_CHUNK), false), |round| {
+            (round * (flight / 2.0 / round).floor().max(1.0), threads > 1.0 && flight < round * 1.5)
+        })
     }
 
     fn drain_rate(&self) -> Rate {
@@ -316,7 +319,9 @@ impl Backlog {
         // A job that has never been alone has seen only the queue, which it would thus lengthen.
         let least = self.mount.facts().piece_latency_s.map(|time| Seconds(time.into()));
         let latency = if terms.contended { least } else { self.counts.quickest };
-        let pipe = rate * latency.unwrap_or_default() * LATENCIES_IN_FLIGHT;
+        // Lustre's pieces are so large that much of their time is that of their own bytes.
+        let pipe = (rate * latency.unwrap_or_default() - self.round().unwrap_or_default())
+            * LATENCIES_IN_FLIGHT;
         (expected * IN_FLIGHT).max(pipe).max(self.rate() * reading.cycle / 2.0)
     }
 

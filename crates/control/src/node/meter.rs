@@ -167,6 +167,11 @@ impl ThreadMeter {
         }
     }
 
+    /// Lustre's client sleeps in the state `I`, which does not count toward the load average.
+    fn is_asleep(&self) -> bool {
+        matches!(self.looked_up, Some(('S' | 'D' | 'I', _)))
+    }
+
     /// Whether it is in a call or at the gate, and neither dead nor stopped there.
     fn is_busy(&mut self, now: Seconds, gate: GateState, state: impl Fn() -> Option<char>) -> bool {
         let every = match self.last.doing {
@@ -180,7 +185,7 @@ impl ThreadMeter {
         if self.looked_up.is_none_or(|(_, at)| now - at >= every) {
             self.looked_up = Some((state().unwrap_or('X'), now));
         }
-        matches!(self.looked_up, Some(('R' | 'S' | 'D', _)))
+        self.is_asleep() || matches!(self.looked_up, Some(('R', _)))
     }
 
     /// `state` gives the thread's state in the kernel, as `ps` shows it.
@@ -213,7 +218,7 @@ impl ThreadMeter {
         reading.in_call += u32::from(busy && !waiting);
         reading.syncing += u32::from(syncing);
         reading.in_flight += if busy { counts.pending } else { 0 };
-        reading.blocked |= !waiting && busy && matches!(self.looked_up, Some(('S' | 'D', _)));
+        reading.blocked |= !waiting && busy && self.is_asleep();
         reading.moved_at = reading.moved_at.max(if busy && !waiting { now } else { self.moved_at });
         if let Some(((bytes, length), (at, stored))) = self.cycle.zip(self.cycle_start) {
             reading.cycle = reading.cycle.max(length);

@@ -95,8 +95,8 @@ class Bench:
 
     def turns(self) -> None:
         regained, cost = [], []
+        alone = min(self.alone(False, f"--size {self.options.mib // 12}MiB --fsync") for _ in range(3))
         for _ in range(self.options.runs):
-            alone = self.alone(False, f"--size {self.options.mib // 12}MiB --fsync")
             plain, ours = [self.pair(it, ("0-3", "0-3"), "--fsync") for it in [False, True]]
             print(f"  small: alone {alone:.2f} s, plain {plain[1]:.2f} s, with Ebbtide {ours[1]:.2f} s", flush=True)
             regained.append((plain[1] - ours[1]) / (plain[1] - alone))

@@ -120,7 +120,7 @@ impl RankStates {
         let is_fresh = now - Seconds::from_nanos(rank.step_at.load(Relaxed)) < GETTING_STARTED;
         let is_awake = || {
             let state = threads.state(rank.pid.load(Relaxed), rank.tid.load(Relaxed));
-            matches!(state, Some('R' | 'S' | 'D'))
+            matches!(state, Some('R' | 'S' | 'D' | 'I'))
         };
         let asks = match step {
             STEP_ASKING => is_fresh || is_awake(),
