@@ -7,8 +7,9 @@ use std::path::Path;
 use anyhow::{Context, anyhow, bail, ensure};
 use ebbtide_core::plan::{FORMAT, Plan, PlanFile, Problem};
 use ebbtide_core::text::{closest, printable};
-use ebbtide_core::toml_file::{TomlFile, decode_text};
+use ebbtide_core::toml_file::{TomlFile, decode_lossily, decode_text};
 use ebbtide_sim::presets;
+use ebbtide_traces::Kind;
 
 const LARGEST_FILE: u64 = 128 << 20;
 
@@ -61,7 +62,7 @@ fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
 pub fn open(path: &Path) -> anyhow::Result<TomlFile> {
     let name = path.to_string_lossy();
     if name == "-" {
-        return Ok(TomlFile::decode("standard input", &read(path)?)?);
+        return decode_scenario("standard input", &read(path)?);
     }
     if let Some(text) = presets::text(&name).filter(|_| !path.is_file()) {
         return Ok(TomlFile::decode(&format!("preset {name}"), text.as_bytes())?);
@@ -80,5 +81,21 @@ pub fn open(path: &Path) -> anyhow::Result<TomlFile> {
         !bytes.trim_ascii_start().starts_with(b"{"),
         "{path:?} is JSON, and a scenario is TOML; a saved plan goes to `plan --check` or `simulate --plan`"
     );
-    Ok(TomlFile::decode(&name, &bytes)?)
+    decode_scenario(&name, &bytes)
+}
+
+/// A log is refused as a log, and not for its first mistake in TOML.
+fn decode_scenario(name: &str, bytes: &[u8]) -> anyhow::Result<TomlFile> {
+    let head = &bytes[..bytes.len().min(1 << 16)];
+    let text = decode_lossily(head).0;
+    let first = text.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with('#'));
+    let is_toml = first.is_none_or(|line| line.starts_with('[') || line.contains('='));
+    if !is_toml && let Some(kind) = Kind::of_head(name, head)? {
+        bail!(
+            "{}: this is a log and no scenario; `ebbtide import {kind}` makes a scenario of it, \
+             and `ebbtide advise --kind {kind}` reads it as it is",
+            printable(name)
+        );
+    }
+    Ok(TomlFile::decode(name, bytes)?)
 }

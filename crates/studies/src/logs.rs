@@ -7,6 +7,9 @@ use ebbtide_sim::replay::{Recorded, name_apart};
 use ebbtide_traces::{Import, Kind, LoggedJob, darshan, input, job_stats, sacct, swf};
 use ebbtide_wire::PastJob;
 
+/// From this share of the processor time on, what was skipped distorts the results.
+const MUCH_SKIPPED: f64 = 0.05;
+
 /// Is told how many files there are, and returns what to call after each.
 pub type Progress<'a> = &'a dyn Fn(u64) -> Box<dyn Fn() + Send + Sync>;
 
@@ -64,7 +67,7 @@ impl Reader<'_> {
             let (name, text) = input::text(path)?;
             match kind {
                 Kind::Sacct => accounting.read(&name, &text, &columns, &mut import)?,
-                _ => swf::read(&name, &text, &mut import),
+                _ => swf::read(&name, &text, &mut import)?,
             }
         }
         Ok(import.finish(paths[0].display())?)
@@ -88,14 +91,33 @@ pub fn warnings(import: &Import) -> Vec<String> {
             ebbtide_core::text::counted(untimed, "job")
         )
     }));
-    [all, import.warnings.clone()].concat()
+    all.extend(import.warnings.iter().cloned());
+    let share = import.skipped_share();
+    all.extend((share >= MUCH_SKIPPED).then(|| {
+        format!(
+            "THE LOG IS ONLY PARTLY READ: the skipped jobs held about {:.0}% of its processor \
+             time, so every result understates the machine's load",
+            share * 100.0
+        )
+    }));
+    all
 }
 
-/// Those that can be replayed.
+/// Those that can be replayed, with their I/O on shared storage alone where the log tells it apart.
 pub fn of_import(import: &Import) -> Vec<Recorded> {
-    import.jobs.iter().filter(|job| job.is_timed()).map(of_log).collect()
+    let replayed = |job: &LoggedJob| match &job.shared {
+        Some(shared) => Recorded {
+            phases: shared.phases.clone(),
+            bytes: Some(shared.bytes.into_iter().map(Bytes::from).sum()),
+            io_time: shared.io_time,
+            ..of_log(job)
+        },
+        None => of_log(job),
+    };
+    import.jobs.iter().filter(|job| job.is_timed()).map(replayed).collect()
 }
 
+/// With all of its I/O.
 pub fn of_log(job: &LoggedJob) -> Recorded {
     Recorded {
         name: job.id.clone(),

@@ -1,13 +1,13 @@
 //! Jobs' phases, or a bare series of bandwidths, from CSV or from a summary that `run` has written.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use ebbtide_core::forecast::{Sample, Seen};
 use ebbtide_core::{Bytes, Rate, Seconds};
 use serde::Deserialize;
 
 use crate::ReadError;
-use crate::table::{Column, Header, Row, Table};
+use crate::table::{Column, Header, Row, Table, is_total};
 
 const JOB: &[&str] = &["job", "name"];
 const START: &[&str] = &["start_s", "asked_s", "start", "time_s", "time", "timestamp", "t"];
@@ -84,7 +84,7 @@ fn of_table(name: &str, text: &str) -> Result<BTreeMap<String, Activity>, ReadEr
     let has = |header: &Header, names| header.find(names).is_some();
     let has_phases = |header: &Header| has(header, END) && has(header, BYTES);
     let fits = |header: &Header| has(header, START) && (has_phases(header) || has(header, RATE));
-    let table = Table::find(name, text, fits).ok_or_else(|| {
+    let mut table = Table::find(name, text, fits).ok_or_else(|| {
         let cause = "no header names the columns; phases need `start_s,end_s,bytes`, and a \
                      series needs `time_s,bytes_per_s`";
         ReadError::new(name, cause)
@@ -92,21 +92,34 @@ fn of_table(name: &str, text: &str) -> Result<BTreeMap<String, Activity>, ReadEr
     let [job, direction, start, end, bytes, rate, wait] =
         [JOB, &["direction"], START, END, BYTES, RATE, &["wait_s", "wait"]]
             .map(|names| table.header.find(names));
+    table
+        .learn_numbers(&Vec::from_iter([&start, &end, &bytes, &rate, &wait].into_iter().flatten()));
     let start = start.expect("the header fits");
-    let mut jobs = BTreeMap::new();
-    for row in table.rows() {
+    let job_of = |row: &Row| {
         let [job, direction] =
             [&job, &direction].map(|it| it.as_ref().map_or("", |it| row.text(it)));
+        job_name(job, direction)
+    };
+    let mut counts = HashMap::<String, usize>::new();
+    table.rows().for_each(|row| *counts.entry(job_of(&row)).or_default() += 1);
+    let mut jobs = BTreeMap::new();
+    for row in table.rows() {
+        let job = job_of(&row);
+        // A job may be called "sum" too, but then it has rows of its own, with times.
+        let is_lone_total = is_total(&job) && counts[&job] == 1 && counts.len() > 1;
+        if is_lone_total || (is_total(&job) || is_total(row.label())) && row.moment(&start).is_err()
+        {
+            continue;
+        }
         let (start, end) =
             (row.moment(&start)?, end.as_ref().map(|it| row.moment(it)).transpose()?);
         if end.is_some_and(|end| end < start) {
             return Err(row.error("this ends before it starts"));
         }
-        let activity =
-            jobs.entry(job_name(job, direction)).or_insert(match has_phases(&table.header) {
-                true => Activity::Phases(Vec::new()),
-                false => Activity::Series(Vec::new()),
-            });
+        let activity = jobs.entry(job).or_insert(match has_phases(&table.header) {
+            true => Activity::Phases(Vec::new()),
+            false => Activity::Series(Vec::new()),
+        });
         match activity {
             Activity::Phases(phases) => {
                 let (bytes, wait): (Bytes, _) = (cell(&row, &bytes, "B")?, cell(&row, &wait, "s")?);
@@ -169,6 +182,29 @@ mod tests {
             Vec::from_iter(phases.iter().map(|it| (it.start.0, it.bytes.0))),
             [(2.0, 7.0), (60.0, 1e3)]
         );
+    }
+
+    #[test]
+    fn rows_of_totals_are_no_jobs() {
+        let text = "job,start_s,end_s,bytes\nsum,0,1,5\nsum,10,11,5\n";
+        let clean = read("f", text).unwrap();
+        assert_eq!(Vec::from_iter(clean.keys()), ["sum"]);
+        for totals in
+            ["Total,0,11,10", "TOTAL:,,,10", ",Total,,10", "sum Total,,,10\nAverage,5,6,5"]
+        {
+            assert_eq!(read("f", &format!("{text}{totals}")).unwrap(), clean, "{totals}");
+        }
+        assert_eq!(read("f", &format!("{text}mean field,3,4,5")).unwrap().len(), 2);
+        let series = "time,rate\n0,1\n1,2\n";
+        assert_eq!(read("f", &format!("{series}Total,3")).unwrap(), read("f", series).unwrap());
+    }
+
+    #[test]
+    fn marks_for_thousands_are_read_or_refused() {
+        let clean = read("f", "time,rate\n0.5,2048\n").unwrap();
+        assert_eq!(read("f", "time;rate\n0,5;2.048\n").unwrap(), clean);
+        let error = read("f", "time;rate\n0;2.048\n").unwrap_err().to_string();
+        assert!(error.starts_with("f:2: `rate`: nothing tells whether the mark"), "{error}");
     }
 
     #[test]

@@ -1,14 +1,15 @@
 //! What any kind of log yields: jobs, and an account of everything else that it held.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 use std::path::Path;
 
 use ebbtide_core::Seconds;
 use ebbtide_core::forecast::Seen;
+use ebbtide_core::text::printable;
 use serde::Serialize;
 
-use crate::{ReadError, darshan, input, job_stats, sacct, swf};
+use crate::{Fault, ReadError, darshan, input, job_stats, sacct, swf};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -31,17 +32,24 @@ impl Kind {
         if path.is_dir() {
             return Ok(Some(Self::Darshan));
         }
-        let head = input::head(path)?;
-        if darshan::version(&head).is_some() {
+        Self::of_head(&input::name(path), &input::head(path)?)
+    }
+
+    /// By the start of a file. It is an error if that is a log which cannot be read as it is.
+    pub fn of_head(name: &str, head: &[u8]) -> Result<Option<Self>, ReadError> {
+        if darshan::version(head).is_some() {
             return Ok(Some(Self::Darshan));
         }
-        let text = ebbtide_core::toml_file::decode_lossily(&head).0;
+        let text = ebbtide_core::toml_file::decode_lossily(head).0;
         let kinds = [
             (job_stats::has_entries(&text), Self::JobStats),
             (sacct::has_header(&text), Self::Sacct),
             (swf::has_rows(&text), Self::Swf),
         ];
-        Ok(kinds.into_iter().find_map(|(fits, kind)| fits.then_some(kind)))
+        match kinds.into_iter().find_map(|(fits, kind)| fits.then_some(kind)) {
+            None if sacct::has_rows(&text) => Err(sacct::no_header(name)),
+            kind => Ok(kind),
+        }
     }
 }
 
@@ -76,6 +84,16 @@ pub struct LoggedJob {
     pub period: Option<Seconds>,
     /// Its small reads, its small writes, its metadata calls, and its syncs with little to write.
     pub small_calls: Option<[SmallCalls; 4]>,
+    /// Where the log tells shared storage from the rest.
+    pub shared: Option<Shared>,
+}
+
+/// The part of a job's I/O that went to shared storage.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Shared {
+    pub bytes: [u64; 2],
+    pub io_time: Option<Seconds>,
+    pub phases: Vec<Seen>,
 }
 
 impl LoggedJob {
@@ -111,6 +129,10 @@ pub struct Import {
     pub warnings: Vec<String>,
     /// The machine's, if the log says.
     pub nodes: Option<u32>,
+    /// By cause: where it was first seen, and how often.
+    doubts: BTreeMap<String, (String, u64)>,
+    /// Of jobs that ran and were skipped: the processor-seconds of some, and the number of the rest.
+    missed: (f64, u64),
 }
 
 const MOST_PLACES: usize = 5;
@@ -140,16 +162,51 @@ impl Import {
         }
     }
 
-    /// Puts the jobs in order of their starts. It is an error if nothing at all could be read.
+    /// Skips the row, or refuses its file.
+    pub(crate) fn fail(&mut self, fault: Fault, place: impl Display) -> Result<(), ReadError> {
+        match fault {
+            Fault::Row(reason) => self.reject(&reason, place),
+            Fault::File(cause) => return Err(ReadError::new(place, cause)),
+        }
+        Ok(())
+    }
+
+    /// For what is kept, and may be wrong. Each cause becomes one warning.
+    pub(crate) fn doubt(&mut self, cause: &str, place: impl Display) {
+        self.doubts.entry(cause.into()).or_insert_with(|| (place.to_string(), 0)).1 += 1;
+    }
+
+    /// Notes that what was just skipped took up the machine, for so many processor-seconds if known.
+    pub(crate) fn miss(&mut self, processor_seconds: Option<f64>) {
+        self.missed.0 += processor_seconds.unwrap_or(0.0);
+        self.missed.1 += u64::from(processor_seconds.is_none());
+    }
+
+    /// The share of the logged processor time that was skipped. A job of unknown size counts as a mean one.
+    pub fn skipped_share(&self) -> f64 {
+        let kept: f64 = self.jobs.iter().map(|it| it.run_time.0 * f64::from(it.processes)).sum();
+        let mean = if self.jobs.is_empty() { 1.0 } else { kept / self.jobs.len() as f64 };
+        let missed = self.missed.0 + self.missed.1 as f64 * mean;
+        if missed > 0.0 { missed / (missed + kept) } else { 0.0 }
+    }
+
+    /// Puts the jobs in order of their starts. It is an error if faults have left none.
     pub fn finish(mut self, name: impl Display) -> Result<Self, ReadError> {
         self.jobs.sort_by(|a, b| a.start.0.total_cmp(&b.start.0));
-        if !self.jobs.is_empty() || self.skipped.iter().any(|it| !it.is_fault) {
-            return Ok(self);
+        for (cause, (place, count)) in std::mem::take(&mut self.doubts) {
+            let more = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };
+            self.warnings.push(printable(&format!("{place}{more}: {cause}")));
         }
-        Err(match self.skipped.iter().max_by_key(|it| it.count) {
-            Some(most) => ReadError::new(&most.places[0], &most.reason),
-            None => ReadError::new(name, "it holds no jobs"),
-        })
+        let faults = self.skipped.iter().filter(|it| it.is_fault);
+        match faults.max_by_key(|it| it.count) {
+            Some(most) if self.jobs.is_empty() => {
+                Err(ReadError::new(&most.places[0], &most.reason))
+            }
+            _ if self.jobs.is_empty() && self.skipped.is_empty() => {
+                Err(ReadError::new(name, "it holds no jobs"))
+            }
+            _ => Ok(self),
+        }
     }
 
     /// Gives each job the I/O of the Darshan logs that have its number.
@@ -175,6 +232,9 @@ impl Import {
             let delay = (log.start - job.start).min(job.run_time - log.run_time).max(Seconds::ZERO);
             let delayed = |it: &Seen| Seen { start: it.start + delay, end: it.end + delay, ..*it };
             job.phases = log.phases.iter().map(delayed).collect();
+            job.shared = log
+                .shared
+                .map(|it| Shared { phases: it.phases.iter().map(delayed).collect(), ..it });
             (job.bytes, job.mpiio_bytes) = (log.bytes, log.mpiio_bytes);
             (job.io_time, job.period, job.small_calls) = (log.io_time, log.period, log.small_calls);
         }

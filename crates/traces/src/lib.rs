@@ -8,12 +8,13 @@ pub mod darshan;
 mod import;
 pub mod input;
 pub mod job_stats;
+mod numbers;
 pub mod sacct;
 pub mod swf;
 mod table;
 
 use ebbtide_core::text::printable;
-pub use import::{Import, Kind, LoggedJob, Skipped, SmallCalls};
+pub use import::{Import, Kind, LoggedJob, Shared, Skipped, SmallCalls};
 
 /// In words for the user, starting with the file and the place.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -23,5 +24,20 @@ pub struct ReadError(String);
 impl ReadError {
     fn new(place: impl std::fmt::Display, cause: impl std::fmt::Display) -> Self {
         Self(printable(&format!("{place}: {cause}")))
+    }
+}
+
+/// Why a row cannot be read.
+#[derive(Debug)]
+enum Fault {
+    /// The row is skipped, and counted under this reason.
+    Row(String),
+    /// The cause would spoil other rows unnoticed, so the file is refused.
+    File(String),
+}
+
+impl From<&str> for Fault {
+    fn from(reason: &str) -> Self {
+        Self::Row(reason.into())
     }
 }

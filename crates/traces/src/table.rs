@@ -5,11 +5,16 @@ use std::str::FromStr;
 use csv::{ReaderBuilder, StringRecord, Trim};
 use ebbtide_core::Seconds;
 
-use crate::ReadError;
+use crate::numbers::Numbers;
+use crate::{Fault, ReadError};
 
 pub const SEPARATORS: [u8; 4] = *b",;\t|";
 /// The header must be among this many first lines.
 pub const TITLE_LINES: usize = 30;
+const TOTALS: [&str; 12] = [
+    "total", "totals", "subtotal", "sum", "average", "avg", "mean", "median", "overall", "summe",
+    "gesamt", "totaal",
+];
 
 #[derive(Clone)]
 pub struct Column {
@@ -27,6 +32,7 @@ pub struct Table<'a> {
     body: &'a str,
     lines_before: u64,
     separator: u8,
+    numbers: Numbers,
 }
 
 pub struct Row<'a> {
@@ -40,19 +46,45 @@ pub fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
     builder.from_reader(text.as_bytes())
 }
 
-fn key(heading: &str) -> String {
+/// Where in the text a record starts, counted from 1.
+pub fn line(text: &str, record: &StringRecord) -> u64 {
+    // The reader's own position is that of any blank lines before the row.
+    let blanks = |at: usize| text.as_bytes()[at..].iter().take_while(|it| **it == b'\n').count();
+    record.position().map_or(0, |at| at.line() + blanks(at.byte() as usize) as u64)
+}
+
+/// A name without its case, its spaces and its marks.
+pub fn key(heading: &str) -> String {
     heading.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}
+
+/// Whether the cell labels a row that sums others up, as "Total" and "solver Average" do.
+pub fn is_total(cell: &str) -> bool {
+    let words = cell.split([' ', ':', '(', ')']).filter(|word| !word.is_empty());
+    let is_among = |word: Option<&str>, labels: &[&str]| {
+        word.is_some_and(|word| labels.iter().any(|label| word.eq_ignore_ascii_case(label)))
+    };
+    is_among(words.clone().next(), &["total", "totals"])
+        || is_among(words.clone().next_back(), &TOTALS)
+}
+
+/// A cell's number, and the unit after it.
+fn split_unit(cell: &str) -> (&str, &str) {
+    cell.split_at(cell.trim_end_matches(|c: char| c.is_alphabetic() || " /".contains(c)).len())
 }
 
 impl Header {
     pub fn of(line: &str, separator: u8) -> Self {
-        let record = reader(line, separator).records().flatten().next().unwrap_or_default();
+        Self::named(&reader(line, separator).records().flatten().next().unwrap_or_default())
+    }
+
+    pub fn named<'a>(headings: impl IntoIterator<Item = &'a str>) -> Self {
         let column = |(index, heading): (usize, &str)| {
             let (name, unit) = heading.split_once(['(', '[']).unwrap_or((heading, ""));
             let unit = Some(unit.trim_end_matches([')', ']']).trim()).filter(|it| !it.is_empty());
             (key(name), Column { index, heading: heading.into(), unit: unit.map(String::from) })
         };
-        Self(record.iter().enumerate().map(column).collect())
+        Self(headings.into_iter().enumerate().map(column).collect())
     }
 
     pub fn len(&self) -> usize {
@@ -63,8 +95,12 @@ impl Header {
         &self.0[index].1.heading
     }
 
-    pub fn is_heading(&self, index: usize, cell: &str) -> bool {
-        cell.eq_ignore_ascii_case(self.heading(index))
+    /// Whether these cells are the header again.
+    pub fn is_repeated(&self, cells: &[&str]) -> bool {
+        let names = |header: &Self| {
+            Vec::from_iter(header.0.iter().map(|it| it.0.clone()).filter(|it| !it.is_empty()))
+        };
+        names(self) == names(&Self::named(cells.iter().copied()))
     }
 
     /// The column with the first of these names that is there.
@@ -82,8 +118,18 @@ impl<'a> Table<'a> {
             read += line.len();
             let headers = SEPARATORS.into_iter().map(|it| (Header::of(line, it), it));
             let (header, separator) = headers.into_iter().find(|(header, _)| fits(header))?;
-            Some(Self { header, name, body: &text[read..], lines_before, separator })
+            let numbers = Numbers::separated_by(separator.into());
+            Some(Self { header, name, body: &text[read..], lines_before, separator, numbers })
         })
+    }
+
+    /// Learns from these columns how the file writes its numbers.
+    pub fn learn_numbers(&mut self, columns: &[&Column]) {
+        let mut numbers = self.numbers;
+        for row in self.rows() {
+            columns.iter().for_each(|column| numbers.learn(split_unit(row.text(column)).0));
+        }
+        self.numbers = numbers;
     }
 
     /// Without empty rows, comments and repeats of the header.
@@ -102,12 +148,19 @@ impl Row<'_> {
         self.record.get(column.index).unwrap_or_default()
     }
 
+    /// Its first cell that is not empty.
+    pub fn label(&self) -> &str {
+        self.record.iter().find(|cell| !cell.is_empty()).unwrap_or_default()
+    }
+
+    fn number(&self, column: &Column, text: &str) -> Result<Option<f64>, ReadError> {
+        self.table.numbers.read(text).map_err(|(Fault::Row(cause) | Fault::File(cause))| {
+            self.error(format_args!("`{}`: {cause}", column.heading))
+        })
+    }
+
     pub fn error(&self, cause: impl std::fmt::Display) -> ReadError {
-        let at = self.record.position().map_or(0, |at| at.byte() as usize);
-        // The reader's own position is that of any blank lines before the row.
-        let body = self.table.body.as_bytes();
-        let blanks = body[at..].iter().take_while(|byte| **byte == b'\n').count();
-        let line = self.record.position().map_or(0, csv::Position::line) + blanks as u64;
+        let line = line(self.table.body, &self.record);
         ReadError::new(
             format_args!("{}:{}", self.table.name, self.table.lines_before + line),
             cause,
@@ -126,12 +179,10 @@ impl Row<'_> {
         if text.is_empty() {
             return Err(self.error(format_args!("`{}` is empty", column.heading)));
         }
-        // Files separated by semicolons come from places that write a decimal comma.
-        if self.table.separator == b';' && text.matches(',').count() == 1 && !text.contains('.') {
-            text = text.replace(',', ".");
-        }
-        if text.parse::<f64>().is_ok() {
-            text = format!("{text} {}", column.unit.as_deref().unwrap_or(unit));
+        let (digits, own) = split_unit(self.text(column));
+        if let Some(number) = self.number(column, digits)? {
+            let unit = if own.is_empty() { column.unit.as_deref().unwrap_or(unit) } else { own };
+            text = format!("{number} {}", unit.trim());
         }
         text.parse().map_err(|cause| self.error(format_args!("`{}`: {cause}", column.heading)))
     }
@@ -143,12 +194,13 @@ impl Row<'_> {
         let stamp = text.parse::<jiff::Timestamp>().or_else(|_| civil().map(|it| it.timestamp()));
         match stamp.ok().filter(|_| text.contains('-')) {
             Some(stamp) => Ok(Seconds(stamp.as_duration().as_secs_f64())),
-            None if text.contains(['/', ':']) => Err(self.error(format_args!(
-                "`{}`: write a date as 2026-03-01T10:00:00, or seconds from any origin",
-                column.heading
-            ))),
+            None if text.contains(['/', ':']) && text.contains(char::is_numeric) => Err(self
+                .error(format_args!(
+                    "`{}`: write a date as 2026-03-01T10:00:00, or seconds from any origin",
+                    column.heading
+                ))),
             // As seconds, these would lie thousands of years ahead. Grafana exports them.
-            None if text.parse().is_ok_and(|number: f64| number >= 1e11) => {
+            None if self.number(column, text)?.is_some_and(|number| number >= 1e11) => {
                 self.quantity(column, "ms")
             }
             None => self.quantity(column, "s"),

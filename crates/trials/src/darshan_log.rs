@@ -17,11 +17,16 @@ pub struct Log {
     pub writes: Vec<(f64, f64, u64)>,
     /// Counters of a further POSIX record, of all processes: each one's index and its bits.
     pub shared_file: Vec<(usize, u64)>,
+    /// Of the file that is written. `/scratch` is on Lustre, but for `/scratch/ssd`.
+    pub path: &'static str,
     pub has_dxt: bool,
     pub has_heatmap: bool,
     pub is_partial: bool,
 }
 
+const MOUNTS: &str = "\next4\t/\nlustre\t/scratch\nxfs\t/scratch/ssd";
+/// The id of the file that is written.
+const WRITTEN: u64 = 9;
 pub const READ: u64 = 7000;
 pub const STDIO: [u64; 2] = [11, 13];
 
@@ -40,6 +45,7 @@ impl Default for Log {
             versions: [4, 3, 2, 1],
             writes: writes.collect(),
             shared_file: Vec::new(),
+            path: "/scratch/out",
             has_dxt: false,
             has_heatmap: false,
             is_partial: false,
@@ -73,8 +79,14 @@ impl Log {
     }
 
     /// The counters that are not named hold −1.
-    fn record(&self, size: usize, counters: impl IntoIterator<Item = (usize, u64)>) -> Vec<u8> {
+    fn record(
+        &self,
+        id: u64,
+        size: usize,
+        counters: impl IntoIterator<Item = (usize, u64)>,
+    ) -> Vec<u8> {
         let mut words = vec![u64::MAX; size / 8];
+        words[0] = id;
         counters.into_iter().for_each(|(index, value)| words[2 + index] = value);
         self.pack(&self.words(&words))
     }
@@ -85,23 +97,23 @@ impl Log {
         let written: u64 = self.writes.iter().map(|it| it.2).sum();
         let (size, at) = [(680, 13), (648, 9), (664, 9), (704, 14)][(posix as usize - 1).min(3)];
         let files = [
-            self.record(size, [(at, READ), (at + 1, 0)]),
-            self.record(size, [(at, 0), (at + 1, written)]),
-            self.record(size, self.shared_file.clone()),
+            self.record(1, size, [(at, READ), (at + 1, 0)]),
+            self.record(WRITTEN, size, [(at, 0), (at + 1, written)]),
+            self.record(2, size, self.shared_file.clone()),
         ];
         let stream = stdio as usize - 1;
         let mut modules = vec![
             (1, posix, files.concat()),
-            (2, mpiio, self.record(if mpiio < 3 { 544 } else { 560 }, [(14, 1), (15, 2)])),
+            (2, mpiio, self.record(3, if mpiio < 3 { 544 } else { 560 }, [(14, 1), (15, 2)])),
             (3, 1, self.pack(b"a module that is skipped")),
             (
                 9 - shift,
                 stdio,
-                self.record(240 + 8 * stream, [(6 + stream, STDIO[0]), (5 + stream, STDIO[1])]),
+                self.record(4, 240 + 8 * stream, [(6 + stream, STDIO[0]), (5 + stream, STDIO[1])]),
             ),
         ];
         if self.has_dxt {
-            let mut words = [&[0; 11][..], &[self.writes.len() as u64, 0]].concat();
+            let mut words = [&[WRITTEN][..], &[0; 10], &[self.writes.len() as u64, 0]].concat();
             for (from, to, bytes) in &self.writes {
                 words.extend(
                     [0, *bytes, from.to_bits(), to.to_bits()]
@@ -140,14 +152,13 @@ impl Log {
         let job = [
             self.words(&[&[1234][..], &times, &[4, self.id]].concat()),
             vec![0; 1024],
-            b"/home/secret/solver -v\n".into(),
+            format!("/home/secret/solver -v{MOUNTS}").into(),
         ];
-        let names = [
-            self.words(&[5]),
-            b"heatmap:POSIX\0".into(),
-            self.words(&[6]),
-            b"heatmap:MPIIO\0".into(),
-        ];
+        let names = [(5, "heatmap:POSIX"), (6, "heatmap:MPIIO"), (WRITTEN, self.path)];
+        let names = names.map(|(id, name)| match self.minor {
+            0 => [&self.words(&[id])[..], &self.half(name.len() as u32), name.as_bytes()].concat(),
+            _ => [&self.words(&[id]), name.as_bytes(), &[0]].concat(),
+        });
         let (mut body, mut map, mut versions) =
             (self.pack(&job.concat()), vec![0; 2 + 2 * slots], vec![0; slots]);
         let mut place = |index: usize, bytes: &[u8]| {

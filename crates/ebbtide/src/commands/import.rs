@@ -24,7 +24,7 @@ const MOST_FINDINGS: usize = 5;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  ebbtide import darshan /var/darshan/2026/3 -o march.toml\n  \
-    sacct -aP -S 2026-03-01 -o JobIDRaw,Start,Elapsed,NNodes,NCPUS,TRESUsageInTot,TRESUsageOutTot |\n    \
+    sacct -aDP -S 2026-03-01 -o JobIDRaw,Start,Elapsed,NNodes,NCPUS,TRESUsageInTot,TRESUsageOutTot |\n    \
     ebbtide import sacct - --bandwidth 100GB/s -o march.toml")]
 pub struct Options {
     /// darshan, swf, sacct or job-stats
@@ -55,6 +55,8 @@ struct ImportedJob<'a> {
     bytes_written: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     metadata_ops: Option<u64>,
+    shared_bytes_read: Option<u64>,
+    shared_bytes_written: Option<u64>,
     mpiio_bytes_read: Option<u64>,
     mpiio_bytes_written: Option<u64>,
     period_s: Option<f64>,
@@ -66,6 +68,7 @@ struct ImportedJob<'a> {
 struct Report<'a> {
     jobs: Vec<ImportedJob<'a>>,
     skipped: &'a [Skipped],
+    skipped_share: f64,
 }
 
 pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
@@ -92,7 +95,11 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
     }
     if options.json {
         let jobs = import.jobs.iter().map(|job| line(job, of_log(job).measured()));
-        print_json(&Report { jobs: jobs.collect(), skipped: &import.skipped })?;
+        print_json(&Report {
+            jobs: jobs.collect(),
+            skipped: &import.skipped,
+            skipped_share: import.skipped_share(),
+        })?;
     } else {
         print(describe(&import, replay.ok().as_ref(), options.output.as_deref()))?;
     }
@@ -124,6 +131,8 @@ fn line(job: &LoggedJob, measured: Measured) -> ImportedJob<'_> {
         metadata_ops: job.metadata_ops,
         bytes_read: job.bytes[0],
         bytes_written: job.bytes[1],
+        shared_bytes_read: job.shared.as_ref().map(|it| it.bytes[0]),
+        shared_bytes_written: job.shared.as_ref().map(|it| it.bytes[1]),
         mpiio_bytes_read: job.mpiio_bytes.map(|it| it[0]),
         mpiio_bytes_written: job.mpiio_bytes.map(|it| it[1]),
         period_s: job.period.map(|it| it.0),

@@ -65,6 +65,28 @@ fn phases_come_from_the_heatmap_of_posix_or_are_marked_as_assumed() {
 }
 
 #[test]
+fn scenarios_have_only_the_bytes_on_shared_storage() {
+    for (minor, has_dxt) in [(0, true), (41, true), (41, false)] {
+        let log = Log { minor, has_dxt, has_heatmap: !has_dxt, ..Log::default() };
+        for (path, is_shared) in
+            [("/scratch/a", true), ("/tmp/a", false), ("/scratch/ssd/a", false)]
+        {
+            let sandbox = sandbox_with(&Log { path, ..log.clone() }.bytes());
+            let found = sandbox.json("ebbtide import darshan log -o site.toml 2>said");
+            let shared = if is_shared { 8_000_000_000 } else { 0 } + STDIO[1];
+            assert_eq!(
+                pick(&found["jobs"], "bytes_written shared_bytes_written measured"),
+                json!([[8_000_000_000 + STDIO[1], shared, "phases"]])
+            );
+            let moved = &sandbox.json("ebbtide simulate site.toml")["jobs"][0]["bytes"];
+            let expected = (shared + READ + STDIO[0]) as f64;
+            assert!((moved.as_f64().unwrap() / expected - 1.0).abs() < 0.01, "{path}: {moved}");
+            assert_eq!(sandbox.text("cat said").contains("scenarios leave it out"), !is_shared);
+        }
+    }
+}
+
+#[test]
 fn small_calls_are_priced_by_one_process_s_share_of_their_time() {
     // The indexes of POSIX_WRITES, _FSYNCS, _BYTES_WRITTEN, _STATS, _F_WRITE_TIME and _F_META_TIME.
     let [writes, syncs, bytes, stats, write_time, meta_time] = [4, 8, 15, 6, 78, 79];

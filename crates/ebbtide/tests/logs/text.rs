@@ -46,6 +46,31 @@ fn every_swf_row_is_a_job_or_is_skipped() {
 }
 
 #[test]
+fn skipping_much_of_the_machine_s_time_is_said_loudly() {
+    let said = |row: &str| {
+        let sandbox = sandbox_with(&format!("{SWF}{row}"));
+        sandbox.text("ebbtide advise log --bandwidth 1GB/s 2>&1 >/dev/null")
+    };
+    assert_eq!(said(""), "");
+    let said = said("5 -1 0 7700 8 -1 -1 8 9000 -1 1 5 1 3 1 1 -1 -1");
+    assert!(said.contains("about 50% of its processor time"), "{said}");
+}
+
+#[test]
+fn a_log_is_not_taken_for_a_scenario() {
+    let sandbox = sandbox_with(SACCT);
+    for (script, hint) in [
+        ("tail -n +2 log > bare; ebbtide advise bare", "--columns"),
+        ("ebbtide advise - --bandwidth 1GB/s < bare", "--columns"),
+        ("ebbtide advise - --bandwidth 1GB/s < log", "--kind sacct"),
+        ("ebbtide simulate log", "ebbtide import sacct"),
+    ] {
+        let said = sandbox.refusal(script);
+        assert!(said.contains(hint), "{script}: {said}");
+    }
+}
+
+#[test]
 fn the_model_is_seeded_and_keeps_starts_and_lengths() {
     let sandbox = sandbox_with(SWF);
     let [first, again, other] = [1, 1, 2].map(|seed| {

@@ -8,11 +8,15 @@ use std::path::Path;
 use ebbtide_core::Seconds;
 use flate2::{Decompress, FlushDecompress, Status};
 
+use super::mounts::Mounts;
 use crate::input::{self, Bounded};
 
 const MAGIC: u64 = 6_567_223;
 /// Of the job record, before the command line.
 const METADATA: usize = 1024;
+/// Of the job record, with the command line and the mount table.
+const JOB_RECORD: usize = 4096;
+const LONGEST_NAME: u64 = 1 << 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Module {
@@ -168,17 +172,45 @@ impl LogFile {
         (!region.is_empty()).then(|| Ok((self.region(region)?, version))).transpose()
     }
 
-    /// Each an id, and then a name that ends with a zero; not so in format 3.00.
-    pub fn names(&mut self) -> io::Result<Region<'_>> {
-        self.region(self.names.clone())
+    /// Calls `take` with each record's id and name.
+    pub fn names(&mut self, mut take: impl FnMut(u64, &[u8])) -> io::Result<()> {
+        let (order, has_lengths) = (self.order, self.minor == 0);
+        let (mut names, mut name) = (self.region(self.names.clone())?, Vec::new());
+        let mut head = vec![0; if has_lengths { 12 } else { 8 }];
+        while !names.fill_buf()?.is_empty() {
+            names.read_exact(&mut head)?;
+            name.clear();
+            if has_lengths {
+                let length = LONGEST_NAME.min(order.half(&head, 8).into());
+                names.by_ref().take(length).read_to_end(&mut name)?;
+            } else {
+                names.by_ref().take(LONGEST_NAME).read_until(0, &mut name)?;
+            }
+            take(order.word(&head, 0), name.strip_suffix(b"\0").unwrap_or(&name));
+        }
+        Ok(())
+    }
+
+    /// Its numbers and metadata, and then the command line with the mount table.
+    fn job_record(&mut self) -> io::Result<(Vec<u8>, Vec<u8>)> {
+        let (fixed, mut record) = (if self.minor >= 41 { 56 } else { 40 } + METADATA, Vec::new());
+        self.region(self.job.clone())?.take(JOB_RECORD as u64).read_to_end(&mut record)?;
+        let rest = record.get(fixed..).ok_or(io::ErrorKind::UnexpectedEof)?;
+        let text = rest.split(|byte| *byte == 0).next().unwrap_or_default().to_vec();
+        record.truncate(fixed);
+        Ok((record, text))
+    }
+
+    pub fn mounts(&mut self) -> io::Result<Mounts> {
+        let (fixed, text) = self.job_record()?;
+        Ok(Mounts::of(&text, JOB_RECORD - fixed.len() - text.len()))
     }
 
     pub fn job(&mut self) -> io::Result<JobRecord> {
-        let (order, has_nanos, mut record) = (self.order, self.minor >= 41, Vec::new());
-        self.region(self.job.clone())?.take(4096).read_to_end(&mut record)?;
-        let words = if has_nanos { 7 } else { 5 };
-        let command = record.get(words * 8 + METADATA..).ok_or(io::ErrorKind::UnexpectedEof)?;
-        let program = command.split(|byte| b" \n\0".contains(byte)).next().unwrap_or_default();
+        let (order, has_nanos, (record, command)) =
+            (self.order, self.minor >= 41, self.job_record()?);
+        let words = (record.len() - METADATA) / 8;
+        let program = command.split(|byte| b" \n".contains(byte)).next().unwrap_or_default();
         let program = program.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
         let at = |index: usize| order.word(&record, index) as i64 as f64;
         let (start, run_time) = match has_nanos {

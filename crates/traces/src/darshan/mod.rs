@@ -5,22 +5,26 @@
 
 mod file;
 mod modules;
+mod mounts;
 mod small_calls;
+#[cfg(test)]
+mod tests;
 mod timeline;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use ebbtide_core::forecast::Seen;
 use ebbtide_core::{Bytes, Seconds};
 pub(crate) use file::version;
 use file::{JobRecord, LogFile};
-use modules::Contents;
+use modules::{Contents, Traffic, plus};
 use rayon::prelude::*;
 use timeline::Timeline;
 
 use crate::input::{explain, name};
-use crate::{Import, LoggedJob, ReadError};
+use crate::{Import, LoggedJob, ReadError, Shared};
 
 /// Logs with one job id are of different jobs if nothing ran for this long between them.
 const LONGEST_GAP: Seconds = Seconds(12.0 * 3600.0);
@@ -65,7 +69,7 @@ pub fn read(files: &[PathBuf], import: &mut Import, done: impl Fn() + Sync) {
         match record {
             Ok(record) => logs.push((path, record)),
             Err(error) => {
-                import.reject(&explain(&error), name(path));
+                reject(path, &error, import);
                 done();
             }
         }
@@ -88,20 +92,22 @@ pub fn read(files: &[PathBuf], import: &mut Import, done: impl Fn() + Sync) {
         }
     }
     let merged = groups.par_iter().with_max_len(1).map(|(group, end)| merge(group, *end, &done));
-    let mut doubted = BTreeMap::<&str, Vec<&PathBuf>>::new();
     for (job, notes) in merged.collect::<Vec<_>>() {
         import.jobs.extend(job);
         for (path, note) in notes {
             match note {
-                Ok(doubt) => doubted.entry(doubt).or_default().push(path),
-                Err(error) => import.reject(&explain(&error), name(path)),
+                Ok(doubt) => import.doubt(doubt, name(path)),
+                Err(error) => reject(path, &error, import),
             }
         }
     }
-    for (doubt, paths) in doubted {
-        let more =
-            if paths.len() > 1 { format!(" and {} more", paths.len() - 1) } else { String::new() };
-        import.warnings.push(format!("{}{more}: {doubt}", name(paths[0])));
+}
+
+fn reject(path: &Path, error: &io::Error, import: &mut Import) {
+    import.reject(&explain(error), name(path));
+    // Other files in a folder of logs are no jobs.
+    if path.file_name().is_some_and(|it| it.to_string_lossy().contains(".darshan")) {
+        import.miss(None);
     }
 }
 
@@ -137,28 +143,48 @@ fn merge<'a>(
     (describe(&sound, &sum, origin), notes)
 }
 
-fn plus(a: [u64; 2], b: [u64; 2]) -> [u64; 2] {
-    [0, 1].map(|it| a[it].saturating_add(b[it]))
-}
-
 fn add(sum: &mut Contents, part: &Contents, delay: Seconds, length: Seconds) {
-    sum.bytes = plus(sum.bytes, part.bytes);
     sum.mpiio_bytes = sum.mpiio_bytes.into_iter().chain(part.mpiio_bytes).reduce(plus);
-    sum.io_time = sum.io_time.max(part.io_time);
     for (all, own) in sum.small_calls.iter_mut().zip(part.small_calls) {
         (all.count, all.bytes, all.time) =
             (all.count + own.count, all.bytes + own.bytes, all.time.max(own.time));
     }
-    for (all, own) in [(&mut sum.dxt, &part.dxt), (&mut sum.heatmap, &part.heatmap)] {
-        if let Some(own) = own {
-            all.get_or_insert_with(|| Timeline::over(length)).add_all(own, delay);
+    for (sum, part) in sum.traffic.iter_mut().zip(&part.traffic) {
+        sum.bytes = plus(sum.bytes, part.bytes);
+        sum.io_time = sum.io_time.max(part.io_time);
+        for (all, own) in [(&mut sum.dxt, &part.dxt), (&mut sum.heatmap, &part.heatmap)] {
+            if let Some(own) = own {
+                all.get_or_insert_with(|| Timeline::over(length)).add_all(own, delay);
+            }
         }
     }
 }
 
+/// The phases, later by `delay`, and the period.
+fn rhythm(traffic: &Traffic, delay: Seconds) -> (Vec<Seen>, Option<Seconds>) {
+    let total = Bytes::from(traffic.bytes[0]) + Bytes::from(traffic.bytes[1]);
+    // A partial trace may still show the period best, and the heatmap when the rest moved.
+    let (mut phases, mut period) = (Vec::new(), None);
+    for timeline in
+        [&traffic.dxt, &traffic.heatmap].into_iter().flatten().filter(|it| it.bytes > 0.0)
+    {
+        let is_better = traffic.heatmap.as_ref().is_none_or(|it| timeline.bytes >= it.bytes * 0.95);
+        let (found, beat) = timeline.phases(total);
+        period = period.or(beat.filter(|_| timeline.bytes >= total.0 * 0.1));
+        if is_better && timeline.bytes >= total.0 * COVERAGE {
+            phases = found;
+            break;
+        }
+    }
+    for phase in &mut phases {
+        (phase.start, phase.end) = (phase.start + delay, phase.end + delay);
+    }
+    (phases, period)
+}
+
 /// `sum` is timed from `origin`.
 fn describe(logs: &[&JobRecord], sum: &Contents, origin: Seconds) -> Option<LoggedJob> {
-    let (first, total) = (logs.first()?, Bytes::from(sum.bytes[0]) + Bytes::from(sum.bytes[1]));
+    let (first, [all, shared]) = (logs.first()?, &sum.traffic);
     let lives =
         logs.iter().map(|it| (it.start - first.start, it.run_time, i64::from(it.processes)));
     let changes = lives.flat_map(|(start, time, count)| {
@@ -170,21 +196,13 @@ fn describe(logs: &[&JobRecord], sum: &Contents, origin: Seconds) -> Option<Logg
         *running += change;
         Some(*running)
     });
-    // A partial trace may still show the period best, and the heatmap when the rest moved.
-    let (mut phases, mut period) = (Vec::new(), None);
-    for timeline in [&sum.dxt, &sum.heatmap].into_iter().flatten().filter(|it| it.bytes > 0.0) {
-        let is_better = sum.heatmap.as_ref().is_none_or(|it| timeline.bytes >= it.bytes * 0.95);
-        let (found, beat) = timeline.phases(total);
-        period = period.or(beat.filter(|_| timeline.bytes >= total.0 * 0.1));
-        if is_better && timeline.bytes >= total.0 * COVERAGE {
-            phases = found;
-            break;
-        }
-    }
-    for phase in &mut phases {
-        (phase.start, phase.end) =
-            (phase.start + (origin - first.start), phase.end + (origin - first.start));
-    }
+    let (phases, period) = rhythm(all, origin - first.start);
+    let shared_phases = if shared.bytes == all.bytes {
+        phases.clone()
+    } else {
+        rhythm(shared, origin - first.start).0
+    };
+    let io_time = |traffic: &Traffic| Some(traffic.io_time).filter(|time| time.0 > 0.0);
     Some(LoggedJob {
         metadata_ops: None,
         id: first.id.to_string(),
@@ -195,9 +213,14 @@ fn describe(logs: &[&JobRecord], sum: &Contents, origin: Seconds) -> Option<Logg
         nodes: None,
         start: first.start,
         run_time: changes.last()?.0,
-        bytes: sum.bytes.map(Some),
+        bytes: all.bytes.map(Some),
         mpiio_bytes: sum.mpiio_bytes,
-        io_time: Some(sum.io_time).filter(|time| time.0 > 0.0),
+        io_time: io_time(all),
+        shared: Some(Shared {
+            bytes: shared.bytes,
+            io_time: io_time(shared),
+            phases: shared_phases,
+        }),
         small_calls: Some(sum.small_calls),
         phases,
         period: period.map(|it| Seconds((it.0 * 1e6).round() / 1e6)),

@@ -1,13 +1,10 @@
-//! What each column means, and the job that a row describes.
+//! What each column means.
 
-use super::values::{Calendar, amount, duration, is_blank};
-use crate::LoggedJob;
+use super::values::{is_blank, is_id};
 use crate::table::Header;
 
-/// Why a row cannot be read.
-pub type Fault = String;
-
-const FREE_TEXT: [&str; 9] = [
+/// These may hold the separator or a line break.
+const FREE_TEXT: [&str; 15] = [
     "JobName",
     "Name",
     "Comment",
@@ -17,25 +14,58 @@ const FREE_TEXT: [&str; 9] = [
     "AdminComment",
     "SystemComment",
     "Extra",
+    "NodeList",
+    "StdIn",
+    "StdOut",
+    "StdErr",
+    "Container",
+    "WCKey",
 ];
+
+/// What a column's cells look like.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Content {
+    Id,
+    Time,
+    Number,
+    /// A list such as `cpu=4,fs/disk=20M`.
+    Resources,
+    FreeText,
+    Other,
+}
+
+impl Content {
+    pub fn fits(self, cell: &str) -> bool {
+        let is_digit = |c: char| c.is_ascii_digit();
+        match self {
+            Self::Id => is_id(cell),
+            Self::FreeText | Self::Other => true,
+            _ if is_blank(cell) => true,
+            Self::Time => cell.contains(is_digit) && (cell.contains(':') || cell.len() >= 9),
+            Self::Number => cell.starts_with(is_digit),
+            Self::Resources => cell.contains('='),
+        }
+    }
+}
 
 /// Where each thing is, by the best of the columns that can tell it.
 pub struct Columns {
-    pub width: usize,
+    /// By column.
+    pub contents: Vec<Content>,
     pub id: usize,
-    number: Option<usize>,
-    name: Option<usize>,
-    user: Option<usize>,
+    pub cluster: Option<usize>,
+    pub number: Option<usize>,
+    pub name: Option<usize>,
+    pub user: Option<usize>,
     pub start: Option<usize>,
     pub end: Option<usize>,
-    elapsed: Option<usize>,
-    nodes: Option<usize>,
-    cpus: Option<usize>,
-    tasks: Option<usize>,
-    resources: Option<usize>,
+    pub elapsed: Option<usize>,
+    pub nodes: Option<usize>,
+    pub cpus: Option<usize>,
+    pub tasks: Option<usize>,
+    pub resources: Option<usize>,
     /// For reading and for writing: the total among other resources, a task's mean, and its most.
-    disk: [[Option<usize>; 3]; 2],
-    pub free: Vec<usize>,
+    pub disk: [[Option<usize>; 3]; 2],
 }
 
 pub fn id_column(header: &Header) -> Option<usize> {
@@ -48,8 +78,9 @@ impl Columns {
         let disk = |total: &str, way: &str| {
             [total.into(), format!("AveDisk{way}"), format!("MaxDisk{way}")].map(|it| find(&[&it]))
         };
-        let columns = Self {
-            width: header.len(),
+        let mut columns = Self {
+            contents: vec![Content::Other; header.len()],
+            cluster: find(&["Cluster"]),
             id: id_column(header).ok_or("there is no column JobID")?,
             number: find(&["JobIDRaw", "JobID"]),
             name: find(&["JobName", "Name"]),
@@ -62,8 +93,20 @@ impl Columns {
             tasks: find(&["NTasks"]),
             resources: find(&["AllocTRES"]),
             disk: [disk("TRESUsageInTot", "Read"), disk("TRESUsageOutTot", "Write")],
-            free: FREE_TEXT.iter().filter_map(|name| find(&[name])).collect(),
         };
+        let Self { id, start, end, elapsed, nodes, cpus, tasks, resources, disk, .. } = columns;
+        let [[read, mean_read, most_read], [written, mean_written, most_written]] = disk;
+        let sizes = [mean_read, most_read, mean_written, most_written];
+        for (content, places) in [
+            (Content::Id, &[Some(id)][..]),
+            (Content::Time, &[start, end]),
+            (Content::Number, &[elapsed, nodes, cpus, tasks]),
+            (Content::Number, &sizes),
+            (Content::Resources, &[resources, read, written]),
+            (Content::FreeText, &FREE_TEXT.map(|name| find(&[name]))),
+        ] {
+            places.iter().flatten().for_each(|place| columns.contents[*place] = content);
+        }
         if [columns.start, columns.end, columns.elapsed].iter().flatten().count() < 2 {
             return Err("two of the columns Start, End and Elapsed are needed".into());
         }
@@ -73,115 +116,23 @@ impl Columns {
         }
     }
 
-    /// Whether the cells look as if they are in their columns.
+    pub fn width(&self) -> usize {
+        self.contents.len()
+    }
+
+    /// Whether the cells look as if they are in their columns. Empty ones at the end may be missing.
     pub fn fit(&self, cells: &[&str]) -> bool {
-        let is_numeric = |column: usize| {
-            cells
-                .get(column)
-                .is_some_and(|it| is_blank(it) || it.starts_with(|c: char| c.is_ascii_digit()))
-        };
-        let is_time = |column: usize| {
-            cells.get(column).is_some_and(|it| is_blank(it) || it.contains(':') || it.len() >= 9)
-        };
-        cells.get(self.id).is_some_and(|id| id.starts_with(|c: char| c.is_ascii_digit()))
-            && [self.elapsed, self.nodes, self.cpus].into_iter().flatten().all(is_numeric)
-            && [self.start, self.end].into_iter().flatten().all(|it| is_numeric(it) && is_time(it))
-    }
-}
-
-pub struct Row<'a> {
-    pub cells: &'a [&'a str],
-    pub columns: &'a Columns,
-    pub header: &'a Header,
-}
-
-impl Row<'_> {
-    pub fn text(&self, column: Option<usize>) -> Option<&str> {
-        self.cells.get(column?).copied().filter(|text| !is_blank(text))
+        !self.lack_cells(cells)
+            && !self.have_spare(cells)
+            && self.contents.iter().zip(cells).all(|(content, cell)| content.fits(cell))
     }
 
-    fn value<T>(
-        &self,
-        column: Option<usize>,
-        what: &str,
-        read: impl Fn(&str) -> Option<T>,
-    ) -> Result<Option<T>, Fault> {
-        let fault =
-            || format!("`{}` is not {what}", self.header.heading(column.unwrap_or_default()));
-        self.text(column).map(|text| read(text).ok_or_else(fault)).transpose()
+    pub fn lack_cells(&self, cells: &[&str]) -> bool {
+        let needed = [Some(self.id), self.start, self.elapsed.or(self.end), self.cpus];
+        needed.into_iter().flatten().any(|column| column >= cells.len())
     }
 
-    fn count(&self, column: Option<usize>) -> Result<Option<f64>, Fault> {
-        self.value(column, "a count", |text| amount(text).filter(|count| *count <= 1e8))
-    }
-
-    /// From a list such as `cpu=4,fs/disk=20M`.
-    fn resource(&self, column: Option<usize>, name: &str) -> Option<f64> {
-        self.text(column)?
-            .split(',')
-            .find_map(|it| amount(it.trim().strip_prefix(name)?.strip_prefix('=')?))
-    }
-
-    pub fn bytes(&self) -> Result<[Option<u64>; 2], Fault> {
-        let moved = |[total, mean, most]: [Option<usize>; 3]| {
-            let tasks = self.count(self.columns.tasks)?.unwrap_or(1.0).max(1.0);
-            let [mean, most] = [mean, most].map(|it| self.value(it, "a size such as 1.5G", amount));
-            let bytes = self.resource(total, "fs/disk").or(mean?.map(|it| it * tasks)).or(most?);
-            Ok::<_, Fault>(bytes.map(|bytes| bytes.round() as u64))
-        };
-        Ok([moved(self.columns.disk[0])?, moved(self.columns.disk[1])?])
-    }
-
-    /// The job, or why the row is rightly none.
-    pub fn job(
-        &self,
-        id: &str,
-        calendar: &Calendar,
-    ) -> Result<Result<LoggedJob, &'static str>, Fault> {
-        let columns = self.columns;
-        if [columns.start, columns.elapsed, columns.cpus]
-            .iter()
-            .flatten()
-            .any(|it| *it >= self.cells.len())
-        {
-            return Err("the row has fewer cells than the header".into());
-        }
-        let moment = |column| {
-            let moment =
-                self.value(column, "a time such as 2024-12-31T23:59:00", |it| calendar.moment(it));
-            moment.map(|moment| moment.filter(|it| it.0 > 0.0))
-        };
-        let (start, end) = (moment(columns.start)?, moment(columns.end)?);
-        let elapsed = self.value(columns.elapsed, "a duration such as 1-02:03:04", duration)?;
-        let derived =
-            end.zip(elapsed).filter(|_| columns.start.is_none()).map(|(end, it)| end - it);
-        let Some(start) = start.or(derived) else { return Ok(Err("it never started")) };
-        let run_time = elapsed.or(end.map(|end| end - start));
-        let Some(run_time) = run_time.filter(|it| it.0 > 0.0) else {
-            return Ok(Err("no run time"));
-        };
-        let [nodes, cpus] =
-            [(columns.nodes, "node"), (columns.cpus, "cpu")].map(|(column, name)| {
-                Ok::<_, Fault>(
-                    self.count(column)?
-                        .or(self.resource(columns.resources, name).filter(|it| *it <= 1e8)),
-                )
-            });
-        let (nodes, tasks) = (nodes?.filter(|it| *it >= 1.0), self.count(columns.tasks)?);
-        let Some(processes) = cpus?.or(tasks).or(nodes).filter(|it| *it >= 1.0) else {
-            return Ok(Err("no allocated processors"));
-        };
-        Ok(Ok(LoggedJob {
-            id: id.into(),
-            number: self.text(columns.number).and_then(|it| it.parse().ok()),
-            title: self.text(columns.name).map(String::from),
-            user: self.text(columns.user).map(String::from),
-            processes: processes as u32,
-            nodes: nodes.map(|nodes| nodes as u32),
-            start,
-            run_time,
-            bytes: self.bytes()?,
-            ..LoggedJob::default()
-        }))
+    pub fn have_spare(&self, cells: &[&str]) -> bool {
+        cells.iter().skip(self.width()).any(|cell| !cell.is_empty())
     }
 }

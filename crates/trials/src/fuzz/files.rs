@@ -81,9 +81,9 @@ write_bytes: {{ samples: 0, sum: 0 }}\nmdt.fs-MDT0000.job_stats=\n- job_id: ls.5
 }
 
 pub fn swf(bytes: &[u8]) {
-    read_log(bytes, |path, import| match input::text(&path) {
-        Ok((name, text)) => ebbtide_traces::swf::read(&name, &text, import),
-        Err(error) => check_error(error),
+    read_log(bytes, |path, import| {
+        let read = |(name, text): (String, String)| ebbtide_traces::swf::read(&name, &text, import);
+        input::text(&path).and_then(read).unwrap_or_else(check_error);
     });
 }
 
