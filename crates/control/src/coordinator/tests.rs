@@ -1,4 +1,4 @@
-//! Drains, from agents' reports to their terms, on storage that is shared evenly.
+//! Drains and OSTs, from agents' reports to their terms, on storage that is shared evenly.
 
 use ebbtide_core::policy::PolicyName;
 
@@ -122,4 +122,79 @@ fn no_drain_is_held_in_observe_mode() {
     let [drain, writer] = play(PolicyName::Auto, false, [drain(0.0, 3.0, 90.0), direct(0.5, 1.0)]);
     assert!(!drain.was_held && drain.lost == 0.0);
     assert!(writer.lost > 0.9, "{}", writer.lost);
+}
+
+/// Jobs that never end, each on its OSTs and running ahead or not, on storage that gives all that they ask.
+/// Returns the limit and the clear OSTs that each was last told while any was held.
+fn meet(jobs: &[(&[u32], bool)]) -> Vec<(Option<f64>, Vec<u32>)> {
+    let (policy, rules) = (PolicyName::Fcfs.build(&Default::default()), Rules::default());
+    let mut coordinator = Coordinator::new(Settings {
+        policy,
+        rules,
+        enforces: true,
+        flush: true,
+        filesystems: Vec::new(),
+    });
+    let mut told = vec![(None, Vec::new()); jobs.len()];
+    for now in (0..100).map(|step| Seconds(f64::from(step) * STEP)) {
+        for (&(osts, runs_ahead), id) in jobs.iter().zip((0..).map(ClientId)) {
+            if now == Seconds::ZERO {
+                coordinator
+                    .began(
+                        now,
+                        id,
+                        &Began { phase: 1, target: "/fs".into(), writes: true, ..Began::default() },
+                    )
+                    .unwrap();
+                coordinator.spread(
+                    now,
+                    id,
+                    &ebbtide_wire::Spread { phase: 1, osts: osts.into(), runs_ahead },
+                );
+            }
+            let (rate, activity) = (BANDWIDTH * osts.len() as f64, Activity::Moving.into());
+            let (moved, potential) = ((rate * now.0) as u64, f64::INFINITY);
+            let report = Report {
+                phase: 1,
+                activity,
+                moved,
+                stored: moved,
+                processes: 1,
+                rate,
+                potential,
+                on_storage: true,
+                ..Report::default()
+            };
+            coordinator.report(now, id, report);
+        }
+        coordinator.tick(now);
+        while let Some((id, reply)) = coordinator.next_reply() {
+            match reply {
+                Reply::Terms(terms) => told[id.0 as usize].0 = terms.limit,
+                Reply::Clearance(clearance) => told[id.0 as usize].1 = clearance.osts,
+                _ => {}
+            }
+        }
+        if told.iter().any(|it| it.0.is_some()) {
+            break;
+        }
+    }
+    told
+}
+
+#[test]
+fn on_lustre_a_job_waits_only_where_it_shares_an_ost() {
+    let (free, held) = (|| (None, vec![]), |clear: &[u32]| (Some(0.0), clear.to_vec()));
+    assert_eq!(
+        meet(&[(&[0, 1], false), (&[2, 900], false), (&[], false), (&[], false)]),
+        [free(), free(), free(), free()]
+    );
+    assert_eq!(
+        meet(&[(&[7, 9], false), (&[3, 7], false), (&[3], false)]),
+        [free(), held(&[]), free()]
+    );
+    assert_eq!(
+        meet(&[(&[7, 9], false), (&[3, 7], true), (&[3], false)]),
+        [free(), held(&[3]), held(&[])]
+    );
 }

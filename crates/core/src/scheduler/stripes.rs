@@ -96,7 +96,9 @@ impl Stripes {
 
     /// Leaves so much of each stripe out of its progress.
     pub fn start_over(&mut self, each: Bytes) {
-        self.open.iter_mut().for_each(|stripe| stripe.moved -= each);
+        self.open
+            .iter_mut()
+            .for_each(|stripe| stripe.moved = (stripe.moved - each).max(Bytes::ZERO));
     }
 
     /// The phase has got at least this far.

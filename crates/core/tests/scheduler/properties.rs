@@ -64,9 +64,6 @@ proptest! {
     #[test]
     fn grants_never_exceed_the_bandwidth(jobs in jobs(), policy in policy(), rules in rules()) {
         prop_assume!(policy != PolicyName::None);
-        // Where targets overlap in part, `auto` lets go on purpose.
-        let narrowed = |job: Job| Job { targets: vec![job.targets[0]], ..job };
-        let jobs = if matches!(policy, PolicyName::Auto | PolicyName::Periodic) { jobs.into_iter().map(narrowed).collect() } else { jobs };
         let outcome = run(policy, Rules { max_wait: Seconds::UNLIMITED, ..rules }, &jobs);
         prop_assert!(outcome.peak_load <= 1.0 + 1e-6, "load {}", outcome.peak_load);
     }

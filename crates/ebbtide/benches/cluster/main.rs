@@ -9,6 +9,7 @@ mod history;
 mod load;
 mod network;
 mod observing;
+mod osts;
 
 use std::path::Path;
 
@@ -44,6 +45,7 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
     files.current = files.maximum;
     setrlimit(Resource::Nofile, files)?;
     options.cases.case("waiting/scheduler", || Ok(load::deciding(1000)))?;
+    options.cases.case("osts", || Ok(osts::cost()))?;
     options.cases.case("waiting/2", || load::waiting(program, 2, 0))?;
     options.cases.case("waiting/1000", || load::waiting(program, 1000, 0))?;
     options.cases.case("waiting/watched", || load::waiting(program, 1000, 10))?;

@@ -1,5 +1,12 @@
 //! Lustre's OSTs as targets, on a testbed whose files have layouts that were captured from a real Lustre.
 
+use std::io::Write;
+use std::os::unix::net::UnixListener;
+use std::sync::mpsc;
+use std::thread;
+
+use ebbtide_live::dirs::ServerDir;
+use ebbtide_live::wire::{Activity, Clearance, Reply, Request, Spread, Terms, VERSION, Welcome};
 use serde_json::json;
 
 use crate::need;
@@ -91,4 +98,51 @@ fn no_layout_is_asked_for_of_a_small_file_and_only_one_on_other_storage() {
         site.sh("grep -c lustre.lov $AWAY/trace || true")
     };
     assert_eq!([count("1 8 15"), count("100 200")], ["0\n", "1\n"]);
+}
+
+#[test]
+fn a_job_that_is_held_goes_on_with_its_files_on_clear_osts() {
+    need!(has_fuse(), FUSE);
+    // Their OSTs are 2 and 3.
+    let mut site = site_with(&[("clear", "one-stripe"), ("held", "self-extending")]);
+    site.daemon = None;
+    let socket = ServerDir::at(&site.harness.server_dir()).socket();
+    let _ = std::fs::remove_file(&socket);
+    let (listener, directories) =
+        (UnixListener::bind(socket).unwrap(), vec![site.harness.data().to_str().unwrap().into()]);
+    let (tell, reports) = mpsc::channel();
+    // It stands in for a daemon, whose own choices would depend on measurements.
+    thread::spawn(move || {
+        let (mut agent, mut is_held) = (listener.accept().unwrap().0, false);
+        while let Ok(request) = Request::read_from(&mut agent) {
+            let replies = match request {
+                Request::Hello(_) => vec![Reply::Welcome(Welcome {
+                    version: VERSION,
+                    directories: directories.clone(),
+                    knows_lustre: true,
+                    ..Welcome::default()
+                })],
+                Request::Spread(Spread { phase, osts, runs_ahead: true }) if osts == [2, 3] => {
+                    is_held = true;
+                    vec![
+                        Reply::Terms(Terms { phase, limit: Some(0.0), ..Terms::default() }),
+                        Reply::Clearance(Clearance { phase, osts: vec![2] }),
+                    ]
+                }
+                Request::Report(report) => {
+                    let _ = tell.send(
+                        (is_held && report.activity() == Activity::Waiting).then_some(report.moved),
+                    );
+                    vec![Reply::Renew(())]
+                }
+                _ => Vec::new(),
+            };
+            let _ =
+                agent.write_all(&Vec::from_iter(replies.into_iter().flat_map(Reply::into_frame)));
+        }
+    });
+    let _job = site.start("job", "for file in clear held; do while dd if=/dev/zero of=$file bs=1M count=30 conv=notrunc status=none; do :; done & done; wait");
+    let mut moved_while_waiting = reports.iter().flatten();
+    let first = moved_while_waiting.next().unwrap();
+    assert!(moved_while_waiting.take(3000).any(|moved| moved > first + 20 * MIB));
 }

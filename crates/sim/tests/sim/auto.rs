@@ -47,12 +47,16 @@ fn a_first_phase_of_unknown_size_is_not_starved_under_overload() {
 }
 
 #[test]
-fn it_lets_go_where_targets_overlap_in_part() {
+fn it_gains_where_targets_overlap_in_part_whether_or_not_writers_keep_step() {
     let striped = "storage.targets=8 storage.bandwidth=25GB/s generate.striped=true horizon=2d";
-    for more in ["", "hints=false generate.load=1.2"] {
+    // Overloaded and with no sizes known, a job can still lose, as the manual says.
+    for (more, most, least) in [
+        ("", 1.01, 1.01),
+        ("storage.lockstep=true", 1.01, 1.005),
+        ("hints=false generate.load=1.2", 1.06, 1.0),
+    ] {
         let (worst, gain) = against_none("mixed", &format!("{striped} {more}"));
-        // Promise 3 does not hold here, and the manual gives the loss as up to 8%.
-        assert!(worst <= 1.08 && gain >= 0.99, "{more}: {worst} {gain}");
+        assert!(worst <= most && gain >= least, "{more}: {worst} {gain}");
     }
     for workload in (1..=12).map(|number| format!("w{number}")) {
         assert!(against_none(&workload, "").0 <= 1.0 + 1e-9, "{workload}");
@@ -110,4 +114,19 @@ fn narrow_newcomers_that_follow_each_other_share_one_budget() {
     let narrow = "count = 2, volume = '2 GB', iterations = 40, processes = 2";
     let ends = ends(&jobs(&[&burst(0.0, 0.75, "processes = 16"), narrow]), "hints=false");
     assert!(ends[0] < 5.0, "{ends:?}");
+}
+
+#[test]
+fn a_writer_runs_ahead_or_keeps_step_alike_with_coordination_and_without() {
+    // The wide job has 1 GB for each target. It shares the first from the start, and the second from 1 s on.
+    let text = jobs(&[
+        &burst(0.0, 1.0, "targets = 1"),
+        &burst(1.0, 1.0, "targets = 1"),
+        &burst(0.0, 2.0, "processes = 2"),
+    ]);
+    let ends = |policy, lockstep| {
+        ends(&text, &format!("storage.targets=2 policy={policy} storage.lockstep={lockstep}"))
+    };
+    assert_eq!([ends("none", false), ends("fcfs", false)], [[2.0, 2.0, 2.0], [1.0, 2.0, 2.0]]);
+    assert_eq!([ends("none", true), ends("fcfs", true)], [[2.0, 2.5, 2.0], [1.0, 3.0, 2.0]]);
 }
