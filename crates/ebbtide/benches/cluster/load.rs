@@ -120,7 +120,7 @@ impl Crowd {
         let directories = vec![Directory { path: self.target.clone(), calls: 20 }];
         let usage =
             Some(Usage { calls: calls.into(), write, directories, ..Usage::named(&self.target) });
-        UsageReport { total: usage.clone(), recent: usage, span_s: 1.0 }
+        UsageReport { total: usage.clone(), recent: usage, span_s: 1.0, ..Default::default() }
     }
 
     /// Waits for up to `nanos`, and passes on the terms that have come.
