@@ -16,6 +16,7 @@ pub mod scheduler;
 pub mod shadow;
 pub mod text;
 pub mod toml_file;
+pub mod trial;
 pub mod units;
 pub mod written;
 

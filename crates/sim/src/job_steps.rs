@@ -34,6 +34,8 @@ pub struct JobSteps<'a> {
     job: &'a Job,
     step: usize,
     iterations: u64,
+    /// When its last phase was due, if it goes by the clock.
+    due_at: Seconds,
     random: Random,
     rate: Rate,
     drain: Rate,
@@ -50,6 +52,7 @@ impl<'a> JobSteps<'a> {
         Self {
             job,
             step: 0,
+            due_at: job.start,
             iterations: job.iterations.unwrap_or(u64::MAX),
             random: Random::new(scenario.seed, "variation", &job.name),
             rate: job.rate_alone(storage),
@@ -65,6 +68,16 @@ impl<'a> JobSteps<'a> {
     /// For how long the job alone would wait for its drains, if it ended after the steps so far.
     pub fn final_drain(&self) -> Seconds {
         self.backlog.as_ref().map_or(Seconds::ZERO, LoneBacklog::time_to_land)
+    }
+
+    /// The step that begins at `now`.
+    pub fn next_at(&mut self, now: Seconds) -> Option<Segment> {
+        let mut segment = self.next()?;
+        if self.job.is_clocked {
+            self.due_at += segment.compute;
+            segment.compute = (self.due_at - now).max(Seconds::ZERO);
+        }
+        Some(segment)
     }
 
     fn varies(&self) -> bool {

@@ -27,6 +27,8 @@ pub(super) struct LossAccount {
     lost_to: Vec<(Option<Arc<str>>, Seconds)>,
     gave_up: Vec<((TargetId, Reason), Seconds)>,
     told: Seconds,
+    /// The part of its losses that no phase shows.
+    in_calls: Seconds,
     /// The share of its time that its small calls were last seen to lose, and when that was.
     losing: (f64, Seconds),
 }
@@ -160,6 +162,7 @@ impl Coordinator {
     pub fn charge_calls(&mut self, now: Seconds, Charge { job, culprit, time, over }: &Charge) {
         let Some(account) = self.accounts.get_mut(job) else { return };
         account.add(Some(culprit), *time);
+        account.in_calls += *time;
         account.losing = ((*time / (over.end - over.start)).min(1.0), over.end);
         self.tell_losses(now, *job);
     }
@@ -173,6 +176,10 @@ impl Coordinator {
 
     pub fn lost(&self, client: ClientId) -> Seconds {
         self.accounts.get(&client).iter().flat_map(|it| &it.lost_to).map(|it| it.1).sum()
+    }
+
+    pub fn lost_in_calls(&self, client: ClientId) -> Seconds {
+        self.accounts.get(&client).map_or(Seconds::ZERO, |it| it.in_calls)
     }
 
     pub fn losses(&self, now: Seconds, client: ClientId) -> Losses {

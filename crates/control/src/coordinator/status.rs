@@ -80,6 +80,17 @@ impl Coordinator {
         target.learned().or(target.controller.configured())
     }
 
+    pub fn storage_of(&self, client: ClientId) -> Vec<ebbtide_wire::StorageFacts> {
+        let targets = self.all_targets_of(client).into_iter().map(|it| &self.targets[it.index()]);
+        targets
+            .map(|target| ebbtide_wire::StorageFacts {
+                path: target.name.clone(),
+                configured_bytes_per_s: target.controller.configured().map(|it| it.0),
+                mount: target.mount,
+            })
+            .collect()
+    }
+
     pub fn enforces(&self) -> bool {
         self.enforces
     }

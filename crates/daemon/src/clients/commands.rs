@@ -68,7 +68,8 @@ impl Clients {
             self.background_tasks.push_back(BackgroundTask::MarkPaused(paused));
         }
         self.config = config;
-        let acting = self.config.acting(self.is_paused);
+        self.review_trial(now);
+        let acting = self.acting();
         if policy.is_some() || sharing.is_some() || paused.is_some() {
             self.coordinator.switch(now, acting.settings());
             self.review_standings(now);
@@ -90,8 +91,8 @@ impl Clients {
         config.file.clone_from(&self.config.file);
         let has_moved =
             config.filesystems != std::mem::replace(&mut self.config, config.clone()).filesystems;
-        let (acting, ids) =
-            (config.acting(self.is_paused), Vec::from_iter(self.jobs.keys().copied()));
+        self.review_trial(now);
+        let (acting, ids) = (self.acting(), Vec::from_iter(self.jobs.keys().copied()));
         if has_moved {
             self.coordinator.start_over(acting.settings());
         } else {

@@ -15,7 +15,7 @@ use ebbtide_history::{PastJob, Query};
 use ebbtide_host::wall_clock;
 use ebbtide_wire::{
     JobInfo, LONGEST_NAME, LONGEST_NODE_LIST, Link, Owned, Owner, Permits, Redirect, Reply,
-    Request, Totals, Welcome,
+    Request, Totals, TrialBlock, Welcome,
 };
 
 use super::usage::Activity;
@@ -44,6 +44,7 @@ pub(super) struct Job {
     most: (u32, u32),
     /// Some of it has run while it could be held.
     pub was_enforced: bool,
+    pub trial: Vec<TrialBlock>,
     pub is_near_its_end: bool,
     pub credentials: Credentials,
     /// When the system and Slurm were last asked for those.
@@ -79,6 +80,9 @@ impl Job {
             calls: self.aggregator.calls(),
             io_s: self.totals.times.unwrap_or_default().io_s,
             lost_s: losses.total().0,
+            calls_lost_s: coordinator.lost_in_calls(id).0,
+            storage: coordinator.storage_of(id),
+            trial: self.trial.clone(),
             findings: Habits::of(&usage, &losses).findings(age),
             usage,
             id: id.0 as i64,
@@ -156,6 +160,7 @@ impl Clients {
                 permits: None,
                 most: (0, 0),
                 was_enforced: false,
+                trial: Vec::new(),
                 is_near_its_end: false,
                 credentials: Credentials::default(),
                 asked_at: [None; 2],
@@ -285,8 +290,9 @@ impl Clients {
             Request::Log(log) => {
                 let (is_farewell, before) = (log.is_farewell, job.record.count);
                 job.record.take(now, log);
-                self.lifetime.phases =
-                    self.lifetime.phases.wrapping_add(job.record.count.saturating_sub(before));
+                let new = job.record.count.saturating_sub(before);
+                self.lifetime.phases = self.lifetime.phases.wrapping_add(new);
+                self.count_in_trial(now, id, new as usize);
                 if !is_farewell {
                     self.review_io_pattern(now, id);
                 }

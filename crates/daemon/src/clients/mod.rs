@@ -6,6 +6,7 @@ mod limits;
 mod servers;
 mod standing;
 mod status;
+mod trial;
 mod usage;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
@@ -24,6 +25,7 @@ use ebbtide_wire::{Hello, JobInfo, Permits, Reply, Request, VERSION, Welcome};
 use jobs::Job;
 use limits::Limits;
 use servers::StandIns;
+use trial::Trial;
 
 use super::background_tasks::{BackgroundTask, Outcome};
 use super::resizing::Resizing;
@@ -64,6 +66,7 @@ pub struct Clients {
     config: Config,
     identity: Identity,
     is_paused: bool,
+    trial: Option<Trial>,
     clients: HashMap<ClientId, Client>,
     users: HashMap<u32, User>,
     jobs: BTreeMap<ClientId, Box<Job>>,
@@ -96,6 +99,7 @@ impl Clients {
             config,
             identity,
             is_paused,
+            trial: None,
             clients: HashMap::new(),
             users: HashMap::new(),
             jobs: BTreeMap::new(),
@@ -105,6 +109,7 @@ impl Clients {
             lifetime: Lifetime::default(),
             retired: false,
         };
+        clients.review_trial(Seconds::ZERO);
         clients.configure_restraint();
         clients
     }
@@ -310,6 +315,7 @@ impl Clients {
 
     pub fn tick(&mut self, now: Seconds) {
         self.expire_limits(now);
+        self.review_trial(now);
         self.speak_for_unseen(now);
         self.diagnose(now);
         self.restraint.tick(now, &mut self.coordinator);
@@ -319,7 +325,11 @@ impl Clients {
     pub fn deadline(&self) -> Option<Seconds> {
         let own = [self.diagnoser.deadline(), self.restraint.deadline(), self.limits.deadline()];
         own.into_iter()
-            .chain([self.coordinator.deadline(), self.servers.deadline()])
+            .chain([
+                self.coordinator.deadline(),
+                self.servers.deadline(),
+                self.trial.map(|it| it.due_at),
+            ])
             .flatten()
             .reduce(Seconds::min)
     }

@@ -8,7 +8,7 @@ use ebbtide_wire::{LEAST_BYTES_PER_S, Permits, Reply, Resource};
 use super::jobs::Job;
 use super::{ClientId, Clients};
 use crate::background_tasks::BackgroundTask;
-use crate::config::{Mode, Rule};
+use crate::config::Rule;
 use crate::identities::{Credentials, Question};
 
 /// Slurm is asked about a job this often, until it has answered.
@@ -82,7 +82,7 @@ impl Clients {
         let own = self.own_rule(job);
         standing.is_background = job.info.is_background;
         standing.is_exempt = own.is_some_and(|(_, it)| it.exempt) && !job.info.is_background;
-        if self.config.mode == Mode::Enforce {
+        if !self.observes() {
             let claimed =
                 self.rule(job, job.likely_place()).filter(|it| Some(it.0) != own.map(|own| own.0));
             for (index, rule) in
@@ -117,7 +117,7 @@ impl Clients {
     pub(super) fn configure_restraint(&mut self) {
         let protection = match self.config.protect {
             false => Protection::Off,
-            true if self.is_paused || self.config.mode == Mode::Observe => Protection::Observing,
+            true if self.observes() => Protection::Observing,
             true => Protection::On,
         };
         let permits = Permits {

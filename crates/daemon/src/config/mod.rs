@@ -34,10 +34,13 @@ pub enum Mode {
     Enforce,
     /// Follow jobs, and delay nothing.
     Observe,
+    /// Enforce and observe by turns, so that the gain can be measured.
+    Trial,
 }
 
 impl Mode {
-    pub const CHOICES: &[(&str, Self)] = &[("enforce", Self::Enforce), ("observe", Self::Observe)];
+    pub const CHOICES: &[(&str, Self)] =
+        &[("enforce", Self::Enforce), ("observe", Self::Observe), ("trial", Self::Trial)];
 }
 
 ebbtide_core::named_choices!(Mode, "mode");
@@ -71,6 +74,8 @@ pub struct Config {
     pub policy: PolicyMaker,
     pub parameters: Parameters,
     pub mode: Mode,
+    /// For how long a trial enforces or observes at a time.
+    pub trial_block: Seconds,
     pub rules: Rules,
     /// Whether a job's cached writes may be written back for it.
     pub flush: bool,
@@ -117,6 +122,7 @@ impl Default for Config {
             policy: PolicyName::default().into(),
             parameters: Parameters::default(),
             mode: Mode::default(),
+            trial_block: Seconds(3600.0),
             rules: Rules { max_wait: Seconds(60.0), ..Rules::default() },
             flush: true,
             split: true,
@@ -146,6 +152,7 @@ struct ConfigFile {
     threshold: Option<Threshold>,
     objective: Option<Objective>,
     mode: Option<Mode>,
+    trial_block: Option<Spanned<Seconds>>,
     sharing: Option<Sharing>,
     keep_started: Option<bool>,
     max_wait: Option<Seconds>,
@@ -227,7 +234,7 @@ impl Config {
         coordinator::Settings {
             policy: self.policy.build(&self.parameters),
             rules: self.rules,
-            enforces: self.mode == Mode::Enforce,
+            enforces: self.mode != Mode::Observe,
             flush: self.flush,
             filesystems: filesystems.collect(),
         }
@@ -276,10 +283,10 @@ impl Config {
         self.file.iter_mut().for_each(|(_, is_shared)| *is_shared = true);
     }
 
-    /// The settings as they act. Nobody is held or resized while observing or paused.
-    pub fn acting(&self, is_paused: bool) -> Self {
+    /// The settings as they act. Nobody is held or resized while the daemon observes or rests.
+    pub fn acting(&self, rests: bool) -> Self {
         let mut acting = self.clone();
-        if is_paused || self.mode == Mode::Observe {
+        if rests || self.mode == Mode::Observe {
             (acting.mode, acting.elastic.settings.strategy) = (Mode::Observe, Strategy::OFF);
         }
         acting
@@ -301,6 +308,12 @@ impl Config {
             objective: given.objective.unwrap_or_default(),
         };
         config.mode = given.mode.unwrap_or(config.mode);
+        if let Some(block) = given.trial_block {
+            config.trial_block = *block.get_ref();
+            if !(1.0..=604_800.0).contains(&config.trial_block.0) {
+                return Err(file.error(block.span(), "a trial's block is from 1 s to 7 days long"));
+            }
+        }
         config.flush = given.flush.unwrap_or(config.flush);
         config.split = given.split.unwrap_or(config.split);
         config.protect = given.protect.unwrap_or(config.protect);
@@ -421,6 +434,7 @@ mod tests {
             ("[[rule]]\nshare = 0.6\n[[rule]]\nshare = '50%'", "4:9", "more than the whole"),
             ("[[rule]]\nshare = 30", "2:9", "such as 0.3"),
             ("[[rule]]\naccount = ' '", "2:11", "empty"),
+            ("trial_block = '10 ms'", "1:15", "from 1 s to 7 days"),
             ("threshold = 0.5", "1:13", "a dilation of 1 or more"),
             ("max_wait = '-1 s'", "1:12", "negative"),
             ("[filesystem]\npath = '/'", "1:1", "double brackets"),

@@ -4,6 +4,7 @@
 //! turn, which needs root, and runs the cases whose names contain any of the words given. With `--dir`
 //! it measures a mounted file system instead. It fails if a figure misses its limit.
 
+mod advice;
 mod behind;
 #[path = "../live/cases.rs"]
 mod cases;
@@ -21,7 +22,7 @@ use clap::Parser;
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_ebbtide");
 const WITH_STORAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/with-storage");
-const MOST_CASES: u32 = 60;
+const MOST_CASES: u32 = 80;
 /// Names, and the arguments of `with-storage`.
 const SETUPS: [(&str, &str); 5] = [
     ("nfs", "nfs"),
@@ -50,7 +51,10 @@ pub struct Options {
     /// IOR, built with MPICH
     #[arg(long, value_name = "PROGRAM")]
     ior_mpich: Option<PathBuf>,
-    /// How many episodes `why` is tried on, and the seed of the first
+    /// Keep the histories that advice is given on in this directory
+    #[arg(long)]
+    keep: Option<PathBuf>,
+    /// How many episodes `why` is tried on, and the seed of the first and of the workloads for advice
     #[arg(long, default_value = "40")]
     episodes: usize,
     #[arg(long, default_value = "1000")]
@@ -72,6 +76,7 @@ fn main() -> anyhow::Result<ExitCode> {
         episodes::measure(&options, &mount)?;
         restraints::measure(&options, &mount)?;
         behind::measure(&options, &mount)?;
+        advice::measure(&options, &mount)?;
         return Ok(options.cases.exit_code());
     }
     let mut code = ExitCode::SUCCESS;

@@ -82,6 +82,7 @@ pub fn settings(status: &Status) -> String {
     let mode = match status.mode.as_str() {
         _ if status.paused => ", paused",
         "enforce" => "",
+        "trial" => ", on trial",
         _ => ", observing only",
     };
     let elastic = if status.elastic == "none" {

@@ -34,6 +34,9 @@ impl Store {
             findings: job.findings.clone(),
             usage: job.usage.clone(),
             seen_by_servers: job.seen_by_servers,
+            storage: job.storage.clone(),
+            calls_lost_s: job.calls_lost_s,
+            trial: job.trial.clone(),
             ..PastJob::default()
         };
         let insert = format!(

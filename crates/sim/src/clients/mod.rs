@@ -31,7 +31,6 @@ const TARGET: &str = "/storage";
 
 struct World<'a> {
     scenario: &'a Scenario,
-    client: Client,
     /// None under a policy that coordinates nothing, which stands for running without Ebbtide.
     daemon: Option<Daemon>,
     /// With when they and the jobs are next to report their usage.
@@ -82,7 +81,6 @@ impl<'a> World<'a> {
         }
         Self {
             scenario,
-            client,
             daemon: policy.coordinates().then(|| Daemon::new(scenario, &client, policy)),
             logins: client.protect.map(|_| (Logins::new(&client), USAGE_EVERY)),
             link: Link::new(scenario, client),
@@ -102,9 +100,7 @@ impl<'a> World<'a> {
             self.link.serve(to, (to - from).min(STEP));
             self.show(from, observer);
             for (runner, id) in self.runners.iter_mut().zip(0..) {
-                runner
-                    .advance(to, to - from, &self.client, &mut self.link)
-                    .inspect(|it| observer.phase(it));
+                runner.advance(to, to - from, &mut self.link).inspect(|it| observer.phase(it));
                 if runner.state == State::Done && runner.agent.take().is_some() {
                     self.daemon.iter_mut().for_each(|it| it.left(to, ClientId(id)));
                 }

@@ -31,6 +31,7 @@ pub struct Runner<'a> {
     pub agent: Option<Agent>,
     pub processes: Vec<Process>,
     pub shared: Shared,
+    client: Client,
     id: JobId,
     job_steps: JobSteps<'a>,
     /// What each of its coming phases takes alone.
@@ -51,12 +52,15 @@ impl<'a> Runner<'a> {
         first_flow: usize,
         alone: VecDeque<Seconds>,
     ) -> Self {
+        let (cache, cache_bandwidth) = job.cache.unwrap_or((client.cache, client.cache_bandwidth));
+        let client = Client { cache, cache_bandwidth, ..*client };
         let mut runner = Self {
             job,
             state: State::Computing,
             since: job.start,
             segment: Segment::default(),
-            agent: job.scheduled.then(|| Agent::new(ClientId(id.0.into()), job, client)),
+            agent: job.scheduled.then(|| Agent::new(ClientId(id.0.into()), job, &client)),
+            client,
             processes: (first_flow..).take(job.processes as usize).map(Process::new).collect(),
             shared: Shared::default(),
             id,
@@ -71,7 +75,7 @@ impl<'a> Runner<'a> {
     }
 
     fn compute(&mut self, now: Seconds) {
-        let segment = self.job_steps.next();
+        let segment = self.job_steps.next_at(now);
         self.state = if segment.is_some() { State::Computing } else { State::Done };
         (self.since, self.segment) = (now, segment.unwrap_or_default());
     }
@@ -86,13 +90,7 @@ impl<'a> Runner<'a> {
     }
 
     /// Runs the step that ends at `now`. Returns the phase that has ended in it, if one has.
-    pub fn advance(
-        &mut self,
-        now: Seconds,
-        step: Seconds,
-        client: &Client,
-        link: &mut Link,
-    ) -> Option<PhaseRecord> {
+    pub fn advance(&mut self, now: Seconds, step: Seconds, link: &mut Link) -> Option<PhaseRecord> {
         self.shared.limit.advance(step);
         while self.due() <= now && self.segment.bytes == Bytes::ZERO {
             self.tally.computed += self.segment.compute;
@@ -112,7 +110,7 @@ impl<'a> Runner<'a> {
         self.shared.copying =
             self.processes.iter().filter(|it| begins || it.is_copying()).count() as u32;
         let (shared, random) = (&mut self.shared, &mut self.random);
-        let mut cx = Context { now, client, io: self.job.io, link, shared, random };
+        let mut cx = Context { now, client: &self.client, io: self.job.io, link, shared, random };
         for process in &mut self.processes {
             if begins {
                 process.begin(self.segment.bytes / f64::from(self.job.processes), &mut cx);

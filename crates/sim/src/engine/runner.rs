@@ -105,7 +105,7 @@ impl<'a> Runner<'a> {
 
     /// Starts the next step, if there is one, and returns when its computing ends.
     pub fn compute(&mut self, now: Seconds) -> Option<Seconds> {
-        let segment = self.job_steps.next();
+        let segment = self.job_steps.next_at(now);
         self.state = if segment.is_some() { State::Computing } else { State::Done };
         self.since = now;
         self.segment = segment?;

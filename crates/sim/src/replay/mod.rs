@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use ebbtide_core::forecast::{Rhythm, Seen};
 use ebbtide_core::text::printable;
 use ebbtide_core::units::MIB;
-use ebbtide_core::{Bytes, Rate, Seconds, TargetId};
+use ebbtide_core::{Bytes, Rate, Seconds};
 use serde::Serialize;
 
 use crate::outcome::rounded;
@@ -186,26 +186,13 @@ impl Recorded {
             true => Rate::UNLIMITED,
             false => Rate(rounded(self.peak().unwrap_or_else(assumed).0, 4)),
         };
+        let idle = Step { compute: millis(self.length).max(Seconds(1e-3)), volume: Bytes::ZERO };
         let mut job = Job {
-            name: self.name.clone(),
             nodes,
             processes: self.processes.clamp(1, 1_000_000_000),
             start: millis(self.start - origin),
             demand,
-            targets: [TargetId(0)].into(),
-            width: 1,
-            steps: [Step { compute: millis(self.length).max(Seconds(1e-3)), volume: Bytes::ZERO }]
-                .into(),
-            iterations: Some(1),
-            rounds: None,
-            compute_variation: 0.0,
-            volume_variation: 0.0,
-            scheduled: true,
-            phase_size: None,
-            io: Default::default(),
-            write_behind: None,
-            restraints: Default::default(),
-            malleable: None,
+            ..Job::plain(self.name.clone(), [idle].into())
         };
         if !self.phases.is_empty() {
             self.follow_phases(&mut job, volume, demand.min(bandwidth));

@@ -157,6 +157,8 @@ fn model(
         phase_size: given.phase_size.map(|size| size.0),
         scheduled: given.scheduled.unwrap_or(true),
         io: given.io.unwrap_or_default(),
+        cache: None,
+        is_clocked: false,
         write_behind: LocalStorage::asked_for(source, file, given, nodes)?,
         restraints,
     })

@@ -113,6 +113,10 @@ pub struct Job {
     pub phase_size: Option<Bytes>,
     /// Only the client model tells these apart.
     pub io: Io,
+    /// Its own kind of cache, and the speed at which it fills that, in the place of the `[client]` section's.
+    pub cache: Option<(CacheKind, Rate)>,
+    /// Each step's `compute` counts from when the last phase was due, as for a job that saves by a timer.
+    pub is_clocked: bool,
     /// Only the fluid model has this, with no buffer and no resizing.
     pub write_behind: Option<LocalStorage>,
     pub restraints: Restraints,
@@ -202,6 +206,32 @@ impl Storage {
 }
 
 impl Job {
+    /// One process on one node, which goes through its steps once on the first target.
+    pub fn plain(name: String, steps: Arc<[Step]>) -> Self {
+        Self {
+            name,
+            nodes: 1,
+            processes: 1,
+            start: Seconds::ZERO,
+            demand: Rate::UNLIMITED,
+            targets: [TargetId(0)].into(),
+            width: 1,
+            steps,
+            iterations: Some(1),
+            rounds: None,
+            compute_variation: 0.0,
+            volume_variation: 0.0,
+            scheduled: true,
+            phase_size: None,
+            io: Io::default(),
+            cache: None,
+            is_clocked: false,
+            write_behind: None,
+            restraints: Restraints::default(),
+            malleable: None,
+        }
+    }
+
     pub fn rate_alone(&self, storage: &Storage) -> Rate {
         self.demand.min(storage.intake() * self.targets.len() as f64)
     }

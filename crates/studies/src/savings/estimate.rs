@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ebbtide_core::policy::PolicyName;
-use ebbtide_core::{Bytes, Rate, Seconds, TargetId};
+use ebbtide_core::{Bytes, Rate, Seconds};
 use ebbtide_sim::scenario::{Job, Step};
 use ebbtide_sim::{Scenario, simulate};
 use ebbtide_wire::PastJob;
@@ -165,18 +165,6 @@ fn replayed(
         processes,
         start: Seconds(job.started_at_s - origin),
         demand: if demand >= bandwidth * 0.85 { Rate::UNLIMITED } else { demand },
-        targets: [TargetId(0)].into(),
-        width: 1,
-        steps,
-        iterations: Some(1),
-        rounds: None,
-        compute_variation: 0.0,
-        volume_variation: 0.0,
-        scheduled: true,
-        phase_size: None,
-        io: Default::default(),
-        write_behind: None,
-        restraints: Default::default(),
-        malleable: None,
+        ..Job::plain(String::new(), steps)
     }
 }
