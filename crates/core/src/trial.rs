@@ -6,6 +6,8 @@ use crate::Seconds;
 
 /// Phases that begin within this share of a block's start or end feel the neighbouring block too.
 const EDGE: f64 = 0.1;
+/// The share of each block that is left.
+pub const COUNTED: f64 = 1.0 - 2.0 * EDGE;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Block {

@@ -35,7 +35,7 @@ pub struct Assuming {
     node_bandwidth: Option<Rate>,
     /// What a node moves on average over a job's run [default: 2MB/s]
     #[arg(long, value_name = "RATE", value_parser = Rate::positive)]
-    io_per_node: Option<Rate>,
+    pub io_per_node: Option<Rate>,
     /// The usual time from one of a job's phases to the next [default: 30min]
     #[arg(long, value_name = "TIME", value_parser = Seconds::positive)]
     period: Option<Seconds>,

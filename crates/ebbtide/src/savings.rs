@@ -25,7 +25,8 @@ pub struct RecentSavings {
 impl RecentSavings {
     pub fn in_brief(&self) -> String {
         let verb = if self.report.is_hypothetical() { "Would have saved" } else { "Saved" };
-        format!("{verb} in 24 h: about {}", signed_time(self.report.total.saved_s))
+        let [least, most] = self.report.total.saved_range_s.map(signed_time);
+        format!("{verb} in 24 h: {least} to {most}")
     }
 }
 
@@ -51,7 +52,7 @@ impl SavingsCache {
                     continue;
                 };
                 if let Ok((jobs, finished)) = ebbtide_history::recent(&dir, SPAN, MOST_JOBS) {
-                    let report = Report::new(&jobs, finished, policy, users::name_of);
+                    let report = Report::new(&jobs, finished, &policy.into(), users::name_of);
                     own.shared().latest = Some(Arc::new(RecentSavings { report }));
                 }
                 thread::sleep(PAUSE.0.max(began.elapsed() * PAUSE.1));

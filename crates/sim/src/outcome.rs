@@ -49,7 +49,7 @@ impl Sub for Tally {
 }
 
 /// In JSON an infinite dilation, that of a job which got nothing done, is null.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Outcome {
     pub system_efficiency: f64,
     pub max_dilation: f64,
@@ -70,7 +70,7 @@ pub struct Outcome {
     pub jobs: Vec<JobOutcome>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct JobOutcome {
     pub name: String,
     pub dilation: f64,

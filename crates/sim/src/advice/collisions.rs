@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use ebbtide_core::Seconds;
 use serde::Serialize;
 
-use crate::{Outcome, PhaseRecord, Scenario};
+use super::Site;
+use super::effect::life;
+use crate::outcome::JobOutcome;
+use crate::{Outcome, PhaseRecord};
 
 /// A phase has been slowed if it takes this many times as long as alone.
 const SLOWED: f64 = 1.1;
@@ -46,11 +49,11 @@ pub struct Findings {
     pub losses: Vec<f64>,
 }
 
-fn node_hours_lost(scenario: &Scenario, phase: &PhaseRecord) -> f64 {
+fn node_hours_lost(jobs: &[JobOutcome], phase: &PhaseRecord) -> f64 {
     let lost = (phase.ended_at - phase.asked_at - phase.alone).0;
     // Less than that is the clock's rounding.
     let lost = if lost > phase.ended_at.0 * 1e-11 { lost } else { 0.0 };
-    lost * f64::from(scenario.jobs()[phase.job.index()].nodes) / 3600.0
+    lost * f64::from(jobs[phase.job.index()].nodes) / 3600.0
 }
 
 /// When each of these spans begins or ends, in order, with ends first.
@@ -63,14 +66,26 @@ fn edges(spans: impl Iterator<Item = (f64, f64)>) -> Vec<(f64, bool, u32)> {
 }
 
 impl Findings {
-    pub fn of(scenario: &Scenario, outcome: &Outcome, phases: &[PhaseRecord]) -> Self {
-        let (caused, overlapping) = blame(scenario, phases);
+    /// With the outcome that they are of.
+    pub fn of(site: &dyn Site, warmup: Seconds) -> (Outcome, Self) {
+        let (outcome, systems) = site.uncoordinated();
+        let (jobs, mut caused, mut overlapping) =
+            (&outcome.jobs[..], vec![0.0; outcome.jobs.len()], 0);
+        for phases in &systems {
+            let (blamed, count) = blame(jobs, phases);
+            caused.iter_mut().zip(blamed).for_each(|(all, part)| *all += part);
+            overlapping += count;
+        }
+        let phases = &systems.into_iter().reduce(|a, b| [a, b].concat()).unwrap_or_default()[..];
         let is_slowed =
             |it: &&PhaseRecord| it.ended_at - it.asked_at > it.alone * SLOWED + it.ended_at * 1e-11;
         let share = |count: usize| count as f64 / phases.len().max(1) as f64;
-        let profiles = scenario.profiles();
-        let io_share =
-            profiles.iter().map(|it| 1.0 - it.compute_share).sum::<f64>() / profiles.len() as f64;
+        let in_io = |job: &JobOutcome| {
+            let lost = job.node_hours_lost * 3600.0 / f64::from(job.nodes);
+            ((job.io_time_s - lost) / (life(job, &outcome, warmup) - lost).max(1e-9))
+                .clamp(0.0, 1.0)
+        };
+        let io_share = jobs.iter().map(in_io).sum::<f64>() / jobs.len() as f64;
         let (mut running, mut last, mut busy, mut quiet, mut job_time) = (0, 0.0, 0.0, 0.0, 0.0);
         let lives =
             outcome.jobs.iter().map(|job| (job.start_s, job.end_s.unwrap_or(outcome.end_s)));
@@ -86,9 +101,9 @@ impl Findings {
         let mut losses = vec![0.0; STRETCHES as usize];
         for phase in phases {
             let index = ((phase.asked_at + phase.ended_at) / 2.0 / stretch) as usize;
-            losses[index.min(STRETCHES as usize - 1)] += node_hours_lost(scenario, phase);
+            losses[index.min(STRETCHES as usize - 1)] += node_hours_lost(jobs, phase);
         }
-        Self {
+        let findings = Self {
             collisions: Collisions {
                 probability_of_concurrent_access: (1.0 - quiet / busy).clamp(0.0, 1.0),
                 io_share,
@@ -98,22 +113,22 @@ impl Findings {
                 slowed_share: share(phases.iter().filter(is_slowed).count()),
             },
             caused,
-            worst_moments: worst_moments(scenario, phases, stretch.min(Seconds(3600.0))),
+            worst_moments: worst_moments(jobs, phases, stretch.min(Seconds(3600.0))),
             stretch,
             losses,
-        }
+        };
+        (outcome, findings)
     }
 }
 
 /// What each phase loses is laid at the door of those beside it, by the bandwidth that they take.
 /// Also returns how many phases had another beside them.
-fn blame(scenario: &Scenario, phases: &[PhaseRecord]) -> (Vec<f64>, usize) {
+fn blame(jobs: &[JobOutcome], phases: &[PhaseRecord]) -> (Vec<f64>, usize) {
     let rates = |phase: &PhaseRecord| {
         let time = (phase.ended_at - phase.asked_at).0;
-        (phase.bytes.0 / time, node_hours_lost(scenario, phase) / time)
+        (phase.bytes.0 / time, node_hours_lost(jobs, phase) / time)
     };
-    let (mut caused, mut open, mut overlapping) =
-        (vec![0.0; scenario.jobs().len()], BTreeMap::new(), 0);
+    let (mut caused, mut open, mut overlapping) = (vec![0.0; jobs.len()], BTreeMap::new(), 0);
     // The sums over open phases, and the integrals of loss ÷ rate, 1 ÷ rate and 1 while several are.
     let (mut rate, mut loss, mut sums, mut last) = (0.0, 0.0, [0.0; 3], 0.0);
     for (at, begins, index) in edges(phases.iter().map(|it| (it.asked_at.0, it.ended_at.0))) {
@@ -136,24 +151,23 @@ fn blame(scenario: &Scenario, phases: &[PhaseRecord]) -> (Vec<f64>, usize) {
             (rate, loss, sums) = (0.0, 0.0, [0.0; 3]);
         }
     }
-    let lost: f64 = phases.iter().map(|phase| node_hours_lost(scenario, phase)).sum();
+    let lost: f64 = phases.iter().map(|phase| node_hours_lost(jobs, phase)).sum();
     let scale = lost / caused.iter().sum::<f64>().max(f64::MIN_POSITIVE);
     (caused.into_iter().map(|it| if it > 0.0 { it * scale } else { 0.0 }).collect(), overlapping)
 }
 
-fn worst_moments(scenario: &Scenario, phases: &[PhaseRecord], length: Seconds) -> Vec<Moment> {
+fn worst_moments(jobs: &[JobOutcome], phases: &[PhaseRecord], length: Seconds) -> Vec<Moment> {
     let window = |phase: &PhaseRecord| ((phase.asked_at + phase.ended_at) / 2.0 / length) as u64;
     let mut losses = BTreeMap::<u64, f64>::new();
     for phase in phases {
-        *losses.entry(window(phase)).or_default() += node_hours_lost(scenario, phase);
+        *losses.entry(window(phase)).or_default() += node_hours_lost(jobs, phase);
     }
     let mut worst = Vec::from_iter(losses.into_iter().filter(|(_, lost)| *lost > 0.0));
     worst.sort_by(|a, b| b.1.total_cmp(&a.1));
     let moment = |(index, node_hours_lost): (u64, f64)| {
         // From the first of the window's slowed phases to the last.
-        let slowed = phases
-            .iter()
-            .filter(|it| window(it) == index && self::node_hours_lost(scenario, it) > 0.0);
+        let slowed =
+            phases.iter().filter(|it| window(it) == index && self::node_hours_lost(jobs, it) > 0.0);
         let (start_s, end_s) = slowed.fold((f64::INFINITY, 0.0), |all, it| {
             (it.asked_at.0.min(all.0), it.ended_at.0.max(all.1))
         });
@@ -161,10 +175,10 @@ fn worst_moments(scenario: &Scenario, phases: &[PhaseRecord], length: Seconds) -
         for phase in phases.iter().filter(|it| it.asked_at.0 < end_s && it.ended_at.0 > start_s) {
             *moved.entry(phase.job.index()).or_default() += phase.bytes.0;
         }
-        let mut jobs = Vec::from_iter(moved);
-        jobs.sort_by(|a, b| b.1.total_cmp(&a.1));
-        let names = jobs.iter().take(3).map(|(job, _)| scenario.jobs()[*job].name.clone());
-        Moment { start_s, end_s, node_hours_lost, jobs: names.collect(), job_count: jobs.len() }
+        let mut moved = Vec::from_iter(moved);
+        moved.sort_by(|a, b| b.1.total_cmp(&a.1));
+        let names = moved.iter().take(3).map(|(job, _)| jobs[*job].name.clone());
+        Moment { start_s, end_s, node_hours_lost, jobs: names.collect(), job_count: moved.len() }
     };
     worst.into_iter().take(MOST_MOMENTS).map(moment).collect()
 }

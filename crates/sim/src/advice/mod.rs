@@ -1,14 +1,21 @@
 //! Whether scheduling would help a site's jobs, by how much, and how sure that is.
 
 mod collisions;
+mod effect;
+mod site;
 mod write_behind;
+
+use std::sync::Arc;
 
 use collisions::Findings;
 pub use collisions::{Collisions, Moment};
-use ebbtide_core::Seconds;
-use ebbtide_core::policy::PolicyName;
+use ebbtide_core::Rate;
+use ebbtide_core::policy::{PolicyMaker, PolicyName};
+pub use effect::{Effect, range_of};
+use effect::{WORTHWHILE, computing, node_hours};
 use rayon::prelude::*;
 use serde::Serialize;
+pub use site::{Described, Site};
 pub use write_behind::WriteBehind;
 
 use crate::outcome::rounded;
@@ -19,11 +26,6 @@ use crate::{Observer, Outcome, PhaseRecord, Refusal, simulate};
 const MOST_PHASES: f64 = 2e7;
 /// `periodic` is tried on no more jobs, since it plans again as each comes and goes.
 const MOST_PLANNED: usize = 100;
-/// Scheduling helps if it saves the first share of all node-hours, or shortens jobs by the second on
-/// average.
-const WORTHWHILE: (f64, f64) = (0.001, 0.005);
-/// A job is harmed if it takes this many times as long as with no coordination.
-const HARM: f64 = 1.05;
 /// A policy is advised over the default if it harms no job, and saves this many times as much.
 const CLEARLY_BETTER: f64 = 1.25;
 const MOST_EXTRA_BANDWIDTH: f64 = 16.0;
@@ -37,21 +39,8 @@ pub enum Verdict {
     LittleContention,
     /// They do, but in no way that an order mends.
     NoGain,
-}
-
-/// One policy's result, against no coordination.
-#[derive(Clone, Debug, Serialize)]
-pub struct Effect {
-    pub policy: PolicyName,
-    pub node_hours_lost: f64,
-    pub node_hours_saved: f64,
-    pub mean_dilation: f64,
-    pub max_dilation: f64,
-    pub mean_phase_slowdown: f64,
-    pub worst_job_vs_none: f64,
-    pub jobs_harmed: usize,
-    #[serde(skip)]
-    computing: f64,
+    /// It depends on something that was assumed.
+    CannotTell,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -68,7 +57,26 @@ pub struct Party {
 /// The same question under another assumption.
 pub struct Variant<'a> {
     pub label: String,
-    pub scenario: Box<dyn Fn() -> Scenario + Sync + 'a>,
+    /// What to measure, if this may as well be the truth. Otherwise it only shows what would be.
+    pub settled_by: Option<String>,
+    pub site: Box<dyn Fn() -> Arc<dyn Site + 'a> + Sync + 'a>,
+}
+
+pub struct Question<'a, 'v> {
+    pub site: &'a dyn Site,
+    pub variants: Vec<Variant<'v>>,
+    pub named: Named<'a>,
+    /// Tried beside the built-in policies.
+    pub own_policies: &'a [PolicyMaker],
+    /// Of a node's own storage, if not the scenario's.
+    pub local_bandwidth: Option<Rate>,
+}
+
+/// Whose phases are known well enough to say who suffers and who causes it.
+pub enum Named<'a> {
+    All,
+    Only(&'a dyn Site),
+    Nobody,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -77,13 +85,19 @@ pub struct Sensitivity {
     pub node_hours_lost: f64,
     pub node_hours_saved: f64,
     pub helps: bool,
+    /// The saving is too small to be sure of, and too large to dismiss.
+    pub is_close: bool,
+    /// What to measure, if this may as well be the truth.
+    pub settled_by: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Advice {
     pub verdict: Verdict,
     pub helps: bool,
-    pub policy: PolicyName,
+    /// Where it cannot tell, what would settle it.
+    pub to_measure: Vec<String>,
+    pub policy: String,
     pub job_count: usize,
     pub span_s: f64,
     pub bytes_per_s: f64,
@@ -92,6 +106,8 @@ pub struct Advice {
     pub node_hours: f64,
     pub node_hours_lost: f64,
     pub node_hours_saved: f64,
+    /// Over all that may as well be the truth.
+    pub node_hours_saved_range: [f64; 2],
     /// The share more that would gain as much with no coordination; null if none would.
     pub extra_bandwidth: Option<f64>,
     /// Long enough for nearly every phase that the policy holds back.
@@ -107,53 +123,6 @@ pub struct Advice {
     /// In each stretch of the run.
     pub stretch_s: f64,
     pub losses: Vec<f64>,
-}
-
-fn run(scenario: &Scenario, policy: PolicyName, observer: &mut impl Observer) -> Outcome {
-    simulate(scenario, policy.build(&scenario.parameters), observer)
-}
-
-fn node_hours(outcome: &Outcome, warmup: Seconds) -> f64 {
-    let each = outcome.jobs.iter().map(|job| {
-        f64::from(job.nodes)
-            * (job.end_s.unwrap_or(outcome.end_s) - job.start_s.max(warmup.0)).max(0.0)
-    });
-    each.sum::<f64>() / 3600.0
-}
-
-fn node_hours_in_io(outcome: &Outcome) -> f64 {
-    outcome.jobs.iter().map(|job| f64::from(job.nodes) * job.io_time_s).sum::<f64>() / 3600.0
-}
-
-/// The share of jobs' node-hours that goes to computing.
-fn computing(outcome: &Outcome, warmup: Seconds) -> f64 {
-    1.0 - node_hours_in_io(outcome) / node_hours(outcome, warmup)
-}
-
-impl Effect {
-    fn of(policy: PolicyName, outcome: &Outcome, plain: &Outcome, warmup: Seconds) -> Self {
-        let pairs = outcome.jobs.iter().zip(&plain.jobs);
-        Self {
-            policy,
-            node_hours_lost: outcome.node_hours_lost,
-            node_hours_saved: plain.node_hours_lost - outcome.node_hours_lost,
-            mean_dilation: outcome.jobs.iter().map(|it| it.dilation).sum::<f64>()
-                / outcome.jobs.len() as f64,
-            max_dilation: outcome.max_dilation,
-            mean_phase_slowdown: outcome.mean_phase_slowdown,
-            worst_job_vs_none: outcome.worst_against(plain),
-            jobs_harmed: pairs
-                .filter(|(job, before)| job.dilation > before.dilation * HARM)
-                .count(),
-            computing: computing(outcome, warmup),
-        }
-    }
-
-    fn helps(&self, plain: &Self, node_hours: f64) -> bool {
-        let is_quicker = self.mean_dilation < plain.mean_dilation * (1.0 - WORTHWHILE.1);
-        self.node_hours_saved > node_hours * WORTHWHILE.0
-            || (is_quicker && self.node_hours_saved > -node_hours * WORTHWHILE.0)
-    }
 }
 
 impl Scenario {
@@ -178,72 +147,131 @@ impl Observer for Delays {
 }
 
 /// Runs on all cores. `ran` is called after each simulation, of which there are about thirty.
-pub fn advise(
-    scenario: &Scenario,
-    variants: &[Variant],
-    ran: impl Fn() + Sync,
-) -> Result<Advice, Refusal> {
-    if scenario.phases_alone() > MOST_PHASES {
-        let count = scenario.phases_alone();
+pub fn advise(question: &Question, ran: impl Fn() + Sync) -> Result<Advice, Refusal> {
+    let (site, scenarios) = (question.site, question.site.scenarios());
+    let count: f64 = scenarios.iter().map(|it| it.phases_alone()).sum();
+    if count > MOST_PHASES {
         return Err(Refusal(format!(
             "the jobs have {count:.1e} phases, and advice is for {MOST_PHASES:.0e} at most; take a shorter time"
         )));
     }
-    let (scenario, warmup, mut phases) = (&*scenario.rigid(), scenario.warmup, Vec::new());
-    let plain = run(scenario, PolicyName::None, &mut phases);
-    phases.retain(|phase| phase.ended_at > warmup);
-    let findings = Findings::of(scenario, &plain, &phases);
-    drop(phases);
-    let (node_hours, baseline) =
-        (node_hours(&plain, warmup), Effect::of(PolicyName::None, &plain, &plain, warmup));
+    let warmup = scenarios[0].warmup;
+    let (plain, findings) = Findings::of(site, warmup);
+    let node_hours = node_hours(&plain, warmup);
+    let weigh = |policy: &PolicyMaker, outcome: &Outcome, plain: &Outcome| {
+        ran();
+        Effect::of(policy.name(), outcome, plain, warmup, site.is_recorded())
+    };
+    let none = PolicyMaker::from(PolicyName::None);
+    let baseline = weigh(&none, &plain, &plain);
     let names = PolicyName::CHOICES.iter().map(|(_, name)| *name).filter(|name| match name {
-        PolicyName::Periodic => scenario.jobs().len() <= MOST_PLANNED,
+        PolicyName::Periodic => plain.jobs.len() <= MOST_PLANNED,
         other => *other != PolicyName::None,
     });
-    let try_policy =
-        |name| (Effect::of(name, &run(scenario, name, &mut ()), &plain, warmup), ran()).0;
-    let tried: Vec<Effect> =
-        Vec::from_iter(names).into_par_iter().with_max_len(1).map(try_policy).collect();
-    let usual = tried.iter().find(|it| it.policy == PolicyName::default()).expect("it was tried");
-    let better = tried.iter().filter(|it| {
-        let margin = usual.node_hours_saved * CLEARLY_BETTER;
-        it.jobs_harmed == 0
-            && it.helps(&baseline, node_hours)
-            && it.node_hours_saved > margin.max(usual.node_hours_saved + node_hours * WORTHWHILE.0)
-    });
-    let best = better
-        .max_by(|a, b| a.node_hours_saved.total_cmp(&b.node_hours_saved))
-        .unwrap_or(usual)
-        .clone();
-    let verdict = match best.helps(&baseline, node_hours) {
-        true => Verdict::Helps,
-        false if plain.node_hours_lost < node_hours * 0.01 => Verdict::LittleContention,
-        false => Verdict::NoGain,
-    };
+    let policies =
+        Vec::from_iter(names.map(PolicyMaker::from).chain(question.own_policies.iter().cloned()));
+    let each = policies.par_iter().with_max_len(1);
+    let tried: Vec<Effect> = each.map(|it| weigh(it, &site.under(it), &plain)).collect();
+    let chosen = choose(&tried, node_hours);
+    let (policy, best) = (&policies[chosen], tried[chosen].clone());
+
     let vary = |variant: &Variant| {
-        let scenario = (variant.scenario)();
-        let plain = run(&scenario.rigid(), PolicyName::None, &mut ());
-        let effect =
-            Effect::of(best.policy, &run(&scenario.rigid(), best.policy, &mut ()), &plain, warmup);
-        ran();
-        Sensitivity {
-            assumption: variant.label.clone(),
-            node_hours_lost: plain.node_hours_lost,
-            node_hours_saved: effect.node_hours_saved,
-            helps: effect.helps(
-                &Effect::of(PolicyName::None, &plain, &plain, warmup),
-                self::node_hours(&plain, warmup),
-            ),
-        }
+        let site = (variant.site)();
+        weigh(policy, &site.under(policy), &site.under(&none))
     };
-    let (extra_bandwidth, sensitivity) = rayon::join(
-        || extra_bandwidth(scenario, baseline.computing, best.computing, &ran),
-        || variants.par_iter().with_max_len(1).map(vary).collect(),
+    let (extra_bandwidth, others): (_, Vec<Effect>) = rayon::join(
+        || extra_bandwidth(site, baseline.computing, best.computing, &ran),
+        || question.variants.par_iter().with_max_len(1).map(vary).collect(),
     );
+    let others = Vec::from_iter(question.variants.iter().zip(&others));
+    let doubts =
+        || others.iter().filter_map(|(it, effect)| Some((it.settled_by.as_ref()?, *effect)));
+    let differing = doubts().filter(|(_, it)| it.helps != best.helps);
+    let mut to_measure = Vec::from_iter(differing.map(|(remedy, _)| remedy.clone()));
+    to_measure.dedup();
+    let verdict = match best.helps.filter(|_| to_measure.is_empty()) {
+        None => Verdict::CannotTell,
+        Some(true) => Verdict::Helps,
+        Some(false) if plain.node_hours_lost < node_hours * 0.01 => Verdict::LittleContention,
+        Some(false) => Verdict::NoGain,
+    };
+    let widen = |[least, most]: [f64; 2], (_, it): (_, &Effect)| {
+        [least.min(it.range[0]), most.max(it.range[1])]
+    };
+
     let mut delays = Delays(Vec::new());
-    let scheduled = run(scenario, best.policy, &mut delays);
+    let each = scenarios.iter().map(|it| simulate(it, policy.build(&it.parameters), &mut delays));
+    let scheduled = site.outcome(each.collect(), true);
     delays.0.sort_unstable_by(f32::total_cmp);
     let long_delay = delays.0.get(delays.0.len() * 99 / 100).map_or(0.0, |it| f64::from(*it));
+    let (sufferers, causes, worst_moments) = match question.named {
+        Named::All => name(&plain, &scheduled, &findings),
+        Named::Only(known) => {
+            let (plain, findings) = Findings::of(known, warmup);
+            name(&plain, &known.under(policy), &findings)
+        }
+        Named::Nobody => Default::default(),
+    };
+    let bandwidth: f64 =
+        scenarios.iter().map(|it| it.storage.bandwidth.0 * it.storage.targets as f64).sum();
+    let sensitivity = |(variant, effect): &(&Variant, &Effect)| Sensitivity {
+        assumption: variant.label.clone(),
+        node_hours_lost: effect.node_hours_lost + effect.node_hours_saved,
+        node_hours_saved: effect.node_hours_saved,
+        helps: effect.helps == Some(true),
+        is_close: effect.helps.is_none(),
+        settled_by: variant.settled_by.clone(),
+    };
+    Ok(Advice {
+        verdict,
+        helps: verdict == Verdict::Helps,
+        to_measure,
+        job_count: plain.jobs.len(),
+        span_s: plain.end_s,
+        bytes_per_s: bandwidth,
+        load: plain.jobs.iter().map(|job| job.bytes).sum::<f64>()
+            / bandwidth
+            / (plain.end_s - warmup.0),
+        node_hours,
+        node_hours_lost: plain.node_hours_lost,
+        node_hours_saved: best.node_hours_saved,
+        node_hours_saved_range: doubts().fold(best.range, widen),
+        policy: best.policy,
+        extra_bandwidth,
+        max_wait_s: rounded(long_delay.max(60.0), 2),
+        sufferers,
+        causes,
+        worst_moments,
+        policies: [baseline].into_iter().chain(tried).collect(),
+        sensitivity: others.iter().map(sensitivity).collect(),
+        write_behind: WriteBehind::of(question, policy, &plain, &scheduled),
+        collisions: findings.collisions,
+        stretch_s: findings.stretch.0,
+        losses: findings.losses,
+    })
+}
+
+/// Returns an index: the default policy's, unless another is surely and clearly better.
+fn choose(tried: &[Effect], node_hours: f64) -> usize {
+    let name = PolicyName::default().to_string();
+    let usual = tried.iter().position(|it| it.policy == name).expect("it was tried");
+    let (saved, most) = (tried[usual].node_hours_saved, tried[usual].range[1]);
+    let bar = (saved * CLEARLY_BETTER).max(saved + node_hours * WORTHWHILE.0).max(most);
+    let better = tried
+        .iter()
+        .enumerate()
+        .filter(|(_, it)| it.jobs_harmed == 0 && it.helps == Some(true) && it.range[0] > bar);
+    better
+        .max_by(|a, b| a.1.node_hours_saved.total_cmp(&b.1.node_hours_saved))
+        .map_or(usual, |it| it.0)
+}
+
+/// Who suffers, who causes it, and when.
+fn name(
+    plain: &Outcome,
+    scheduled: &Outcome,
+    findings: &Findings,
+) -> (Vec<Party>, Vec<Party>, Vec<Moment>) {
     let worst = |by: &dyn Fn(usize) -> f64| {
         let mut order = Vec::from_iter((0..plain.jobs.len()).filter(|job| by(*job) > 0.0));
         order.sort_by(|a, b| by(*b).total_cmp(&by(*a)));
@@ -257,43 +285,24 @@ pub fn advise(
         };
         order.into_iter().take(MOST_LISTED).map(party).collect()
     };
-    let bandwidth = scenario.storage.bandwidth.0 * scenario.storage.targets as f64;
-    Ok(Advice {
-        verdict,
-        helps: verdict == Verdict::Helps,
-        policy: best.policy,
-        job_count: plain.jobs.len(),
-        span_s: plain.end_s,
-        bytes_per_s: bandwidth,
-        load: plain.jobs.iter().map(|job| job.bytes).sum::<f64>()
-            / bandwidth
-            / (plain.end_s - warmup.0),
-        node_hours,
-        node_hours_lost: plain.node_hours_lost,
-        node_hours_saved: best.node_hours_saved,
-        extra_bandwidth,
-        max_wait_s: rounded(long_delay.max(60.0), 2),
-        sufferers: worst(&|job| plain.jobs[job].dilation - 1.001),
-        causes: worst(&|job| findings.caused[job]),
-        policies: [baseline].into_iter().chain(tried).collect(),
-        sensitivity,
-        write_behind: WriteBehind::of(scenario, best.policy, &plain, &scheduled),
-        collisions: findings.collisions,
-        worst_moments: findings.worst_moments,
-        stretch_s: findings.stretch.0,
-        losses: findings.losses,
-    })
+    (
+        worst(&|job| plain.jobs[job].dilation - 1.001),
+        worst(&|job| findings.caused[job]),
+        findings.worst_moments.clone(),
+    )
 }
 
 /// By false position, on the storage's time for a byte, in which the loss is nearly linear.
-fn extra_bandwidth(scenario: &Scenario, now: f64, goal: f64, ran: &impl Fn()) -> Option<f64> {
+fn extra_bandwidth(site: &dyn Site, now: f64, goal: f64, ran: &impl Fn()) -> Option<f64> {
     if goal <= now {
         return Some(0.0);
     }
+    let (scenarios, none) = (site.scenarios(), PolicyName::None.into());
     let at = |slowness: f64| {
-        let outcome = run(&scenario.faster(1.0 / slowness), PolicyName::None, &mut ());
+        let each = scenarios.iter().map(|it| site::run(&it.faster(1.0 / slowness), &none));
+        let outcome = site.outcome(each.collect(), false);
         ran();
-        (slowness, computing(&outcome, scenario.warmup) - goal)
+        (slowness, computing(&outcome, scenarios[0].warmup) - goal)
     };
     let (mut slow, mut fast) = ((1.0, now - goal), at(1.0 / MOST_EXTRA_BANDWIDTH));
     let between = |slow: (f64, f64), fast: (f64, f64)| {

@@ -1,10 +1,12 @@
 //! What the same jobs would gain by writing behind, and the local space that this takes.
 
-use ebbtide_core::policy::PolicyName;
+use ebbtide_core::policy::PolicyMaker;
 use ebbtide_core::{Bytes, Rate};
 use serde::Serialize;
 
-use super::{node_hours_in_io, run};
+use super::Question;
+use super::effect::node_hours_in_io;
+use super::site::run;
 use crate::Outcome;
 use crate::scenario::{Io, Job, LocalStorage, Scenario};
 
@@ -29,21 +31,32 @@ pub struct WriteBehind {
 impl WriteBehind {
     /// None if jobs write behind already, or the scenario has what that is not modelled with.
     pub(super) fn of(
-        scenario: &Scenario,
-        policy: PolicyName,
+        question: &Question,
+        policy: &PolicyMaker,
         plain: &Outcome,
         scheduled: &Outcome,
     ) -> Option<Self> {
-        let is_in_use = scenario.jobs().iter().any(|job| job.write_behind.is_some());
-        if is_in_use || scenario.storage.buffer.is_some() || scenario.client.is_some() {
+        let (site, scenarios) = (question.site, question.site.scenarios());
+        let is_unfit = |it: &&Scenario| {
+            it.jobs().iter().any(|job| job.write_behind.is_some())
+                || it.storage.buffer.is_some()
+                || (it.client.is_some() && !site.is_recorded())
+        };
+        if scenarios.iter().any(is_unfit) {
             return None;
         }
-        let bandwidth = scenario.local_bandwidth.unwrap_or(USUAL_LOCAL_BANDWIDTH);
-        let jobs = scenario.jobs().iter().map(|job| {
-            let local = LocalStorage::of_nodes(job.nodes, bandwidth, Bytes::UNLIMITED);
-            Job { write_behind: (job.io != Io::Read).then_some(local), ..job.clone() }
-        });
-        let behind = run(&scenario.with_jobs(jobs.collect()), policy, &mut ());
+        let given = question.local_bandwidth.or(scenarios[0].local_bandwidth);
+        let bandwidth = given.unwrap_or(USUAL_LOCAL_BANDWIDTH);
+        let absorbing = |scenario: &&Scenario| {
+            let jobs = scenario.jobs().iter().map(|job| {
+                let local = LocalStorage::of_nodes(job.nodes, bandwidth, Bytes::UNLIMITED);
+                Job { write_behind: (job.io != Io::Read).then_some(local), ..job.clone() }
+            });
+            let mut scenario = scenario.with_jobs(jobs.collect());
+            scenario.client = None;
+            run(&scenario, policy)
+        };
+        let behind = site.outcome(scenarios.iter().map(absorbing).collect(), true);
         let spaces = behind.jobs.iter().filter_map(|job| job.local_bytes_per_node);
         let mut spaces = Vec::from_iter(spaces.filter(|bytes| *bytes > 0.0));
         spaces.sort_by(f64::total_cmp);

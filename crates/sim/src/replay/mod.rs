@@ -41,6 +41,12 @@ pub struct Recorded {
     pub is_storage_bound: bool,
 }
 
+/// A job, and what seeds its draws: its facts, so that neither its name nor its place in the log matters.
+struct Keyed<'a> {
+    job: &'a Recorded,
+    key: String,
+}
+
 /// What stands in for that which logs do not say.
 #[derive(Clone, Copy, Debug)]
 pub struct Assumptions {
@@ -109,9 +115,16 @@ impl Replay {
     pub fn new(jobs: &[Recorded], assumptions: Assumptions) -> Result<Self, Refusal> {
         let origin = jobs.iter().map(|job| job.start).reduce(Seconds::min);
         let origin = origin.ok_or(Refusal("there are no jobs to put in a scenario".into()))?;
+        let mut alike = HashMap::<String, u32>::new();
+        let keyed = Vec::from_iter(jobs.iter().map(|job| {
+            let Recorded { start, length, processes, nodes, bytes, .. } = job;
+            let facts = format!("{:?}", (*start - origin, length, processes, nodes, bytes));
+            let nth = alike.entry(facts.clone()).and_modify(|count| *count += 1).or_default();
+            Keyed { job, key: format!("{facts} {nth}") }
+        }));
         let guess = || {
             let end = jobs.iter().map(|job| job.start + job.length).fold(origin, Seconds::max);
-            let all: Bytes = jobs.iter().map(|job| job.volume(&assumptions)).sum();
+            let all: Bytes = keyed.iter().map(|it| it.job.volume(&it.key, &assumptions)).sum();
             let margin = if jobs.iter().all(|job| job.is_storage_bound) { 1.0 } else { 3.0 };
             let load = (all / (end - origin).max(Seconds(1e-3))).max(Rate(1.0));
             Rate(rounded(
@@ -120,8 +133,9 @@ impl Replay {
             ))
         };
         let bandwidth = assumptions.bandwidth.unwrap_or_else(guess);
-        let mut replayed =
-            Vec::from_iter(jobs.iter().map(|it| it.job(origin, bandwidth, &assumptions)));
+        let mut replayed = Vec::from_iter(
+            keyed.iter().map(|it| it.job.job(&it.key, origin, bandwidth, &assumptions)),
+        );
         name_apart(replayed.iter_mut().map(|job| &mut job.name));
         let mut scenario = Scenario::of(bandwidth, replayed);
         scenario.seed = assumptions.seed;
@@ -131,6 +145,21 @@ impl Replay {
             assumptions,
             unsized_jobs: jobs.iter().filter(|job| job.nodes.is_none()).count(),
         })
+    }
+
+    /// The mean rate for each node at which the jobs with no figures would bring the load to this share of the
+    /// bandwidth, or as near as their nodes can.
+    pub fn io_per_node_for(&self, load: f64, jobs: &[Recorded]) -> Rate {
+        let [start, end] = [
+            jobs.iter().map(|job| job.start).fold(Seconds::UNLIMITED, Seconds::min),
+            jobs.iter().map(|job| job.start + job.length).fold(Seconds::ZERO, Seconds::max),
+        ];
+        let (unknown, known): (Vec<_>, Vec<_>) =
+            jobs.iter().partition(|job| job.measured() == Measured::Nothing);
+        let moved: Bytes = known.iter().map(|job| job.volume("", &self.assumptions)).sum();
+        let node_time = unknown.iter().map(|job| job.length * job.nodes(&self.assumptions).into());
+        let room = self.scenario.storage.bandwidth * (end - start) * load - moved;
+        (room / node_time.sum::<Seconds>()).min(self.assumptions.node_bandwidth / RATE_SPREAD)
     }
 
     pub fn count(&self, measured: Measured) -> usize {
@@ -153,12 +182,12 @@ impl Recorded {
             .clamp(1, 100_000_000)
     }
 
-    fn volume(&self, assumptions: &Assumptions) -> Bytes {
+    fn volume(&self, key: &str, assumptions: &Assumptions) -> Bytes {
         if !self.phases.is_empty() {
             return self.phases.iter().map(|phase| phase.bytes).sum();
         }
         self.bytes.unwrap_or_else(|| {
-            let mut random = Random::new(assumptions.seed, "rate", &self.name);
+            let mut random = Random::new(assumptions.seed, "rate", key);
             let mean = (RATE_SPREAD - 1.0 / RATE_SPREAD) / (2.0 * RATE_SPREAD.ln());
             let factor = random.log_between(1.0 / RATE_SPREAD, RATE_SPREAD) / mean;
             assumptions.io_per_node * (factor * f64::from(self.nodes(assumptions))) * self.length
@@ -176,8 +205,8 @@ impl Recorded {
         Some(self.bytes? / time.max(Seconds(1e-3))).filter(|rate| rate.0 > 0.0)
     }
 
-    fn job(&self, origin: Seconds, bandwidth: Rate, assumptions: &Assumptions) -> Job {
-        let (nodes, volume) = (self.nodes(assumptions), self.volume(assumptions));
+    fn job(&self, key: &str, origin: Seconds, bandwidth: Rate, assumptions: &Assumptions) -> Job {
+        let (nodes, volume) = (self.nodes(assumptions), self.volume(key, assumptions));
         let assumed = || {
             (assumptions.node_bandwidth * f64::from(nodes))
                 .max(volume / self.length.max(Seconds(1e-3)))
@@ -197,7 +226,7 @@ impl Recorded {
         if !self.phases.is_empty() {
             self.follow_phases(&mut job, volume, demand.min(bandwidth));
         } else if volume.0 >= 1.0 {
-            let mut random = Random::new(assumptions.seed, "period", &self.name);
+            let mut random = Random::new(assumptions.seed, "period", key);
             let period =
                 assumptions.period * random.log_between(1.0 / PERIOD_SPREAD, PERIOD_SPREAD);
             let count = (self.length / period)

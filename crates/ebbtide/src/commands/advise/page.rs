@@ -4,7 +4,7 @@ use ebbtide_core::Seconds;
 use ebbtide_core::text::counted;
 use ebbtide_views::{Axis, Block, Chart, Colour, Mark, Page, Series, Shape, Unit};
 
-use super::report::{NOTE, Report, WRITING_BEHIND};
+use super::report::{NOTE, RANKING, Report, TO_MEASURE, WRITING_BEHIND};
 use crate::output::charts::slowdowns;
 use crate::output::export::record;
 use crate::output::{figure, percent};
@@ -14,13 +14,18 @@ const LEAST_DRAWN: f64 = 1e-3;
 
 pub fn page(report: &Report) -> Page {
     let advice = &report.advice;
+    let [least, most] = advice.node_hours_saved_range.map(figure);
     let figures = [
         (
             "Node-hours lost",
             figure(advice.node_hours_lost),
             format!("of {}", figure(advice.node_hours)),
         ),
-        ("Node-hours saved", figure(advice.node_hours_saved), format!("under {}", advice.policy)),
+        (
+            "Node-hours saved",
+            figure(advice.node_hours_saved),
+            format!("from {least} to {most}, under {}", advice.policy),
+        ),
         (
             "As extra bandwidth",
             advice.extra_bandwidth.map_or("no amount".into(), percent),
@@ -71,8 +76,18 @@ pub fn page(report: &Report) -> Page {
     );
     let mut blocks = vec![
         Block::Figures(figures.map(|(name, value, note)| [name.into(), value, note]).into()),
+        Block::Table(RANKING.into(), report.ranking(), String::new()),
         Block::Text("How often bursts collide".into(), vec![report.how_often()]),
     ];
+    if !advice.to_measure.is_empty() {
+        blocks.insert(
+            0,
+            Block::Text(
+                TO_MEASURE.into(),
+                advice.to_measure.iter().map(|it| format!("• {it}")).collect(),
+            ),
+        );
+    }
     if !report.warnings.is_empty() {
         blocks.insert(0, Block::Text("Warnings".into(), report.warnings.clone()));
     }

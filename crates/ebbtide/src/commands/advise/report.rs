@@ -5,32 +5,38 @@ use ebbtide_core::text::{counted, printable};
 use ebbtide_core::written::Quantity;
 use ebbtide_core::{Bytes, Rate, Seconds};
 use ebbtide_sim::advice::{Advice, Effect, Moment, Party, Verdict};
+use ebbtide_studies::advice::{Counsel, Remedy};
 use ebbtide_views::Table;
 use serde::Serialize;
 
 use crate::output::{date, figure, percent, show, wrapped};
 
 pub const NOTE: &str = "Losses and gains are simulated. A dilation is a job's time against its time alone, \
-    and WORST JOB the most that any takes against its time under none.";
+    and WORST JOB the most that any takes against its time under none. Jobs are named only where their own \
+    phases were measured.";
 
+pub const TO_MEASURE: &str = "What to measure";
+pub const RANKING: &str = "What would save most, at this pace";
 pub const WRITING_BEHIND: &str = "What writing behind would save";
 
 #[derive(Serialize)]
 pub struct Report {
     pub finding: String,
     #[serde(flatten)]
-    pub advice: Advice,
-    pub measured: Vec<String>,
-    pub assumed: Vec<String>,
-    /// Of the first job, since 1970, if the logs say.
-    pub started_at_s: Option<f64>,
-    pub config: String,
+    pub counsel: Counsel,
     /// Of what was wrong with the logs.
     pub warnings: Vec<String>,
 }
 
-fn finding(advice: &Advice) -> String {
-    let Advice { node_hours, node_hours_lost: lost, node_hours_saved: saved, policy, .. } = *advice;
+fn finding(Counsel { advice, trial, .. }: &Counsel) -> String {
+    if let Some(trial) = trial.as_ref().filter(|it| it.more_s == 0.0) {
+        let verdict = if advice.helps { "helps" } else { "does not help here" };
+        return format!("Scheduling {verdict}. {}", trial.finding());
+    }
+    let Advice { node_hours, node_hours_lost: lost, node_hours_saved: saved, ref policy, .. } =
+        *advice;
+    let [least, most] = advice.node_hours_saved_range.map(figure);
+    let range = if least == most { String::new() } else { format!(" (from {least} to {most})") };
     let loss = format!(
         "{} of their {} node-hours ({})",
         figure(lost),
@@ -38,9 +44,15 @@ fn finding(advice: &Advice) -> String {
         percent(lost / node_hours)
     );
     let [plain, ordered] =
-        [advice.policies.first(), advice.policies.iter().find(|it| it.policy == policy)]
+        [advice.policies.first(), advice.policies.iter().find(|it| it.policy == *policy)]
             .map(|effect| figure(effect.map_or(1.0, |it| it.mean_dilation)));
     let mut text = match advice.verdict {
+        Verdict::CannotTell => format!(
+            "Ebbtide cannot tell whether scheduling would help: {policy} would save from {least} to {most} of the \
+             jobs' {} node-hours, depending on what is not known. Measure {}.",
+            figure(node_hours),
+            advice.to_measure.first().map_or("more", String::as_str)
+        ),
         Verdict::LittleContention => {
             format!("Scheduling would not help here: jobs lose only {loss} to each other's I/O.")
         }
@@ -65,44 +77,37 @@ fn finding(advice: &Advice) -> String {
                     format!("as {} more bandwidth would", percent(extra))
                 });
             format!(
-                "Scheduling would help: jobs lose {loss} to each other's I/O, and {policy} wins back {}, {extra}.",
+                "Scheduling would help: jobs lose {loss} to each other's I/O, and {policy} wins back {}{range}, {extra}.",
                 figure(saved)
             )
         }
     };
-    let (others, all) = (
-        advice.sensitivity.iter().filter(|it| it.helps != advice.helps).count(),
-        advice.sensitivity.len(),
-    );
-    if others > 0 {
-        text += &format!(" The answer changes under {others} of {all} other assumptions.");
-    }
+    text.extend(trial.iter().map(|it| format!(" {}", it.finding())));
     text
 }
 
+impl std::ops::Deref for Report {
+    type Target = Counsel;
+
+    fn deref(&self) -> &Counsel {
+        &self.counsel
+    }
+}
+
 impl Report {
-    pub fn new(
-        advice: Advice,
-        measured: Vec<String>,
-        assumed: Vec<String>,
-        started_at_s: Option<f64>,
-    ) -> Self {
-        let config = format!(
-            "policy = \"{}\"\nmode = \"observe\"  # \"enforce\", once `ebbtide savings` shows a gain\nmax_wait = \"{}\"\n\n\
-             [[filesystem]]\npath = \"/scratch\"  # your shared file system\nbandwidth = \"{}\"\n",
-            advice.policy,
-            Seconds(advice.max_wait_s).exact(),
-            Rate(advice.bytes_per_s).exact()
-        );
-        Self {
-            finding: finding(&advice),
-            advice,
-            measured,
-            assumed,
-            started_at_s,
-            config,
-            warnings: Vec::new(),
-        }
+    pub fn new(counsel: Counsel, warnings: Vec<String>) -> Self {
+        Self { finding: finding(&counsel), counsel, warnings }
+    }
+
+    pub fn ranking(&self) -> Table {
+        let row = |it: &Remedy| {
+            let figures =
+                [it.node_hours_per_week, it.range.map(|it| it[0]), it.range.map(|it| it[1])];
+            let figures = figures.map(|it| it.map_or("-".into(), figure));
+            [it.name, &it.config, it.basis].map(String::from).into_iter().chain(figures).collect()
+        };
+        let headings = ["WHAT", "HOW", "BASIS", "NODE-H A WEEK", "FROM", "TO"];
+        Table::new(&headings, 3, self.options.iter().map(row))
     }
 
     pub fn how_often(&self) -> String {
@@ -183,19 +188,23 @@ impl Report {
             let mark = if it.policy == advice.policy && advice.helps { " *" } else { "" };
             let figures =
                 [it.node_hours_lost, it.node_hours_saved, it.mean_dilation, it.worst_job_vs_none];
-            [format!("{}{mark}", it.policy)]
+            [format!("{}{mark}", printable(&it.policy))]
                 .into_iter()
                 .chain(figures.map(figure))
                 .chain([it.jobs_harmed.to_string()])
                 .collect()
         };
-        let given = ("as given", advice.helps, advice.node_hours_lost, advice.node_hours_saved);
-        let others = advice
-            .sensitivity
-            .iter()
-            .map(|it| (&*it.assumption, it.helps, it.node_hours_lost, it.node_hours_saved));
+        let given =
+            advice.policies.iter().find(|it| it.policy == advice.policy).and_then(|it| it.helps);
+        let given = ("as given".into(), given, advice.node_hours_lost, advice.node_hours_saved);
+        let others = advice.sensitivity.iter().map(|it| {
+            let label =
+                format!("{}{}", it.assumption, if it.settled_by.is_some() { " ?" } else { "" });
+            (label, (!it.is_close).then_some(it.helps), it.node_hours_lost, it.node_hours_saved)
+        });
         let variants = [given].into_iter().chain(others).map(|(label, helps, lost, saved)| {
-            vec![label.into(), if helps { "yes" } else { "no" }.into(), figure(lost), figure(saved)]
+            let answer = helps.map_or("close", |helps| if helps { "yes" } else { "no" });
+            vec![label, answer.into(), figure(lost), figure(saved)]
         });
         let effects =
             ["POLICY", "NODE-H LOST", "SAVED", "MEAN DILATION", "WORST JOB", "HARMED BY 5%"];
@@ -215,7 +224,7 @@ impl Report {
                 Table::new(&effects, 1, advice.policies.iter().map(effect)),
             ),
             (
-                "How the answer moves",
+                "How the answer moves (? may as well be the truth)",
                 Table::new(&["WITH", "HELPS", "NODE-H LOST", "SAVED"], 2, variants),
             ),
         ];
@@ -223,7 +232,7 @@ impl Report {
     }
 
     pub fn config_title(&self) -> &'static str {
-        if self.advice.helps {
+        if self.advice.helps || !self.advice.to_measure.is_empty() {
             "A config to start from"
         } else {
             "A config to check this with, which delays nothing"
@@ -234,7 +243,11 @@ impl Report {
         let list = |lines: &[String]| {
             Vec::from_iter(lines.iter().map(|it| wrapped("- ", &printable(it)))).join("\n")
         };
-        let mut parts = vec![("How often bursts collide", wrapped("", &self.how_often()))];
+        let mut parts = vec![
+            (TO_MEASURE, list(&self.advice.to_measure)),
+            (RANKING, show(&self.ranking())),
+            ("How often bursts collide", wrapped("", &self.how_often())),
+        ];
         parts.extend(self.tables().into_iter().map(|(title, table)| (title, show(&table))));
         parts.extend(self.writing_behind().map(|text| (WRITING_BEHIND, wrapped("", &text))));
         parts.extend([

@@ -86,6 +86,10 @@ pub fn page(report: &Report) -> Page {
         figure("I/O time", time(sums.io_s), &|it| it.io_s.unwrap_or(0.0)),
         figure("Lost to other jobs", Seconds(sums.lost_s).to_string(), &|it| it.lost_s),
     ])];
+    blocks.extend(report.savings.iter().map(|it| {
+        let lines = it.trial.iter().map(|trial| trial.finding()).chain([it.finding.clone()]);
+        Block::Text("What coordination saves".into(), lines.collect())
+    }));
     blocks.extend(load::charts(&report.load, report.from_s..report.to_s, report.from_s, STEPS));
     let episode = |it: &Episode| {
         let names = [&it.diagnosis.culprits, &it.diagnosis.victims]

@@ -3,7 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use ebbtide_core::policy::PolicyName;
 use ebbtide_history::{Query, Reader};
+use ebbtide_host::users::name_of;
+use ebbtide_studies::savings::{self, SavingsRow};
+use ebbtide_studies::trial::Trial;
 use ebbtide_wire::{Diagnosis, JobTotals, LoadRecord, Subject};
 use serde::Serialize;
 
@@ -11,6 +15,8 @@ use crate::output::owners::Users;
 use crate::output::why::name_users;
 
 const MOST_EPISODES: u32 = 10;
+/// Of those that savings are estimated for.
+const MOST_JOBS: u32 = 10_000;
 /// Of the period, in its charts.
 pub const STEPS: u32 = 168;
 
@@ -47,6 +53,14 @@ pub struct Episode {
 }
 
 #[derive(Serialize)]
+pub struct Savings {
+    pub finding: String,
+    #[serde(flatten)]
+    pub total: SavingsRow,
+    pub trial: Option<Trial>,
+}
+
+#[derive(Serialize)]
 pub struct Report {
     pub from_s: f64,
     pub to_s: f64,
@@ -56,6 +70,8 @@ pub struct Report {
     pub accounts: Vec<Row>,
     pub episodes: Vec<Episode>,
     pub findings: Vec<Row>,
+    /// Over the latest jobs of the period, as `ebbtide savings` has it.
+    pub savings: Option<Savings>,
     #[serde(skip)]
     pub load: Vec<LoadRecord>,
 }
@@ -149,7 +165,15 @@ impl Report {
                 .max_by(|a, b| a.1.total_cmp(&b.1))
                 .map(|(uid, _)| users.name(uid));
         }
+        let past = history.jobs(&Query { with_phases: true, ..query(from_s, to_s, MOST_JOBS) })?;
+        let saved = savings::Report::new(&past, past.len(), &PolicyName::default().into(), name_of);
+        let savings = (!saved.jobs.is_empty()).then(|| Savings {
+            finding: saved.finding(),
+            total: saved.total,
+            trial: saved.trial,
+        });
         Ok(Self {
+            savings,
             from_s,
             to_s,
             total: rows(jobs, |_| None, add, io_time).pop().unwrap_or_default(),

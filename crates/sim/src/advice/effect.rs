@@ -1,0 +1,116 @@
+//! What a policy changes, and whether that is enough to be sure of.
+
+use ebbtide_core::Seconds;
+use serde::Serialize;
+
+use crate::Outcome;
+use crate::outcome::JobOutcome;
+
+/// Scheduling helps if it saves the first share of all node-hours, or shortens jobs by the second on
+/// average.
+pub(super) const WORTHWHILE: (f64, f64) = (0.001, 0.005);
+/// A job is harmed if it takes this many times as long as with no coordination.
+const HARM: f64 = 1.05;
+/// A model of real jobs is off by the first share of the saving, and two real runs differ by the second share of
+/// their I/O time.
+const ERROR: (f64, f64) = (0.2, 0.03);
+/// Of real jobs' I/O time. A saving over the first share is a gain, and one below the second is no great loss to
+/// forgo. Between them either verdict will do.
+const NOTICEABLE: (f64, f64) = (0.02, 0.08);
+
+/// Where the true saving lies, if models of real jobs that spend `io` in I/O have given these.
+pub fn range_of(savings: impl IntoIterator<Item = f64>, io: f64) -> [f64; 2] {
+    savings.into_iter().fold([f64::INFINITY, f64::NEG_INFINITY], |[least, most], saved| {
+        let error = ERROR.0 * saved.abs() + ERROR.1 * io;
+        [least.min(saved - error), most.max(saved + error)]
+    })
+}
+
+/// One policy's result, against no coordination.
+#[derive(Clone, Debug, Serialize)]
+pub struct Effect {
+    pub policy: String,
+    pub node_hours_lost: f64,
+    pub node_hours_saved: f64,
+    pub mean_dilation: f64,
+    pub max_dilation: f64,
+    pub mean_phase_slowdown: f64,
+    pub worst_job_vs_none: f64,
+    pub jobs_harmed: usize,
+    #[serde(skip)]
+    pub(super) computing: f64,
+    /// Of the node-hours saved.
+    #[serde(skip)]
+    pub(super) range: [f64; 2],
+    /// None if that is too close to call.
+    #[serde(skip)]
+    pub helps: Option<bool>,
+}
+
+/// Since the warm-up.
+pub(super) fn life(job: &JobOutcome, outcome: &Outcome, warmup: Seconds) -> f64 {
+    (job.end_s.unwrap_or(outcome.end_s) - job.start_s.max(warmup.0)).max(0.0)
+}
+
+pub(super) fn node_hours(outcome: &Outcome, warmup: Seconds) -> f64 {
+    let each = outcome.jobs.iter().map(|job| f64::from(job.nodes) * life(job, outcome, warmup));
+    each.sum::<f64>() / 3600.0
+}
+
+pub(super) fn node_hours_in_io(outcome: &Outcome) -> f64 {
+    outcome.jobs.iter().map(|job| f64::from(job.nodes) * job.io_time_s).sum::<f64>() / 3600.0
+}
+
+/// The share of jobs' node-hours that goes to computing.
+pub(super) fn computing(outcome: &Outcome, warmup: Seconds) -> f64 {
+    1.0 - node_hours_in_io(outcome) / node_hours(outcome, warmup)
+}
+
+fn mean(outcome: &Outcome, of: impl Fn(&JobOutcome) -> f64) -> f64 {
+    outcome.jobs.iter().map(of).sum::<f64>() / outcome.jobs.len() as f64
+}
+
+impl Effect {
+    pub(super) fn of(
+        policy: &str,
+        outcome: &Outcome,
+        plain: &Outcome,
+        warmup: Seconds,
+        is_recorded: bool,
+    ) -> Self {
+        // Gives the range of a saving, and whether that is worth having.
+        let weigh = |saved: f64, worthwhile: f64, io: f64| {
+            let range = if is_recorded { range_of([saved], io) } else { [saved; 2] };
+            let bar = |share: f64| worthwhile.max(share * io * f64::from(is_recorded));
+            let (is_gain, is_none) = (range[0] > bar(NOTICEABLE.0), range[1] <= bar(NOTICEABLE.1));
+            (range, (is_gain || is_none).then_some(is_gain))
+        };
+        let node_hours_saved = plain.node_hours_lost - outcome.node_hours_lost;
+        let worthwhile = node_hours(plain, warmup) * WORTHWHILE.0;
+        let (range, helps_machine) = weigh(node_hours_saved, worthwhile, node_hours_in_io(plain));
+        let [before, mean_dilation] = [plain, outcome].map(|it| mean(it, |job| job.dilation));
+        let in_io =
+            mean(plain, |job| job.dilation * job.io_time_s / life(job, plain, warmup).max(1e-9));
+        let helps_jobs = match range[1] > -worthwhile {
+            true => weigh(before - mean_dilation, before * WORTHWHILE.1, in_io).1,
+            false => Some(false),
+        };
+        let pairs = outcome.jobs.iter().zip(&plain.jobs);
+        Self {
+            policy: policy.into(),
+            node_hours_lost: outcome.node_hours_lost,
+            node_hours_saved,
+            mean_dilation,
+            max_dilation: outcome.max_dilation,
+            mean_phase_slowdown: outcome.mean_phase_slowdown,
+            worst_job_vs_none: outcome.worst_against(plain),
+            jobs_harmed: pairs.filter(|(job, plain)| job.dilation > plain.dilation * HARM).count(),
+            computing: computing(outcome, warmup),
+            range,
+            helps: match (helps_machine, helps_jobs) {
+                (Some(true), _) | (_, Some(true)) => Some(true),
+                (machine, jobs) => machine.and(jobs),
+            },
+        }
+    }
+}

@@ -1,0 +1,241 @@
+//! One file system's streams as a scenario, fitted to the times that they really took.
+
+use ebbtide_core::policy::{PolicyMaker, PolicyName};
+use ebbtide_core::units::{KIB, MIB};
+use ebbtide_core::{Bytes, Rate, Seconds};
+use ebbtide_sim::scenario::{CacheKind, Client, Io, Job, Queue, Step};
+use ebbtide_sim::{Outcome, Scenario, simulate};
+
+use super::streams::{Burst, Stream, System};
+
+/// As a daemon has it by default.
+const MAX_WAIT: Seconds = Seconds(60.0);
+/// The client model follows each process. Beyond this many process-seconds that takes too long.
+const MOST_CLIENT_WORK: f64 = 3e3;
+/// A phase had the storage to itself if it made the first share of the traffic, and was not slowed either if
+/// that traffic was below the second share of the bandwidth.
+const UNHINDERED: (f64, f64) = (0.9, 0.7);
+/// A job that reaches this share of the bandwidth can fill it.
+const FILLS: f64 = 0.85;
+/// A job writes through a cache if it spends this share of its time on syncs and closes.
+const CACHED: f64 = 0.2;
+/// A page cache takes whole phases, so that nearly all the time goes to those. A client's own cache is small.
+const PAGED: f64 = 0.85;
+const CACHE_BANDWIDTH: Rate = Rate(1024.0 * MIB);
+const USUAL_LATENCY: Seconds = Seconds(3e-4);
+const FITTINGS: usize = 3;
+
+/// One way to fill in what a history leaves open.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Reading {
+    /// Caches, queues and the agents' own decisions are simulated, where the history is short enough.
+    pub follows_clients: bool,
+    /// The kind of cache is not the one that the jobs' times suggest.
+    pub has_other_cache: bool,
+    pub queue: Queue,
+    /// What a node moves, of a job that was never seen unhindered.
+    pub node_bandwidth: Rate,
+    /// Of jobs whose phases fit a timer as well as a fixed amount of work.
+    pub is_clocked: bool,
+    /// Reads and writes each have a bandwidth of their own.
+    pub is_duplex: bool,
+    /// The config's bandwidth stands, where the jobs never came near it.
+    pub trusts_config: bool,
+}
+
+/// A stream's I/O time, waits included.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Times {
+    pub uncoordinated: f64,
+    pub coordinated: f64,
+    pub alone: f64,
+}
+
+pub struct Model {
+    pub system: System,
+    pub scenario: Scenario,
+    /// Simulated with no coordination, and under the policy.
+    pub plain: Outcome,
+    pub ordered: Outcome,
+    /// By how many seconds the streams' simulated times miss the real ones, in all.
+    pub misfit: f64,
+}
+
+impl Stream {
+    /// The most that it can move.
+    fn demand(&self, bandwidth: f64, reading: &Reading) -> Rate {
+        let is_free = |it: &&Burst| {
+            it.wait == 0.0
+                && (it.rate() > it.traffic * UNHINDERED.0 || it.traffic < bandwidth * UNHINDERED.1)
+        };
+        let free = || self.bursts.iter().filter(is_free);
+        let (bytes, best) =
+            (self.sum(|it| it.bytes), self.bursts.iter().map(Burst::rate).fold(0.0, f64::max));
+        let demand = if free().next().is_some() {
+            free().map(|it| it.bytes).sum::<f64>() / free().map(Burst::took).sum::<f64>().max(1e-3)
+        } else {
+            // Each process alternates between its own work and the storage's.
+            let paced = bytes / (self.own_work + bytes / (bandwidth * f64::from(self.processes)));
+            let by_nodes = reading.node_bandwidth.0 * f64::from(self.nodes);
+            paced.min(if best > by_nodes { paced } else { by_nodes }).max(best)
+        };
+        if demand >= bandwidth * FILLS { Rate::UNLIMITED } else { Rate(demand) }
+    }
+
+    /// Whether its starts are more regular than its pauses. None if that cannot be told.
+    pub fn is_clocked(&self) -> Option<bool> {
+        let spread = |of: fn(&Burst) -> f64| {
+            let gaps = Vec::from_iter(self.bursts.windows(2).map(|it| it[1].from - of(&it[0])));
+            let mean = gaps.iter().sum::<f64>() / gaps.len() as f64;
+            gaps.iter().map(|it| (it - mean).abs()).sum::<f64>() + mean * 0.002
+        };
+        let (periods, pauses) = (spread(|it| it.from), spread(|it| it.to));
+        (periods.max(pauses) > periods.min(pauses) * 2.0).then_some(periods < pauses)
+    }
+
+    fn job(&self, number: usize, bandwidth: f64, cache: CacheKind, reading: &Reading) -> Job {
+        let is_clocked = self.is_clocked().unwrap_or(reading.is_clocked);
+        let start = (self.bursts[0].from - self.lead).max(0.0);
+        let mut since = start;
+        let step = |it: &Burst| {
+            let compute = Seconds((it.from - since).max(0.0));
+            since = since.max(if is_clocked { it.from } else { it.to });
+            Step { compute, volume: Bytes(it.bytes) }
+        };
+        let cache = if self.draining > CACHED { cache } else { CacheKind::None };
+        Job {
+            nodes: self.nodes,
+            processes: self.processes,
+            start: Seconds(start),
+            demand: self.demand(bandwidth, reading),
+            io: if self.writes { Io::WriteFsync } else { Io::Read },
+            cache: Some((cache, CACHE_BANDWIDTH)),
+            is_clocked,
+            ..Job::plain(number.to_string(), self.bursts.iter().map(step).collect())
+        }
+    }
+}
+
+impl System {
+    pub fn can_follow_clients(&self) -> bool {
+        let processes: f64 = self.streams.iter().map(|it| f64::from(it.processes)).sum();
+        processes * self.bursts().map(|it| it.took() + 0.1).sum::<f64>() <= MOST_CLIENT_WORK
+    }
+
+    fn client(&self, reading: &Reading) -> Client {
+        let cached = || self.streams.iter().filter(|it| it.draining > CACHED);
+        let drained: f64 = cached().map(|it| it.draining * it.sum(|it| it.bytes)).sum();
+        let is_paged = drained > PAGED * cached().map(|it| it.sum(|it| it.bytes)).sum::<f64>();
+        let mount = self.facts.mount.unwrap_or_default();
+        let is_paged = !mount.has_client_cache()
+            && (mount.piece_latency_s.is_some() || is_paged != reading.has_other_cache);
+        let phases = cached().map(|it| it.bursts.len()).sum::<usize>().max(1);
+        let sizes = self.streams.iter().filter_map(|it| it.call_size);
+        Client {
+            cache: if is_paged { CacheKind::Page } else { CacheKind::Client },
+            cache_size: Bytes(if is_paged {
+                4096.0 * MIB
+            } else {
+                (drained / phases as f64).max(8.0 * MIB)
+            }),
+            cache_bandwidth: CACHE_BANDWIDTH,
+            close_waits: mount.close_waits.unwrap_or(true),
+            call_size: Bytes(sizes.reduce(f64::max).unwrap_or(MIB).max(64.0 * KIB)),
+            latency: USUAL_LATENCY,
+            commit: Seconds::ZERO,
+            queue: reading.queue,
+            noise: 0.0,
+            protect: None,
+        }
+    }
+
+    fn scenario(&self, bandwidth: f64, reading: &Reading) -> Scenario {
+        let client = self.client(reading);
+        let jobs = self.streams.iter().enumerate();
+        let jobs = jobs.map(|(number, it)| it.job(number, bandwidth, client.cache, reading));
+        let mut scenario = Scenario::of(Rate(bandwidth), jobs.collect());
+        scenario.rules.max_wait = MAX_WAIT;
+        scenario.client = (reading.follows_clients && self.can_follow_clients()).then_some(client);
+        scenario
+    }
+}
+
+fn run(scenario: &Scenario, policy: &PolicyMaker) -> Outcome {
+    simulate(scenario, policy.build(&scenario.parameters), &mut ())
+}
+
+impl Model {
+    /// Unless the bandwidth is given, it is the one with which the simulation takes as long as the jobs did.
+    pub fn fit(
+        system: System,
+        reading: &Reading,
+        policy: &PolicyMaker,
+        given: Option<Rate>,
+    ) -> Self {
+        let least = system.proven_rate();
+        let configured = system.facts.configured_bytes_per_s.filter(|_| reading.trusts_config);
+        let given = given.map(|it| it.0).or(configured.filter(|it| *it > least));
+        let mut bandwidth = given.unwrap_or(system.usual_traffic().max(least));
+        let (none, is_observed) =
+            (PolicyName::None.into(), system.streams.iter().all(|it| it.enforced == 0.0));
+        let measured: f64 = system.bursts().map(Burst::took).sum();
+        let mut best: Option<Self> = None;
+        for _ in 0..FITTINGS {
+            let scenario = system.scenario(bandwidth, reading);
+            let plain = run(&scenario, &none);
+            let ordered = if is_observed { plain.clone() } else { run(&scenario, policy) };
+            let mut model = Self { system: system.clone(), scenario, plain, ordered, misfit: 0.0 };
+            let simulated = Vec::from_iter(model.as_they_ran());
+            let each = simulated.iter().zip(&system.streams);
+            model.misfit = each.map(|(time, it)| (time - it.sum(Burst::took)).abs()).sum();
+            // Where jobs collide, their time grows about as the square of the storage's slowness.
+            let next = (bandwidth
+                * (simulated.iter().sum::<f64>() / measured).sqrt().clamp(0.5, 2.0))
+            .max(least * 0.95);
+            best = best.filter(|it| it.misfit <= model.misfit).or(Some(model));
+            if given.is_some() || (next / bandwidth - 1.0).abs() < 0.01 {
+                break;
+            }
+            bandwidth = next;
+        }
+        let mut model = best.expect("it was fitted at least once");
+        if is_observed {
+            model.ordered = run(&model.scenario, policy);
+        }
+        model
+    }
+
+    fn as_they_ran(&self) -> impl Iterator<Item = f64> {
+        let each = self.system.streams.iter().zip(self.plain.jobs.iter().zip(&self.ordered.jobs));
+        each.map(|(it, (plain, ordered))| {
+            plain.io_time_s + it.enforced * (ordered.io_time_s - plain.io_time_s)
+        })
+    }
+
+    /// By stream. The way in which it really ran is measured, and the other differs from that as simulated.
+    pub fn times(&self) -> Vec<Times> {
+        let each =
+            || self.system.streams.iter().zip(self.plain.jobs.iter().zip(&self.ordered.jobs));
+        // Ebbtide lets go where it sees no gain, and can claim only as much as it has held jobs back.
+        let waited: f64 = self.system.bursts().map(|it| it.wait).sum();
+        let foreseen: f64 = each().map(|(it, (_, ordered))| it.enforced * ordered.wait_s).sum();
+        let acted = (waited / (foreseen / 2.0).max(1e-9)).min(1.0);
+        let times = each().zip(self.as_they_ran()).map(|((it, (plain, ordered)), simulated)| {
+            let (measured, waited) = (it.sum(Burst::took), it.sum(|it| it.wait));
+            let lost = plain.node_hours_lost * 3600.0 / f64::from(plain.nodes);
+            let alone = (plain.io_time_s - lost).min(measured);
+            let (gain, error) = (plain.io_time_s - ordered.io_time_s, measured - simulated);
+            // What the model misses of a job's time is put down to collisions as far as ordering rids the job
+            // of those. Beyond that, the time that it was really held is a cost.
+            let cured = (gain / lost.max(1e-9)).clamp(0.0, 1.0);
+            let foretold = (gain + cured * error).min(measured - alone);
+            let claimed = acted * (gain - cured * error) - (1.0 - cured) * error.clamp(0.0, waited);
+            Times {
+                uncoordinated: (measured + it.enforced * claimed).max(alone),
+                coordinated: measured - (1.0 - it.enforced) * foretold,
+                alone,
+            }
+        });
+        times.collect()
+    }
+}
