@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Checks the licence of every crate in the binary.
+"""Checks the licence of every crate in the binary and the Python module.
 
 With --notices, it also prints their texts, to be shipped beside it.
 """
@@ -34,7 +34,7 @@ def output(command: str) -> str:
 
 
 def linked_crates() -> list[dict[str, Any]]:
-    tree = output("cargo tree --locked -p ebbtide -e normal --prefix none")
+    tree = output("cargo tree --locked -p ebbtide-python -e normal --prefix none")
     linked = {tuple(line.split()[:2]) for line in tree.splitlines()}
     host = output("rustc --print host-tuple")
     metadata = output(

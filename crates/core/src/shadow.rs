@@ -320,10 +320,12 @@ impl Shadow {
         if self.is_unshared && !self.lockstep.is_idle() {
             return Some(self.joint.updated);
         }
-        let finishes =
-            self.pools.iter().map(Pool::next_finish).chain([self.lockstep.next_finish()]);
-        let computed = self.computing.first().map(|(at, _)| Seconds(at.0));
-        finishes.flatten().map(|(at, _)| at).chain(computed).reduce(Seconds::min)
+        let mut next = self.computing.first().map_or(Seconds::UNLIMITED, |(at, _)| Seconds(at.0));
+        for (at, _) in self.pools.iter().filter_map(Pool::next_finish) {
+            next = next.min(at);
+        }
+        next = self.lockstep.next_finish().map_or(next, |(at, _)| next.min(at));
+        next.0.is_finite().then_some(next)
     }
 
     /// Brings the rates of the phases in lockstep up to date with all that has changed at this moment.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::process::Command;
 
 /// Each crate, and those of the others that it may use. Every one of those comes earlier.
-const LAYERS: [(&str, &str); 19] = [
+const LAYERS: [(&str, &str); 20] = [
     ("core", ""),
     ("skips", ""),
     ("native", ""),
@@ -24,6 +24,7 @@ const LAYERS: [(&str, &str); 19] = [
     ("node", "behind client control core host native wire"),
     ("live", "client control daemon history host node wire"),
     ("trials", "behind client collector core daemon host native node sim traces wire"),
+    ("python", "core host sim"),
 ];
 
 /// The packages that a crate needs to be built, down to this depth.

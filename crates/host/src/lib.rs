@@ -12,7 +12,11 @@ pub mod slurm;
 pub mod time_limit;
 pub mod users;
 
+use std::cell::RefCell;
+use std::ffi::OsString;
 use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use ebbtide_core::Seconds;
 
@@ -20,6 +24,9 @@ use ebbtide_core::Seconds;
 pub const JOB_VARIABLE: &str = "EBBTIDE_JOB";
 /// This program, even after an upgrade has replaced its file.
 const OWN_PROGRAM: &str = "/proc/self/exe";
+
+static SCRIPT: OnceLock<(PathBuf, Vec<OsString>)> = OnceLock::new();
+thread_local!(static SAID: RefCell<Option<Vec<String>>> = const { RefCell::new(None) });
 
 /// This host's monotonic clock.
 pub fn now() -> Seconds {
@@ -32,11 +39,26 @@ pub fn wall_clock() -> Seconds {
     Seconds(std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64())
 }
 
+/// Says that this process is an interpreter, which runs the program from this script with these arguments.
+pub fn run_from_script(script: PathBuf, arguments: Vec<OsString>) {
+    _ = SCRIPT.set((script, arguments));
+}
+
+/// The file that runs this program.
+pub fn own_program() -> io::Result<PathBuf> {
+    SCRIPT.get().map_or_else(std::env::current_exe, |it| Ok(it.0.clone()))
+}
+
+/// Those after the program's name.
+pub fn own_arguments() -> Vec<OsString> {
+    SCRIPT.get().map_or_else(|| std::env::args_os().skip(1).collect(), |it| it.1.clone())
+}
+
 /// A command that runs this program again under its usual name.
 pub fn own_command() -> std::process::Command {
     use std::os::unix::process::CommandExt;
     // By its own path where possible, which gives the process its name in `ps`.
-    let path = std::env::current_exe().ok().filter(|path| path.exists());
+    let path = own_program().ok().filter(|path| path.exists() || SCRIPT.get().is_some());
     let mut command = std::process::Command::new(path.unwrap_or_else(|| OWN_PROGRAM.into()));
     command.arg0("ebbtide");
     command
@@ -44,5 +66,14 @@ pub fn own_command() -> std::process::Command {
 
 /// A line on standard error, in one write. A job whose standard error is closed still runs.
 pub fn say(message: &str) {
-    let _ = io::stderr().write_all(format!("ebbtide: {message}\n").as_bytes());
+    SAID.with_borrow_mut(|said| match said {
+        Some(lines) => lines.push(message.into()),
+        None => _ = io::stderr().write_all(format!("ebbtide: {message}\n").as_bytes()),
+    });
+}
+
+/// Returns what `work` says on this thread, in the place of writing that.
+pub fn overhear<T>(work: impl FnOnce() -> T) -> (T, Vec<String>) {
+    SAID.set(Some(Vec::new()));
+    (work(), SAID.take().unwrap_or_default())
 }

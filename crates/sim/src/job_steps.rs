@@ -5,13 +5,14 @@ use ebbtide_core::{Bytes, Rate, Seconds};
 
 use crate::backlog::LoneBacklog;
 use crate::random::Random;
-use crate::scenario::{Job, Scenario};
+use crate::scenario::{Io, Job, Scenario};
 
 /// One step, with its variation drawn.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Segment {
     pub compute: Seconds,
     pub bytes: Bytes,
+    pub reads: bool,
     /// Alone, it moves `until_full` bytes at `rate`, and the rest as fast as the buffer drains.
     rate: Rate,
     until_full: Bytes,
@@ -93,6 +94,7 @@ impl Iterator for JobSteps<'_> {
             return None;
         }
         let mut step = self.job.steps[self.step];
+        let reads = self.job.io == Io::Read || self.job.reads.get(self.step) == Some(&true);
         self.step += 1;
         if self.step == self.job.steps.len() {
             (self.step, self.iterations) = (0, self.iterations - 1);
@@ -115,7 +117,7 @@ impl Iterator for JobSteps<'_> {
                 rate = step.volume / backlog.write(step.volume);
             }
         }
-        Some(Segment { compute: step.compute, bytes: step.volume, rate, until_full, drain })
+        Some(Segment { compute: step.compute, bytes: step.volume, reads, rate, until_full, drain })
     }
 }
 

@@ -19,6 +19,7 @@ pub mod presets;
 mod random;
 pub mod replay;
 pub mod scenario;
+pub mod stop;
 pub mod sweep;
 
 pub use engine::{Observer, PhaseRecord, simulate};

@@ -18,6 +18,8 @@ pub(crate) struct Tally {
     pub io_alone: Seconds,
     pub wait: Seconds,
     pub bytes: Bytes,
+    /// The part of those that was read, in phases that have ended.
+    pub read: Bytes,
     /// Those that have ended, and the sum of their slowdowns.
     pub phases: u64,
     pub slowdowns: f64,
@@ -39,6 +41,7 @@ impl Sub for Tally {
             io_alone: self.io_alone - earlier.io_alone,
             wait: self.wait - earlier.wait,
             bytes: self.bytes - earlier.bytes,
+            read: self.read - earlier.read,
             phases: self.phases - earlier.phases,
             slowdowns: self.slowdowns - earlier.slowdowns,
             lent: self.lent - earlier.lent,
@@ -83,6 +86,7 @@ pub struct JobOutcome {
     pub resizes: u64,
     pub phases: u64,
     pub bytes: f64,
+    pub bytes_read: f64,
     pub nodes: u32,
     pub targets: u32,
     pub start_s: f64,
@@ -147,6 +151,7 @@ impl Outcome {
                 resizes: tally.resizes,
                 phases: tally.phases,
                 bytes: tidy(tally.bytes.0).round(),
+                bytes_read: tally.read.0.round(),
                 nodes: job.nodes,
                 targets: job.width,
                 start_s: job.start.0,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ebbtide_core::Seconds;
 use ebbtide_core::policy::PolicyMaker;
 use ebbtide_core::text::counted;
-use ebbtide_sim::advice::range_of;
+use ebbtide_sim::advice::Stakes;
 use ebbtide_wire::PastJob;
 use serde::Serialize;
 
@@ -61,7 +61,13 @@ fn row(indices: &[usize], jobs: &[&PastJob], times: &[Vec<Times>]) -> SavingsRow
         };
         let saved = |times: &Vec<Times>| sum(times, |it| it.uncoordinated - it.coordinated);
         let before = sum(&times[0], |it| it.uncoordinated);
-        (before, saved(&times[0]), range_of(times.iter().map(saved), before))
+        let lost = before - sum(&times[0], |it| it.alone);
+        let stakes = Stakes {
+            io: before,
+            lost,
+            phases: indices.iter().map(|job| times[0][*job].phases).sum(),
+        };
+        (before, saved(&times[0]), stakes.range(times.iter().map(saved)))
     };
     let (uncoordinated_s, saved_s, saved_range_s) = weighed(&|_| 1.0);
     let (_, node_hours_saved, node_hours_saved_range) =

@@ -27,6 +27,7 @@ impl Colour {
 pub enum Unit {
     Seconds,
     BytesPerSecond,
+    Bytes,
     /// The label names the unit, after a comma.
     #[default]
     Plain,
@@ -60,7 +61,7 @@ impl Axis {
     }
 
     fn heading(&self) -> String {
-        let unit = ["_s", "_bytes_per_s", ""][self.unit as usize];
+        let unit = ["_s", "_bytes_per_s", "_bytes", ""][self.unit as usize];
         let words = self.label.split(['(', ',']).next().unwrap_or_default().split_whitespace();
         Vec::from_iter(words).join("_").to_lowercase() + unit
     }
@@ -80,6 +81,8 @@ pub enum Shape {
     /// A dashed line across the chart at the mark's x, or at its y.
     Upright,
     Level,
+    /// A pale area whose marks go round its edge. It has no key.
+    Band,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -85,6 +85,9 @@ impl Scale {
                 ("GiB/s", 1_073_741_824.0, 2e9),
                 ("TiB/s", 1_099_511_627_776.0, 2e12),
             ],
+            Unit::Bytes => {
+                &[("kB", 1e3, 0.0), ("MB", 1e6, 2e6), ("GB", 1e9, 2e9), ("TB", 1e12, 2e12)]
+            }
             Unit::Plain => &[],
         };
         let unit = units.iter().rfind(|(.., from)| most - least >= *from);
@@ -92,7 +95,9 @@ impl Scale {
         let (name, plain) =
             axis.label.split_once(", ").filter(|_| unit.is_none()).unwrap_or((&axis.label, ""));
         let log = if is_log { ", log scale" } else { "" };
-        let label = format!("{name} ({}{log})", unit.map_or(plain, |it| it.0));
+        let label = format!("{name} ({}{log})", unit.map_or(plain, |it| it.0))
+            .replace("(, ", "(")
+            .replace(" ()", "");
         let mut scale =
             Self { label, divisor: unit.map_or(1.0, |it| it.1), is_log, range: 0.0..1.0 };
         let (low, high) = (scale.of(least), scale.of(most));
@@ -156,7 +161,11 @@ impl Chart {
     fn keys(&self, left: i32) -> Vec<Point> {
         let mut next = (left, 0);
         let place = |series: &Series| {
-            let width = 44 + width_of(&short(&series.name, 40));
+            let width = if series.shape == Shape::Band {
+                0
+            } else {
+                44 + width_of(&short(&series.name, 40))
+            };
             let at = if next.0 + width > WIDTH { (left, next.1 + 1) } else { next };
             next = (at.0 + width, at.1);
             at
@@ -238,6 +247,11 @@ impl Chart {
             match series.shape {
                 Shape::Line | Shape::Dashes => {
                     line(marks.iter().map(|it| place(it.x, it.y)).collect())?
+                }
+                Shape::Band => {
+                    let outline = Vec::from_iter(marks.iter().map(|it| place(it.x, it.y)));
+                    canvas.draw(&Polygon::new(outline, colour.mix(0.18).filled()))?;
+                    continue;
                 }
                 Shape::Upright => {
                     line([down.start, down.end].map(|it| (place(marks[0].x, 1.0).0, it)).into())?

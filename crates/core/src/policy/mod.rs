@@ -69,7 +69,8 @@ impl Priority {
 #[allow(unused_variables)]
 pub trait Policy: Send {
     /// Asked of running phases at every decision, and of waiting ones only when they change or
-    /// [`wake`](Policy::wake) names them.
+    /// [`wake`](Policy::wake) names them. Where over 32 phases run at once, they are asked about in rotation,
+    /// and before they lose their turn.
     fn place(&mut self, now: Seconds, phase: &Phase) -> Priority;
 
     /// Whether a phase that has started can lose its turn to a better-placed one.
@@ -86,7 +87,7 @@ pub trait Policy: Send {
     }
 
     /// True if places shift as phases wait. All phases are then placed afresh whenever one begins
-    /// or ends, and at no other time, which costs O(phases).
+    /// or ends, and at no other time. Of over 32 phases, a few are each time, in rotation.
     fn ages(&self) -> bool {
         false
     }

@@ -2,7 +2,7 @@
 //! sweep.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Deserializer, Serialize, de};
 
@@ -99,6 +99,7 @@ type Make = dyn Fn(&Parameters) -> Box<dyn Policy> + Send + Sync;
 pub struct PolicyMaker {
     name: String,
     make: Arc<Make>,
+    failure: Arc<OnceLock<String>>,
 }
 
 impl PolicyMaker {
@@ -106,7 +107,21 @@ impl PolicyMaker {
         name: impl Into<String>,
         make: impl Fn() -> P + Send + Sync + 'static,
     ) -> Self {
-        Self { name: name.into(), make: Arc::new(move |_| Box::new(make())) }
+        Self {
+            name: name.into(),
+            make: Arc::new(move |_| Box::new(make())),
+            failure: Arc::default(),
+        }
+    }
+
+    /// For a policy that can fail. Once it has put the cause there, a daemon goes on under `auto`.
+    #[must_use]
+    pub fn failing_with(self, failure: Arc<OnceLock<String>>) -> Self {
+        Self { failure, ..self }
+    }
+
+    pub fn failure(&self) -> Option<&str> {
+        self.failure.get().map(String::as_str)
     }
 
     pub fn name(&self) -> &str {
@@ -120,7 +135,11 @@ impl PolicyMaker {
 
 impl From<PolicyName> for PolicyMaker {
     fn from(name: PolicyName) -> Self {
-        Self { name: name.to_string(), make: Arc::new(move |parameters| name.build(parameters)) }
+        Self {
+            name: name.to_string(),
+            make: Arc::new(move |parameters| name.build(parameters)),
+            failure: Arc::default(),
+        }
     }
 }
 

@@ -60,12 +60,15 @@ impl Scheduler {
         }
         if starts_over {
             let turns = self.active.iter().filter_map(|job| self.jobs[job.index()].turn.as_ref());
-            self.queue.replace_all(turns.filter_map(|turn| turn.queue_entry));
+            self.queue.replace_all(
+                turns.filter(|turn| !turn.is_parked).filter_map(|turn| turn.queue_entry),
+            );
         }
     }
 
     /// Hands bandwidth down the queue, and holds whoever it does not reach.
     pub(super) fn decide(&mut self) {
+        self.unpark_leaders();
         self.place_stale();
         self.decisions += 1;
         self.running.clear();
@@ -74,26 +77,41 @@ impl Scheduler {
             self.serve_leaders();
         }
         self.queue.rewind();
-        while let Some(queue_entry) = self.queue.next(|target| self.storage.is_full(target)) {
+        self.serve_parked();
+        while let Some(queue_entry) = self.queue.head() {
             let turn =
-                self.jobs[queue_entry.job.index()].turn.as_mut().expect("the line holds phases");
-            if turn.served_in == self.decisions {
-                continue;
+                self.jobs[queue_entry.job.index()].turn.as_ref().expect("the line holds phases");
+            if turn.served_in != self.decisions {
+                if let Some(target) = self.contested_by(&queue_entry) {
+                    self.evict(target);
+                    continue;
+                }
+                self.offer(queue_entry);
             }
-            let is_free = queue_entry.tier == Tier::Free;
-            if turn.stripes.is_some() && !is_free {
-                self.serve_stripes(queue_entry.job);
-                continue;
-            }
-            let (targets, most) = (&turn.phase.targets, turn.phase.rate_alone());
-            let grant = if is_free { Grant::Open } else { self.storage.offer(targets, most) };
-            if grant != Grant::Hold {
-                self.storage.take(targets, grant.rate(most));
-                self.serve(queue_entry.job, grant);
-            }
+            let is_shut = |home| {
+                self.storage.is_full(home)
+                    && self.parked.last(home).is_none_or(|last| *last < queue_entry)
+            };
+            self.queue
+                .pass(queue_entry.tier == Tier::Free || !queue_entry.home.is_some_and(is_shut));
         }
         while let Some(job) = self.touched.pop() {
             self.settle(job);
+        }
+        self.park_crowd();
+    }
+
+    fn offer(&mut self, QueueEntry { job, tier, .. }: QueueEntry) {
+        let turn = self.jobs[job.index()].turn.as_ref().expect("the line holds phases");
+        if turn.stripes.is_some() && tier != Tier::Free {
+            return self.serve_stripes(job);
+        }
+        let (targets, most) = (&turn.phase.targets, turn.phase.rate_alone());
+        let grant =
+            if tier == Tier::Free { Grant::Open } else { self.storage.offer(targets, most) };
+        if grant != Grant::Hold {
+            self.storage.take(targets, grant.rate(most));
+            self.serve(job, grant);
         }
     }
 

@@ -16,7 +16,7 @@ impl Scheduler {
             "a deadline has been passed over"
         );
         debug_assert!(self.timers.len() <= self.active.len(), "a phase has left a timer behind");
-        let turn_of = |job: &JobId| self.jobs[job.index()].turn.as_ref();
+        let turn_of = |job: &JobId| self.jobs[job.index()].turn.as_deref();
         for turn in self.running.iter().map(turn_of) {
             debug_assert!(turn.is_some(), "a phase that has ended holds bandwidth");
             let Some(turn) = turn else { continue };

@@ -2,8 +2,10 @@
 //!
 //! Its state changes only at events and at its own deadlines, and it acts on each deadline as of
 //! that deadline, however late it is asked. So its decisions don't depend on how often that is.
-//! A decision costs O(log phases) for each phase that holds bandwidth; waiting ones are not touched.
+//! A decision costs O(log phases) for each phase that holds bandwidth, or in a crowd for each that it changes.
+//! Waiting phases are not touched.
 
+mod crowd;
 mod decide;
 mod deferral;
 mod invariants;
@@ -16,6 +18,7 @@ mod weighted_share;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use crowd::{CROWD, IN_ROTATION, Parked};
 use deferral::Deferral;
 use queue::Queue;
 pub use sharing::Sharing;
@@ -85,7 +88,8 @@ pub enum Event {
 struct Job {
     forecast: SizeForecast,
     past: Option<Past>,
-    turn: Option<Turn>,
+    /// Boxed, so that the phases in progress stay in the processor's cache however many jobs there are.
+    turn: Option<Box<Turn>>,
 }
 
 pub struct Scheduler {
@@ -103,8 +107,11 @@ pub struct Scheduler {
     active: Vec<JobId>,
     /// A phase has begun or ended since the last decision.
     queue_changed: bool,
-    /// The phases that hold bandwidth.
+    /// The phases that hold bandwidth, but for those that are parked.
     running: Vec<JobId>,
+    parked: Parked,
+    /// Among the phases in progress, the last that was placed afresh for having aged.
+    aged: usize,
     /// The phases that the policy or a timer has named.
     woken: Vec<JobId>,
     /// The phases whose place may be out of date.
@@ -133,6 +140,8 @@ impl Scheduler {
             active: Vec::new(),
             queue_changed: false,
             running: Vec::new(),
+            parked: Parked::default(),
+            aged: 0,
             woken: Vec::new(),
             stale: Vec::new(),
             touched: Vec::new(),
@@ -170,8 +179,10 @@ impl Scheduler {
                 self.refresh_woken();
             }
             if std::mem::take(&mut self.queue_changed) && self.policy.ages() {
-                for index in 0..self.active.len() {
-                    self.update(self.active[index], |turn| {
+                let count = self.active.len();
+                for _ in 0..if count <= CROWD { count } else { IN_ROTATION } {
+                    self.aged = (self.aged + 1) % count;
+                    self.update(self.active[self.aged], |turn| {
                         turn.place = None;
                         false
                     });
@@ -195,10 +206,26 @@ impl Scheduler {
 
     /// When to call [`Scheduler::handle`] again if nothing happens.
     pub fn deadline(&self) -> Option<Seconds> {
+        if !self.woken.is_empty() {
+            return Some(self.now);
+        }
         match (self.timers.first().map(|(at, _)| Seconds(at.0)), self.policy.deadline()) {
             (Some(timer), Some(policy)) => Some(timer.min(policy)),
             (timer, policy) => timer.or(policy),
         }
+    }
+
+    /// Acts on the deadlines before `end` that only the policy has, for as long as they concern no phase. Returns
+    /// the next deadline. A caller that knows of no event before `end` is spared those calls.
+    pub fn idle_until(&mut self, end: Seconds) -> Option<Seconds> {
+        let timer = self.timers.first().map_or(Seconds::UNLIMITED, |(at, _)| Seconds(at.0));
+        while self.woken.is_empty()
+            && let Some(at) = self.policy.deadline().filter(|at| *at < end.min(timer))
+        {
+            self.now = self.now.max(at);
+            self.policy.wake(self.now, &mut self.woken);
+        }
+        self.deadline()
     }
 
     /// The job's phase in progress, with its progress as of the last decision that touched it.
@@ -211,7 +238,9 @@ impl Scheduler {
     }
 
     fn ring_alarms(&mut self) {
-        self.policy.wake(self.now, &mut self.woken);
+        if self.woken.is_empty() {
+            self.policy.wake(self.now, &mut self.woken);
+        }
         while let Some(&(at, job)) = self.timers.first().filter(|(at, _)| at.0 <= self.now.0) {
             self.timers.remove(&(at, job));
             let turn = self.jobs[job.index()].turn.as_mut().expect("a timer belongs to a phase");
@@ -242,6 +271,7 @@ impl Scheduler {
         for index in 0..self.running.len() {
             self.update(self.running[index], |_| false);
         }
+        self.rotate_parked();
     }
 
     /// Once for all the targets that have changed together.
@@ -348,7 +378,11 @@ impl Scheduler {
             job,
             targets: request.targets,
             asked_at: self.now,
-            size: size_of(request.bytes, record.forecast.next(), bandwidth),
+            size: size_of(
+                request.bytes,
+                request.bytes.or_else(|| record.forecast.next()),
+                bandwidth,
+            ),
             moved: Bytes::ZERO,
             nodes: request.nodes.max(1),
             processes: request.processes.max(1),
@@ -357,7 +391,7 @@ impl Scheduler {
             held: Seconds::ZERO,
             past,
         };
-        let turn = record.turn.insert(Turn::new(phase, self.active.len()));
+        let turn = record.turn.insert(Box::new(Turn::new(phase, self.active.len())));
         self.active.push(job);
         self.queue_changed = true;
         turn.round = request.round;
@@ -371,8 +405,10 @@ impl Scheduler {
         let Some(turn) = &mut record.turn else { return };
         turn.reckon(self.now);
         turn.phase.moved = bytes.map_or(turn.phase.moved, |all| turn.since_deferral(all));
-        if let Some(queue_entry) = &turn.queue_entry {
-            self.queue.remove(queue_entry);
+        match &turn.queue_entry {
+            Some(queue_entry) if turn.is_parked => self.parked.remove(queue_entry),
+            Some(queue_entry) => self.queue.remove(queue_entry),
+            None => {}
         }
         if let Some((at, _)) = turn.timer {
             self.timers.remove(&(Ordered(at.0), job));
@@ -398,6 +434,9 @@ impl Scheduler {
             return;
         };
         turn.reckon(self.now);
+        if std::mem::take(&mut turn.is_parked) {
+            self.parked.remove(&turn.queue_entry.take().expect("a parked phase has a place"));
+        }
         if (change(turn) | turn.grow()) && turn.deferral.is_none() {
             self.policy.revised(self.now, &turn.phase);
         }

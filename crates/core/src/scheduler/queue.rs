@@ -56,6 +56,7 @@ impl Queue {
         let mut by_home: Vec<Vec<QueueEntry>> = Vec::new();
         queue_entries
             .for_each(|queue_entry| grown(&mut by_home, queue_entry.line()).push(queue_entry));
+        by_home.resize(by_home.len().max(self.by_home.len()), Vec::new());
         self.by_home = by_home.into_iter().map(BTreeSet::from_iter).collect();
     }
 
@@ -82,17 +83,25 @@ impl Queue {
             .extend(self.by_home.iter().filter_map(|queue| queue.first().copied().map(Reverse)));
     }
 
-    /// The next phase in order whose home is not full.
-    pub fn next(&mut self, is_full: impl Fn(TargetId) -> bool) -> Option<QueueEntry> {
-        loop {
-            let Reverse(queue_entry) = self.heads.pop()?;
-            if queue_entry.tier == Tier::Free || !queue_entry.home.is_some_and(&is_full) {
-                let behind = self.by_home[queue_entry.line()]
-                    .range((Excluded(queue_entry), Unbounded))
-                    .next();
-                self.heads.extend(behind.copied().map(Reverse));
-                return Some(queue_entry);
-            }
+    /// The next phase of the walk.
+    pub fn head(&self) -> Option<QueueEntry> {
+        self.heads.peek().map(|head| head.0)
+    }
+
+    /// Walks past that, and on along its queue or not.
+    pub fn pass(&mut self, goes_on: bool) {
+        let Some(Reverse(passed)) = self.heads.pop() else { return };
+        while self.head() == Some(passed) {
+            self.heads.pop();
         }
+        if goes_on {
+            let behind = self.by_home[passed.line()].range((Excluded(passed), Unbounded)).next();
+            self.heads.extend(behind.copied().map(Reverse));
+        }
+    }
+
+    /// Has the walk take in a phase that has joined its queue since it began.
+    pub fn visit(&mut self, queue_entry: QueueEntry) {
+        self.heads.push(Reverse(queue_entry));
     }
 }

@@ -90,6 +90,17 @@ impl Storage {
             }
     }
 
+    pub fn is_overfull(&self, target: TargetId) -> bool {
+        self.spare(target) < self.targets[target.index()].bandwidth * -1e-9
+    }
+
+    pub fn give_back(&mut self, target: TargetId, rate: Rate) {
+        let target = &mut self.targets[target.index()];
+        target.used = Some(target.used - rate)
+            .filter(|it| *it > target.bandwidth * 1e-12)
+            .unwrap_or_default();
+    }
+
     /// What the next phase in the queue gets. The first on its targets is never capped, so a bandwidth
     /// that is believed too low costs it nothing.
     pub fn offer(&self, targets: &[TargetId], most: Rate) -> Grant {

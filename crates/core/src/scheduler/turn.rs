@@ -42,6 +42,8 @@ pub(super) struct Turn {
     /// does not hold up everyone after it.
     pub overdue: bool,
     pub queue_entry: Option<QueueEntry>,
+    /// It runs in a crowd, and that entry is not in the queue.
+    pub is_parked: bool,
     /// The policy's latest answer.
     pub place: Option<Priority>,
     pub timer: Option<(Seconds, Alarm)>,
@@ -90,6 +92,7 @@ impl Turn {
             earlier: Bytes::ZERO,
             overdue: false,
             queue_entry: None,
+            is_parked: false,
             place: None,
             timer: None,
             is_stale: false,

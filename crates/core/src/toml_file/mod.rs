@@ -13,6 +13,10 @@ use toml::de::{DeTable, DeValue};
 
 use crate::text::{closest, printable};
 
+const MOST_VALUES: usize = 12_000_000;
+/// The bytes that parsing takes for each value, and for each table or array.
+const ROOM_FOR: (usize, usize) = (400, 1400);
+
 /// A fault in a file, ready to print: name, line, column, cause and an excerpt.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
@@ -44,9 +48,29 @@ pub fn decode_text(name: &str, bytes: &[u8]) -> Result<String, FileError> {
     Err(FileError(format!("{name}:{line}: this is not UTF-8 text; save the file as UTF-8")))
 }
 
+/// The parser needs a hundred times a file's size, and aborts the process if it cannot have that.
+fn check_room(name: &str, bytes: &[u8]) -> Result<(), FileError> {
+    let count = |marks: &[u8]| bytes.iter().filter(|byte| marks.contains(byte)).count();
+    let values = count(b",=\n");
+    let need = bytes.len() * 4 + values * ROOM_FOR.0 + count(b"{[") * ROOM_FOR.1;
+    if values > MOST_VALUES {
+        Err(FileError(format!(
+            "{name}: it has {values} lines and values, and a file may have {MOST_VALUES} at most"
+        )))
+    } else if std::hint::black_box(&mut Vec::<u8>::new()).try_reserve_exact(need).is_err() {
+        Err(FileError(format!(
+            "{name}: reading it would take about {} MB of memory, which this process may not have; make it smaller",
+            need / 1_000_000
+        )))
+    } else {
+        Ok(())
+    }
+}
+
 impl TomlFile {
     pub fn decode(name: &str, bytes: &[u8]) -> Result<Self, FileError> {
         let name = printable(name);
+        check_room(&name, bytes)?;
         Ok(Self {
             text: fold_headers(decode_text(&name, bytes)?).into(),
             name,

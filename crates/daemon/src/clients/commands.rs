@@ -80,6 +80,18 @@ impl Clients {
         Ok(())
     }
 
+    pub(super) fn replace_failed_policy(&mut self, now: Seconds) {
+        let Some(cause) = self.config.policy.failure() else { return };
+        tracing::warn!(
+            policy = self.config.policy.name(),
+            cause,
+            "the policy has failed, and auto takes over"
+        );
+        self.config.policy = PolicyName::Auto.into();
+        self.coordinator.switch(now, self.acting().settings());
+        self.review_standings(now);
+    }
+
     pub(super) fn reload(&mut self, now: Seconds, mut config: Config) -> Result<(), String> {
         if (&config.listen, &config.http) != (&self.config.listen, &self.config.http) {
             return Err(
@@ -87,6 +99,9 @@ impl Clients {
             );
         }
         config.log_warnings();
+        if self.config.is_policy_given {
+            (config.policy, config.is_policy_given) = (self.config.policy.clone(), true);
+        }
         config.http_bound = self.config.http_bound;
         config.file.clone_from(&self.config.file);
         let has_moved =

@@ -315,6 +315,7 @@ impl Clients {
 
     pub fn tick(&mut self, now: Seconds) {
         self.expire_limits(now);
+        self.replace_failed_policy(now);
         self.review_trial(now);
         self.speak_for_unseen(now);
         self.diagnose(now);
@@ -329,6 +330,7 @@ impl Clients {
                 self.coordinator.deadline(),
                 self.servers.deadline(),
                 self.trial.map(|it| it.due_at),
+                self.config.policy.failure().map(|_| Seconds::ZERO),
             ])
             .flatten()
             .reduce(Seconds::min)

@@ -72,6 +72,8 @@ pub struct Filesystem {
 #[derive(Clone, Debug)]
 pub struct Config {
     pub policy: PolicyMaker,
+    /// It was given on the command line, and a reload does not replace it.
+    pub is_policy_given: bool,
     pub parameters: Parameters,
     pub mode: Mode,
     /// For how long a trial enforces or observes at a time.
@@ -120,6 +122,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             policy: PolicyName::default().into(),
+            is_policy_given: false,
             parameters: Parameters::default(),
             mode: Mode::default(),
             trial_block: Seconds(3600.0),

@@ -103,6 +103,10 @@ pub fn measure(options: &Options, mount: &Mount) -> anyhow::Result<()> {
                 }
                 anyhow::Ok((time, answers))
             };
+            // A first run is slower, while the machine gives its memory and the file system its blocks.
+            let harness = mount.harness()?;
+            harness.play(&jobs, false, Duration::from_millis(100), |_| Ok(()))?;
+            harness.clear()?;
             let ((before, (foretold, advice)), (after, (claimed, _))) =
                 (run("observe")?, run("enforce")?);
             let share = |it: &Value| it.as_f64().unwrap_or(f64::NAN) / before;

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use console::style;
 use ebbtide_core::Seconds;
-use ebbtide_core::policy::PolicyName;
+use ebbtide_core::policy::PolicyMaker;
 use ebbtide_core::text::printable;
 use ebbtide_history::PastJob;
 use ebbtide_host::dirs::ServerDir;
@@ -13,6 +13,7 @@ use ebbtide_studies::savings::{Report, SavingsRow};
 use ebbtide_studies::trial::{Loser, Trial};
 
 use crate::output::{fail, figure, percent, print, print_json, signed_time, table, wrapped};
+use crate::policies;
 use crate::savings::SPAN;
 
 const MOST_ROWS: usize = 20;
@@ -24,8 +25,8 @@ pub struct Options {
     /// Running jobs, and those that ended within this time [default: 24h, or all of a trial]
     #[arg(long, value_name = "TIME", value_parser = Seconds::positive)]
     since: Option<Seconds>,
-    #[arg(long, default_value = "auto", help = super::policy_help("The policy to weigh"))]
-    policy: PolicyName,
+    #[arg(long, default_value = "auto", value_parser = policies::parse, help = policies::help("The policy to weigh"))]
+    policy: PolicyMaker,
     /// Print one JSON object, in seconds and bytes
     #[arg(long)]
     json: bool,
@@ -33,9 +34,7 @@ pub struct Options {
 
 pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
     let report = match read(options.since) {
-        Ok((jobs, finished)) => {
-            Report::new(&jobs, finished, &options.policy.into(), users::name_of)
-        }
+        Ok((jobs, finished)) => Report::new(&jobs, finished, &options.policy, users::name_of),
         Err(error) => return Ok(fail(1, format_args!("{error:#}"))),
     };
     if options.json { print_json(&report) } else { print(describe(&report)) }?;

@@ -7,6 +7,8 @@ use ebbtide_daemon::config::Config;
 use ebbtide_host::dirs::ServerDir;
 use tracing_subscriber::filter::LevelFilter;
 
+use crate::policies;
+
 #[derive(clap::Args)]
 #[command(
     after_help = "The socket goes in $EBBTIDE_DIR, or else in your runtime directory. SIGHUP \
@@ -17,6 +19,8 @@ pub struct Options {
     /// Settings, in TOML [default: policy `auto` on every disk-backed or network file system]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    #[arg(long, help = policies::help("The policy, in the place of the config's"))]
+    policy: Option<String>,
     /// Serve your own jobs on other nodes too. They find the port and its key in $EBBTIDE_DIR, or
     /// else in your home directory
     #[arg(long)]
@@ -53,6 +57,13 @@ impl LogOptions {
 
 pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
     let mut config = options.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
+    if let Some(text) = &options.policy {
+        config.is_policy_given = true;
+        config.policy = match policies::is_file(text) {
+            true => policies::child::start(text.as_ref())?,
+            false => policies::parse(text).map_err(|cause| anyhow::anyhow!("--policy: {cause}"))?,
+        };
+    }
     if options.shared {
         config.share();
     }

@@ -46,7 +46,7 @@ pub fn build_plugin(options: &PluginOptions) -> anyhow::Result<ExitCode> {
         "the plugin needs Slurm's headers (libslurm-dev or slurm-devel); give --include if they are elsewhere"
     );
     std::fs::rename(built, &output)?;
-    let program = std::env::current_exe()?;
+    let program = ebbtide_host::own_program()?;
     let line =
         format!("optional {} program={} server=HOST:7600", output.display(), program.display());
     print(format_args!("Add this to plugstack.conf on every node:\n\n{}", printable(&line)))?;

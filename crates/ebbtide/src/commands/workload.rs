@@ -26,7 +26,7 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
     }
     let timings = options.workload.run(|| {
         let mut command = ebbtide_host::own_command();
-        command.args(std::env::args_os().skip(1));
+        command.args(ebbtide_host::own_arguments());
         command
     })?;
     if options.json {

@@ -21,6 +21,8 @@ use ebbtide_views::{Block, Page};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 
+use crate::embedding;
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Output")]
 pub struct Format {
@@ -34,6 +36,9 @@ pub struct Format {
 
 /// Writes a result to standard output. A reader that has gone, as `head` does, is no error.
 pub fn print(text: impl Display) -> anyhow::Result<()> {
+    if embedding::print(&text).is_some() {
+        return Ok(());
+    }
     match writeln!(io::stdout(), "{text}") {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
@@ -53,12 +58,12 @@ pub fn fail(code: u8, cause: impl Display) -> ExitCode {
 pub fn progress(steps: u64, caption: &'static str) -> ProgressBar {
     let look = ProgressStyle::with_template("{msg} {bar:40.cyan/dim} {percent:>3}%  {eta} left");
     let look = look.expect("the template is valid").progress_chars("━╸─");
-    ProgressBar::new(steps).with_style(look).with_message(caption)
+    embedding::hand_over(ProgressBar::new(steps).with_style(look).with_message(caption))
 }
 
 /// As [`progress`], for work of unknown length.
 pub fn spinner(caption: &'static str) -> ProgressBar {
-    let bar = ProgressBar::new_spinner().with_message(caption);
+    let bar = embedding::hand_over(ProgressBar::new_spinner().with_message(caption));
     bar.enable_steady_tick(std::time::Duration::from_millis(100));
     bar
 }
@@ -74,7 +79,11 @@ pub fn shell_word(word: &str) -> String {
 }
 
 pub fn command_line() -> String {
-    let words = std::env::args_os().skip(1).map(|word| shell_word(&word.to_string_lossy()));
+    if embedding::is_embedded() {
+        return "a call from Python".into();
+    }
+    let words =
+        ebbtide_host::own_arguments().into_iter().map(|word| shell_word(&word.to_string_lossy()));
     words.fold("ebbtide".into(), |line, word| format!("{line} {word}"))
 }
 

@@ -65,7 +65,7 @@ impl JobSpec {
 
     /// Lets the shim bring what the command starts on other nodes into this job. A plan is for one node.
     pub(super) fn hand_down(&self, command: &mut Command) {
-        match (env::current_exe(), serde_json::to_string(self)) {
+        match (ebbtide_host::own_program(), serde_json::to_string(self)) {
             (Ok(program), Ok(spec)) if self.timetable.is_none() => {
                 command.env(PROGRAM_VARIABLE, program).env(SPEC_VARIABLE, spec)
             }

@@ -1,7 +1,7 @@
 //! Measures the simulator's speed beside SimGrid's, and how time and memory grow with a run.
 //!
-//! `cargo bench -p ebbtide-sim --bench speed`. SimGrid is left out unless a C++ compiler finds it
-//! (Debian's `libsimgrid-dev` and `libboost-dev`).
+//! `cargo bench -p ebbtide-sim --bench speed -- [length] [simgrid] [growth] [POLICY…]`. SimGrid is left out unless
+//! a C++ compiler finds it (Debian's `libsimgrid-dev` and `libboost-dev`).
 
 use std::io::Write;
 use std::path::Path;
@@ -10,7 +10,9 @@ use std::time::Instant;
 
 use ebbtide_core::policy::PolicyName;
 use ebbtide_core::toml_file::TomlFile;
-use ebbtide_sim::{Draft, Scenario, simulate};
+use ebbtide_core::{Rate, Seconds};
+use ebbtide_sim::scenario::{Job, Step};
+use ebbtide_sim::{Draft, Random, Scenario, simulate};
 
 const RUNS: usize = 5;
 /// Jobs, load, and a horizon in days.
@@ -65,12 +67,62 @@ fn race(contenders: &[&dyn Fn() -> Timing]) -> Vec<Timing> {
     (0..contenders.len()).map(median).collect()
 }
 
+/// Jobs of 1 to 64 nodes at 1 GB/s each, on storage that grows with them, so that very many run at once.
+fn capped(count: u32, load: f64) -> Scenario {
+    let mut random = Random::new(1, "capped", "");
+    let mut job = |number: u32| {
+        let (nodes, period) = (random.whole(1, 64) as u32, random.log_between(100.0, 1000.0));
+        let (demand, io_time) = (Rate(1e9 * f64::from(nodes)), period * random.between(0.05, 0.3));
+        let step = Step { compute: Seconds(period - io_time), volume: demand * Seconds(io_time) };
+        let (start, iterations) = (Seconds(random.between(0.0, period)), None);
+        Job {
+            nodes,
+            processes: nodes,
+            demand,
+            start,
+            iterations,
+            ..Job::plain(number.to_string(), [step].into())
+        }
+    };
+    let mean = 1e9 * 32.5 * 0.175 * f64::from(count);
+    let mut scenario = Scenario::of(Rate(mean / load), (0..count).map(&mut job).collect());
+    (scenario.horizon, scenario.hints) = (Seconds(3600.0), true);
+    scenario
+}
+
+fn measure_growth(is_wanted: impl Fn(&str) -> bool) {
+    for load in [0.8, 1.2] {
+        let [few, many] = [1000, 10_000].map(|count| capped(count, load));
+        for &(name, policy) in PolicyName::CHOICES {
+            if policy != PolicyName::Periodic && is_wanted(name) {
+                let timings = race(&[&|| ours(&few, policy), &|| ours(&many, policy)]);
+                let (ratio, rate) = (timings[1].1 / timings[0].1, timings[1].0 / timings[1].1);
+                println!(
+                    "load {load}, {name:12}: 10× the jobs take {ratio:5.1}× the time; {rate:8.0} phases a second"
+                );
+            }
+        }
+    }
+}
+
 fn peak_memory() -> String {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
     status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap().trim().into()
 }
 
 fn main() {
+    let words = Vec::from_iter(std::env::args().skip(1).filter(|it| it != "--bench"));
+    let is_wanted = |name: &str| words.is_empty() || words.iter().any(|it| it == name);
+    if is_wanted("length") {
+        measure_length();
+    }
+    if is_wanted("simgrid") {
+        race_simgrid();
+    }
+    measure_growth(|policy| is_wanted("growth") || is_wanted(policy));
+}
+
+fn measure_length() {
     // First, while the peak is still this run's own.
     for policy in [PolicyName::None, PolicyName::Auto] {
         let [(short, before), (long, after)] = [5.0, 50.0].map(|days| {
@@ -82,7 +134,9 @@ fn main() {
             "{policy}: {phases:.1}× the phases take {time:.1}× the time; peak {before} → {after}"
         );
     }
+}
 
+fn race_simgrid() {
     let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join("simgrid");
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/speed/simgrid.cpp");
     let mut compiler = Command::new("c++");

@@ -11,19 +11,30 @@ use crate::outcome::JobOutcome;
 pub(super) const WORTHWHILE: (f64, f64) = (0.001, 0.005);
 /// A job is harmed if it takes this many times as long as with no coordination.
 const HARM: f64 = 1.05;
-/// A model of real jobs is off by the first share of the saving, and two real runs differ by the second share of
-/// their I/O time.
-const ERROR: (f64, f64) = (0.2, 0.03);
+/// A model of real jobs is off by the first share of the saving. Two real runs differ by the second share of their
+/// I/O time. Which phases meet is luck, and so each phase's loss differs by the third share of itself.
+const ERROR: (f64, f64, f64) = (0.2, 0.03, 0.5);
 /// Of real jobs' I/O time. A saving over the first share is a gain, and one below the second is no great loss to
 /// forgo. Between them either verdict will do.
 const NOTICEABLE: (f64, f64) = (0.02, 0.08);
 
-/// Where the true saving lies, if models of real jobs that spend `io` in I/O have given these.
-pub fn range_of(savings: impl IntoIterator<Item = f64>, io: f64) -> [f64; 2] {
-    savings.into_iter().fold([f64::INFINITY, f64::NEG_INFINITY], |[least, most], saved| {
-        let error = ERROR.0 * saved.abs() + ERROR.1 * io;
-        [least.min(saved - error), most.max(saved + error)]
-    })
+/// What jobs spend on I/O with no coordination, the part of it that they lose to each other, and their phases.
+#[derive(Clone, Copy)]
+pub struct Stakes {
+    pub io: f64,
+    pub lost: f64,
+    pub phases: f64,
+}
+
+impl Stakes {
+    /// Where the true saving lies, if models of real jobs have given these.
+    pub fn range(self, savings: impl IntoIterator<Item = f64>) -> [f64; 2] {
+        let chance = ERROR.1 * self.io + ERROR.2 * self.lost.max(0.0) / self.phases.max(1.0).sqrt();
+        savings.into_iter().fold([f64::INFINITY, f64::NEG_INFINITY], |[least, most], saved| {
+            let error = (ERROR.0 * saved).hypot(chance);
+            [least.min(saved - error), most.max(saved + error)]
+        })
+    }
 }
 
 /// One policy's result, against no coordination.
@@ -79,20 +90,22 @@ impl Effect {
         is_recorded: bool,
     ) -> Self {
         // Gives the range of a saving, and whether that is worth having.
-        let weigh = |saved: f64, worthwhile: f64, io: f64| {
-            let range = if is_recorded { range_of([saved], io) } else { [saved; 2] };
+        let weigh = |saved: f64, worthwhile: f64, io: f64, lost: f64| {
+            let stakes = Stakes { io, lost, phases: plain.phases as f64 };
+            let range = if is_recorded { stakes.range([saved]) } else { [saved; 2] };
             let bar = |share: f64| worthwhile.max(share * io * f64::from(is_recorded));
             let (is_gain, is_none) = (range[0] > bar(NOTICEABLE.0), range[1] <= bar(NOTICEABLE.1));
             (range, (is_gain || is_none).then_some(is_gain))
         };
         let node_hours_saved = plain.node_hours_lost - outcome.node_hours_lost;
         let worthwhile = node_hours(plain, warmup) * WORTHWHILE.0;
-        let (range, helps_machine) = weigh(node_hours_saved, worthwhile, node_hours_in_io(plain));
+        let (range, helps_machine) =
+            weigh(node_hours_saved, worthwhile, node_hours_in_io(plain), plain.node_hours_lost);
         let [before, mean_dilation] = [plain, outcome].map(|it| mean(it, |job| job.dilation));
         let in_io =
             mean(plain, |job| job.dilation * job.io_time_s / life(job, plain, warmup).max(1e-9));
         let helps_jobs = match range[1] > -worthwhile {
-            true => weigh(before - mean_dilation, before * WORTHWHILE.1, in_io).1,
+            true => weigh(before - mean_dilation, before * WORTHWHILE.1, in_io, before - 1.0).1,
             false => Some(false),
         };
         let pairs = outcome.jobs.iter().zip(&plain.jobs);

@@ -11,7 +11,7 @@ use collisions::Findings;
 pub use collisions::{Collisions, Moment};
 use ebbtide_core::Rate;
 use ebbtide_core::policy::{PolicyMaker, PolicyName};
-pub use effect::{Effect, range_of};
+pub use effect::{Effect, Stakes};
 use effect::{WORTHWHILE, computing, node_hours};
 use rayon::prelude::*;
 use serde::Serialize;
@@ -168,11 +168,11 @@ pub fn advise(question: &Question, ran: impl Fn() + Sync) -> Result<Advice, Refu
         PolicyName::Periodic => plain.jobs.len() <= MOST_PLANNED,
         other => *other != PolicyName::None,
     });
-    let policies =
-        Vec::from_iter(names.map(PolicyMaker::from).chain(question.own_policies.iter().cloned()));
+    let own = question.own_policies.iter().filter(|it| it.name().parse::<PolicyName>().is_err());
+    let policies = Vec::from_iter(names.map(PolicyMaker::from).chain(own.cloned()));
     let each = policies.par_iter().with_max_len(1);
     let tried: Vec<Effect> = each.map(|it| weigh(it, &site.under(it), &plain)).collect();
-    let chosen = choose(&tried, node_hours);
+    let chosen = choose(&tried, node_hours, site.is_recorded());
     let (policy, best) = (&policies[chosen], tried[chosen].clone());
 
     let vary = |variant: &Variant| {
@@ -251,16 +251,16 @@ pub fn advise(question: &Question, ran: impl Fn() + Sync) -> Result<Advice, Refu
     })
 }
 
-/// Returns an index: the default policy's, unless another is surely and clearly better.
-fn choose(tried: &[Effect], node_hours: f64) -> usize {
+/// Returns an index: the default policy's, unless another is clearly better. A model of real jobs is too rough to
+/// show that.
+fn choose(tried: &[Effect], node_hours: f64, is_recorded: bool) -> usize {
     let name = PolicyName::default().to_string();
     let usual = tried.iter().position(|it| it.policy == name).expect("it was tried");
-    let (saved, most) = (tried[usual].node_hours_saved, tried[usual].range[1]);
-    let bar = (saved * CLEARLY_BETTER).max(saved + node_hours * WORTHWHILE.0).max(most);
-    let better = tried
-        .iter()
-        .enumerate()
-        .filter(|(_, it)| it.jobs_harmed == 0 && it.helps == Some(true) && it.range[0] > bar);
+    let saved = tried[usual].node_hours_saved;
+    let bar = (saved * CLEARLY_BETTER).max(saved + node_hours * WORTHWHILE.0);
+    let better = tried.iter().enumerate().filter(|(_, it)| {
+        !is_recorded && it.jobs_harmed == 0 && it.helps == Some(true) && it.node_hours_saved > bar
+    });
     better
         .max_by(|a, b| a.1.node_hours_saved.total_cmp(&b.1.node_hours_saved))
         .map_or(usual, |it| it.0)

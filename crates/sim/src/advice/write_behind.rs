@@ -8,7 +8,7 @@ use super::Question;
 use super::effect::node_hours_in_io;
 use super::site::run;
 use crate::Outcome;
-use crate::scenario::{Io, Job, LocalStorage, Scenario};
+use crate::scenario::{Job, LocalStorage, Scenario};
 
 /// What one NVMe drive sustains.
 const USUAL_LOCAL_BANDWIDTH: Rate = Rate(2e9);
@@ -50,7 +50,7 @@ impl WriteBehind {
         let absorbing = |scenario: &&Scenario| {
             let jobs = scenario.jobs().iter().map(|job| {
                 let local = LocalStorage::of_nodes(job.nodes, bandwidth, Bytes::UNLIMITED);
-                Job { write_behind: (job.io != Io::Read).then_some(local), ..job.clone() }
+                Job { write_behind: (!job.ever_reads()).then_some(local), ..job.clone() }
             });
             let mut scenario = scenario.with_jobs(jobs.collect());
             scenario.client = None;

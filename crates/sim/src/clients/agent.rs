@@ -17,7 +17,7 @@ use crate::scenario::{CacheKind, Client, Io, Job};
 
 pub struct Agent {
     id: ClientId,
-    writes: bool,
+    pub writes: bool,
     track: ChannelState,
     meters: Vec<ThreadMeter>,
     phases: u64,

@@ -95,6 +95,7 @@ impl<'a> World<'a> {
 
     fn until(&mut self, end: Seconds, observer: &mut impl Observer) {
         while self.now < end && self.runners.iter().any(|runner| runner.state != State::Done) {
+            crate::stop::check();
             let (from, to) = (self.now, self.next_moment().min(end));
             self.now = to;
             self.link.serve(to, (to - from).min(STEP));

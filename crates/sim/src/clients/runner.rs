@@ -12,7 +12,7 @@ use crate::engine::PhaseRecord;
 use crate::job_steps::{JobSteps, Segment};
 use crate::outcome::Tally;
 use crate::random::Random;
-use crate::scenario::{Client, Job, Scenario};
+use crate::scenario::{Client, Io, Job, Scenario};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum State {
@@ -110,7 +110,9 @@ impl<'a> Runner<'a> {
         self.shared.copying =
             self.processes.iter().filter(|it| begins || it.is_copying()).count() as u32;
         let (shared, random) = (&mut self.shared, &mut self.random);
-        let mut cx = Context { now, client: &self.client, io: self.job.io, link, shared, random };
+        let io = if self.segment.reads { Io::Read } else { self.job.io };
+        self.agent.iter_mut().for_each(|agent| agent.writes = io != Io::Read);
+        let mut cx = Context { now, client: &self.client, io, link, shared, random };
         for process in &mut self.processes {
             if begins {
                 process.begin(self.segment.bytes / f64::from(self.job.processes), &mut cx);
@@ -127,6 +129,7 @@ impl<'a> Runner<'a> {
         self.tally.io_alone += alone;
         self.tally.wait += self.wait;
         self.tally.bytes += bytes;
+        self.tally.read += bytes * f64::from(self.segment.reads);
         self.tally.phases += 1;
         self.tally.slowdowns += if alone > Seconds::ZERO { took / alone } else { 1.0 };
         let (job, number, asked_at) = (self.id, self.tally.phases, self.since);

@@ -202,13 +202,12 @@ impl<'a> Engine<'a> {
     /// Runs to `end`, taking in what happens at that very moment, or until all jobs have ended.
     fn until(&mut self, end: Seconds, observer: &mut impl Observer) {
         while self.unfinished > 0 {
-            let computed = self.computing.next();
-            let deadline = self.scheduler.deadline().unwrap_or(Seconds::UNLIMITED);
-            let deadline =
-                self.plan_driver.as_ref().map_or(deadline, |it| it.deadline().min(deadline));
-            let deadline =
-                self.elastic_driver.as_ref().map_or(deadline, |it| it.deadline().min(deadline));
-            let next = computed.min(deadline).min(self.storage.next_change()).max(self.now);
+            crate::stop::check();
+            let next = self.computing.next().min(self.storage.next_change());
+            let next = self.plan_driver.as_ref().map_or(next, |it| it.deadline().min(next));
+            let next = self.elastic_driver.as_ref().map_or(next, |it| it.deadline().min(next));
+            let deadline = self.scheduler.idle_until(next.min(end) * (1.0 - SAME_MOMENT));
+            let next = deadline.map_or(next, |at| at.min(next)).max(self.now);
             assert!(next.min(end) < Seconds::UNLIMITED, "the jobs are stuck at {}", self.now);
             observer.interval(self.now, next.min(end), &Run(Source::Fluid(self)));
             self.now = next.min(end);

@@ -257,6 +257,7 @@ impl<'a> Runner<'a> {
         self.tally.io_alone += alone;
         self.tally.wait += wait;
         self.tally.bytes += self.segment.bytes;
+        self.tally.read += self.segment.bytes * f64::from(self.segment.reads);
         self.tally.phases += 1;
         // A phase can be too brief for a large time to show it.
         self.tally.slowdowns += if now > self.since { (now - self.since) / alone } else { 1.0 };

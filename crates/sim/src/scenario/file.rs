@@ -109,6 +109,7 @@ pub struct JobTable {
     pub latest_start: Option<Spanned<Written<Seconds>>>,
     pub random_start: Option<bool>,
     pub compute: Option<Written<Seconds>>,
+    pub read: Option<Positive<Bytes>>,
     pub volume: Option<Positive<Bytes>>,
     pub compute_variation: Option<Fraction>,
     pub volume_variation: Option<Fraction>,
@@ -132,6 +133,7 @@ pub struct JobTable {
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields, expecting = r#"a phase such as { compute = "5 s", volume = "2 GB" }"#)]
 pub struct PhaseTable {
+    pub read: Option<Written<Bytes>>,
     pub compute: Option<Written<Seconds>>,
     pub volume: Option<Written<Bytes>>,
 }

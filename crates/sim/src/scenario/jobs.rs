@@ -4,10 +4,11 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use ebbtide_core::toml_file::{FileError, TomlFile};
+use ebbtide_core::written::Written;
 use ebbtide_core::{Bytes, Rate, Seconds};
 use toml::Spanned;
 
-use super::file::{JobTable, MOST_JOBS, ScenarioFile, StorageTable};
+use super::file::{JobTable, MOST_JOBS, PhaseTable, ScenarioFile, StorageTable};
 use super::placement::Placer;
 use super::{Job, LocalStorage, Malleable, Restraints, Step, Storage};
 use crate::random::Random;
@@ -117,7 +118,7 @@ fn model(
     if let Some(latest) = given.latest_start.as_ref().filter(|latest| latest.get_ref().0 < start) {
         return Err(source.error(latest.span(), "this is earlier than the job's `start`"));
     }
-    let steps = steps(source, table)?;
+    let (steps, reads): (Vec<Step>, Vec<bool>) = steps(source, table)?.into_iter().unzip();
     let malleable = given.malleable.as_ref().map(|table| {
         Malleable::new(table.get_ref(), nodes, steps.iter().map(|step| step.compute).sum())
             .map_err(|cause| source.error(table.span(), &cause))
@@ -148,7 +149,8 @@ fn model(
         demand: given.bandwidth.map_or(of_nodes, |rate| rate.0),
         targets: Arc::new([]),
         width: 0,
-        steps,
+        steps: steps.into(),
+        reads: if reads.contains(&true) { reads } else { Vec::new() },
         malleable: malleable.transpose()?.map(Arc::new),
         iterations: given.iterations.as_ref().map(|count| count.get_ref().0).or(once),
         compute_variation: given.compute_variation.or(file.compute_variation).map_or(0.0, |v| v.0),
@@ -164,28 +166,39 @@ fn model(
     })
 }
 
-fn steps(source: &TomlFile, table: &Spanned<JobTable>) -> Result<Arc<[Step]>, FileError> {
+/// Each with whether it reads. A job reads before it computes, and writes after that.
+fn steps(source: &TomlFile, table: &Spanned<JobTable>) -> Result<Vec<(Step, bool)>, FileError> {
     let given = table.get_ref();
-    let Some(phases) = &given.phases else {
-        let cause = r#"this job has no I/O; give it a `volume`, such as "2 GB", or `phases`"#;
-        let volume = given.volume.ok_or_else(|| source.error(table.span(), cause))?.0;
-        let compute = given.compute.map_or(Seconds::ZERO, |time| time.0);
-        return Ok(Arc::new([Step { compute, volume }]));
+    let own = PhaseTable {
+        read: given.read.map(|it| Written(it.0)),
+        compute: given.compute,
+        volume: given.volume.map(|it| Written(it.0)),
     };
-    if given.volume.is_some() || given.compute.is_some() {
-        let cause = "a job has either `phases` or its own `compute` and `volume`; remove one";
-        return Err(source.error(phases.span(), cause));
-    }
-    let steps: Arc<[Step]> = (phases.get_ref().iter())
-        .map(|phase| Step {
-            compute: phase.compute.map_or(Seconds::ZERO, |time| time.0),
-            volume: phase.volume.map_or(Bytes::ZERO, |bytes| bytes.0),
-        })
-        .filter(|step| step.compute > Seconds::ZERO || step.volume > Bytes::ZERO)
-        .collect();
+    let has_io = own.read.is_some() || own.volume.is_some();
+    let (phases, span) = match &given.phases {
+        None if has_io => (&[own][..], table.span()),
+        None => {
+            let cause = r#"this job has no I/O; give it a `volume` or a `read`, such as "2 GB", or `phases`"#;
+            return Err(source.error(table.span(), cause));
+        }
+        Some(phases) if has_io || own.compute.is_some() => {
+            let cause =
+                "a job has either `phases` or its own `compute`, `volume` and `read`; remove one";
+            return Err(source.error(phases.span(), cause));
+        }
+        Some(phases) => (&phases.get_ref()[..], phases.span()),
+    };
+    let steps = phases.iter().flat_map(|phase| {
+        let [read, volume] = [phase.read, phase.volume].map(|it| it.map_or(Bytes::ZERO, |it| it.0));
+        let compute = phase.compute.map_or(Seconds::ZERO, |time| time.0);
+        [(Step { compute: Seconds::ZERO, volume: read }, true), (Step { compute, volume }, false)]
+    });
+    let steps = Vec::from_iter(
+        steps.filter(|(it, _)| it.compute > Seconds::ZERO || it.volume > Bytes::ZERO),
+    );
     if steps.is_empty() {
         let cause = r#"list at least one phase, such as { compute = "5 s", volume = "2 GB" }"#;
-        return Err(source.error(phases.span(), cause));
+        return Err(source.error(span, cause));
     }
     Ok(steps)
 }

@@ -27,13 +27,17 @@ impl LocalStorage {
         job: &JobTable,
         nodes: u32,
     ) -> Result<Option<Self>, FileError> {
-        let reads = job.io == Some(Io::Read);
+        let mut phases = job.phases.iter().flat_map(|it| it.get_ref());
+        let reads =
+            job.io == Some(Io::Read) || job.read.is_some() || phases.any(|it| it.read.is_some());
         let key = job.write_behind.as_ref().or(file.write_behind.as_ref().filter(|_| !reads));
         let Some(key) = key.filter(|key| *key.get_ref()) else { return Ok(None) };
         let refuse = |cause: &str| Err(source.error(key.span(), cause));
         let platform = file.platform.unwrap_or_default();
         if reads {
-            refuse("a job that reads has nothing to write behind; remove this or its `io`")
+            refuse(
+                "writing behind is not modelled for a job that reads; remove this, or its `io` or `read`",
+            )
         } else if file.buffer.is_some() {
             refuse("writing behind is not modelled with a [buffer]; remove one")
         } else if file.client.is_some() {

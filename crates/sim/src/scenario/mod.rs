@@ -101,6 +101,8 @@ pub struct Job {
     pub width: u32,
     /// One iteration. Not empty.
     pub steps: Arc<[Step]>,
+    /// By step, whether its phase reads whatever the job's `io`. It may be empty.
+    pub reads: Vec<bool>,
     /// With none, it runs until the horizon.
     pub iterations: Option<u64>,
     /// If given, a phase can be interrupted only between this many equal parts.
@@ -217,6 +219,7 @@ impl Job {
             targets: [TargetId(0)].into(),
             width: 1,
             steps,
+            reads: Vec::new(),
             iterations: Some(1),
             rounds: None,
             compute_variation: 0.0,
@@ -230,6 +233,10 @@ impl Job {
             restraints: Restraints::default(),
             malleable: None,
         }
+    }
+
+    pub fn ever_reads(&self) -> bool {
+        self.io == Io::Read || !self.reads.is_empty()
     }
 
     pub fn rate_alone(&self, storage: &Storage) -> Rate {

@@ -3,9 +3,11 @@
 //! A *trial* is one combination of values with one seed. Every policy runs each trial, and every
 //! combination uses the same seeds, so differences are paired.
 
+mod axis;
 mod shard;
 mod summary;
 
+pub use axis::{Axis, Dimension};
 use ebbtide_core::policy::{PolicyMaker, PolicyName};
 use ebbtide_core::toml_file::{FileError, Setting, TomlFile};
 use rayon::prelude::*;
@@ -18,30 +20,6 @@ use crate::{Draft, Refusal, VERSION, simulate};
 
 pub const MOST_TRIALS: usize = 100_000;
 const MOST_COMBINATIONS: usize = 10_000;
-
-/// A key of the scenario, and the values that it takes in turn.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Axis {
-    pub key: String,
-    pub values: Vec<String>,
-}
-
-impl std::str::FromStr for Axis {
-    type Err = String;
-
-    /// `KEY=A,B,C`
-    fn from_str(text: &str) -> Result<Self, String> {
-        let Setting { key, value, .. } = Setting::parse("--vary", text)?;
-        let values = value.split(',').map(str::trim).filter(|value| !value.is_empty());
-        let values: Vec<String> = values.map(String::from).collect();
-        match key.to_lowercase().as_str() {
-            "policy" => Err("policies are compared already; choose them with --policy".into()),
-            "seed" => Err("choose seeds with --seed and --seeds".into()),
-            _ if values.is_empty() => Err("write KEY=A,B,C, with at least one value".into()),
-            _ => Ok(Self { key, values }),
-        }
-    }
-}
 
 /// All that is needed to run a sweep again.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

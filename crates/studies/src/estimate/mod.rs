@@ -30,9 +30,10 @@ const USUAL: Reading = Reading {
     has_other_cache: false,
     queue: Queue::Fair,
     node_bandwidth: Rate(2e9),
-    is_clocked: false,
+    has_other_timing: false,
     is_duplex: false,
     trusts_config: false,
+    luck: 0,
 };
 
 const CALIBRATE: &str = "the storage's bandwidth and its cache, with `ebbtide calibrate`";
@@ -41,8 +42,11 @@ const OBSERVE: &str = "more of the jobs, by observing for longer";
 /// Each with what would settle it, and whether it makes any difference on a file system.
 type Doubt = (&'static str, &'static str, Reading, fn(&System) -> bool);
 
-const READINGS: [Doubt; 8] = [
+const READINGS: [Doubt; 11] = [
     ("as read", OBSERVE, USUAL, |_| true),
+    ("other luck, 1", OBSERVE, Reading { luck: 1, ..USUAL }, System::is_chancy),
+    ("other luck, 2", OBSERVE, Reading { luck: 2, ..USUAL }, System::is_chancy),
+    ("other luck, 3", OBSERVE, Reading { luck: 3, ..USUAL }, System::is_chancy),
     (
         "a queue in order of arrival",
         CALIBRATE,
@@ -60,9 +64,12 @@ const READINGS: [Doubt; 8] = [
         Reading { follows_clients: false, ..USUAL },
         System::can_follow_clients,
     ),
-    ("jobs that save by the clock", OBSERVE, Reading { is_clocked: true, ..USUAL }, |it| {
-        it.streams.iter().any(|it| it.bursts.len() > 1 && it.is_clocked().is_none())
-    }),
+    (
+        "the other timing, by work or by the clock",
+        OBSERVE,
+        Reading { has_other_timing: true, ..USUAL },
+        |it| it.streams.iter().any(|it| it.bursts.len() > 1 && it.is_clocked().is_none()),
+    ),
     (
         "slow nodes",
         "what one node can move, with `ebbtide calibrate`",
@@ -115,18 +122,6 @@ impl<'a> Estimate<'a> {
         let misfit = |it: &Replica| it.models.iter().map(|it| it.misfit).sum::<f64>();
         let best = replicas.iter().map(misfit).fold(f64::INFINITY, f64::min);
         let measured: f64 = systems.iter().flat_map(System::bursts).map(Burst::took).sum();
-        if std::env::var_os("DBG").is_some() {
-            for r in &replicas {
-                eprintln!(
-                    "  {:32} misfit {:.3} B {:.1} saved {:.3}",
-                    r.label,
-                    misfit(r) / measured,
-                    r.models[0].scenario.storage.bandwidth.0 / 1048576.0,
-                    r.times().iter().map(|t| t.uncoordinated - t.coordinated).sum::<f64>()
-                        / r.times().iter().map(|t| t.uncoordinated).sum::<f64>()
-                );
-            }
-        }
         replicas.retain(|it| misfit(it) <= best * FITS.0 + measured * FITS.1);
         Some(Self { replicas: replicas.into_iter().map(Arc::new).collect() })
     }
@@ -160,6 +155,7 @@ impl Replica<'_> {
             sum.uncoordinated += times.uncoordinated;
             sum.coordinated += times.coordinated;
             sum.alone += times.alone;
+            sum.phases += times.phases;
         }
         all
     }
@@ -210,6 +206,7 @@ impl Site for Replica<'_> {
             mean_phase_slowdown: total(|it| {
                 it.mean_phase_slowdown.unwrap_or(1.0) * it.phases as f64
             }) / total(|it| it.phases as f64),
+            phases: jobs.iter().map(|it| it.phases).sum(),
             end_s: jobs.iter().filter_map(|it| it.end_s).fold(0.0, f64::max),
             jobs,
             ..Outcome::default()

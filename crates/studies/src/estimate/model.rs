@@ -23,6 +23,12 @@ const CACHED: f64 = 0.2;
 const PAGED: f64 = 0.85;
 const CACHE_BANDWIDTH: Rate = Rate(1024.0 * MIB);
 const USUAL_LATENCY: Seconds = Seconds(3e-4);
+/// Of the times at which phases are seen to begin and end.
+const JITTER: f64 = 0.02;
+/// Real storage swings by about this share, which makes turns at it less tidy.
+const NOISE: f64 = 0.15;
+/// From run to run, compute times differ by up to this share.
+const UNSTEADY: f64 = 0.05;
 const FITTINGS: usize = 3;
 
 /// One way to fill in what a history leaves open.
@@ -35,12 +41,14 @@ pub struct Reading {
     pub queue: Queue,
     /// What a node moves, of a job that was never seen unhindered.
     pub node_bandwidth: Rate,
-    /// Of jobs whose phases fit a timer as well as a fixed amount of work.
-    pub is_clocked: bool,
+    /// Jobs whose phases fit a timer as well as a fixed amount of work are unlike most of the others in that.
+    pub has_other_timing: bool,
     /// Reads and writes each have a bandwidth of their own.
     pub is_duplex: bool,
     /// The config's bandwidth stands, where the jobs never came near it.
     pub trusts_config: bool,
+    /// Other than 0, the same jobs with slightly other luck. Which phases meet is chaotic.
+    pub luck: u64,
 }
 
 /// A stream's I/O time, waits included.
@@ -49,6 +57,7 @@ pub struct Times {
     pub uncoordinated: f64,
     pub coordinated: f64,
     pub alone: f64,
+    pub phases: f64,
 }
 
 pub struct Model {
@@ -87,16 +96,22 @@ impl Stream {
         let spread = |of: fn(&Burst) -> f64| {
             let gaps = Vec::from_iter(self.bursts.windows(2).map(|it| it[1].from - of(&it[0])));
             let mean = gaps.iter().sum::<f64>() / gaps.len() as f64;
-            gaps.iter().map(|it| (it - mean).abs()).sum::<f64>() + mean * 0.002
+            gaps.iter().map(|it| (it - mean).abs()).sum::<f64>() + JITTER * gaps.len() as f64
         };
         let (periods, pauses) = (spread(|it| it.from), spread(|it| it.to));
-        (periods.max(pauses) > periods.min(pauses) * 2.0).then_some(periods < pauses)
+        (periods.max(pauses) > periods.min(pauses) * 2.5).then_some(periods < pauses)
     }
 
-    fn job(&self, number: usize, bandwidth: f64, cache: CacheKind, reading: &Reading) -> Job {
-        let is_clocked = self.is_clocked().unwrap_or(reading.is_clocked);
+    fn job(
+        &self,
+        number: usize,
+        bandwidth: f64,
+        (cache, is_clocked): (CacheKind, bool),
+        reading: &Reading,
+    ) -> Job {
+        let is_clocked = self.is_clocked().unwrap_or(is_clocked);
         let start = (self.bursts[0].from - self.lead).max(0.0);
-        let mut since = start;
+        let (mut since, demand) = (start, self.demand(bandwidth, reading));
         let step = |it: &Burst| {
             let compute = Seconds((it.from - since).max(0.0));
             since = since.max(if is_clocked { it.from } else { it.to });
@@ -107,10 +122,15 @@ impl Stream {
             nodes: self.nodes,
             processes: self.processes,
             start: Seconds(start),
-            demand: self.demand(bandwidth, reading),
+            demand,
             io: if self.writes { Io::WriteFsync } else { Io::Read },
             cache: Some((cache, CACHE_BANDWIDTH)),
+            compute_variation: if reading.luck > 0 && !is_clocked { UNSTEADY } else { 0.0 },
             is_clocked,
+            // An agent sees that a job sets its own pace, and leaves it be. Modelled processes have no pace.
+            scheduled: !(reading.follows_clients
+                && demand.0 < bandwidth / 2.0
+                && self.own_work > self.sum(Burst::took) / 2.0),
             ..Job::plain(number.to_string(), self.bursts.iter().map(step).collect())
         }
     }
@@ -144,18 +164,25 @@ impl System {
             latency: USUAL_LATENCY,
             commit: Seconds::ZERO,
             queue: reading.queue,
-            noise: 0.0,
+            noise: NOISE,
             protect: None,
         }
     }
 
     fn scenario(&self, bandwidth: f64, reading: &Reading) -> Scenario {
+        let reading = &Reading {
+            follows_clients: reading.follows_clients && self.can_follow_clients(),
+            ..*reading
+        };
         let client = self.client(reading);
+        let count =
+            |answer| self.streams.iter().filter(|it| it.is_clocked() == Some(answer)).count();
+        let usual = (client.cache, (count(true) > count(false)) != reading.has_other_timing);
         let jobs = self.streams.iter().enumerate();
-        let jobs = jobs.map(|(number, it)| it.job(number, bandwidth, client.cache, reading));
+        let jobs = jobs.map(|(number, it)| it.job(number, bandwidth, usual, reading));
         let mut scenario = Scenario::of(Rate(bandwidth), jobs.collect());
-        scenario.rules.max_wait = MAX_WAIT;
-        scenario.client = (reading.follows_clients && self.can_follow_clients()).then_some(client);
+        (scenario.rules.max_wait, scenario.seed) = (MAX_WAIT, reading.luck);
+        scenario.client = reading.follows_clients.then_some(client);
         scenario
     }
 }
@@ -234,6 +261,7 @@ impl Model {
                 uncoordinated: (measured + it.enforced * claimed).max(alone),
                 coordinated: measured - (1.0 - it.enforced) * foretold,
                 alone,
+                phases: it.bursts.len() as f64,
             }
         });
         times.collect()

@@ -8,6 +8,7 @@ use ebbtide_wire::{CallKind, LoggedPhase, PastJob, StorageFacts, Usage, target_m
 
 /// Busy spells shorter than this say little of a rate.
 const SHORTEST_SPELL: f64 = 0.1;
+const MANY_PHASES: usize = 10_000;
 
 /// Its times count from the start of the first job.
 #[derive(Clone, Copy)]
@@ -178,11 +179,21 @@ impl System {
         quantile(each.collect(), 0.9)
     }
 
-    /// The traffic that most bytes met at most. That is near the bandwidth where jobs often fill it.
+    /// Near the bandwidth where jobs often fill it. It is the traffic that most bytes met at most, in the part of
+    /// their phases that was not the job's own work.
     pub fn usual_traffic(&self) -> f64 {
-        let each =
-            self.bursts().map(|it| (it.traffic * (it.took() / SHORTEST_SPELL).min(1.0), it.bytes));
+        let each = self.streams.iter().flat_map(|stream| {
+            let on_storage = (1.0 - stream.own_work / stream.sum(Burst::took)).max(0.1);
+            let rate =
+                move |it: &Burst| it.traffic * (it.took() / SHORTEST_SPELL).min(1.0) / on_storage;
+            stream.bursts.iter().map(move |it| (rate(it), it.bytes))
+        });
         quantile(each.collect(), 0.75)
+    }
+
+    /// It has too few phases for luck to even out.
+    pub fn is_chancy(&self) -> bool {
+        self.bursts().count() < MANY_PHASES
     }
 }
 

@@ -8,6 +8,7 @@ use std::process::ExitCode;
 
 use anyhow::{bail, ensure};
 
+use ebbtide_core::policy::PolicyMaker;
 use ebbtide_core::{Rate, Seconds};
 use ebbtide_history::{self as history, Query};
 use ebbtide_host::dirs::ServerDir;
@@ -48,6 +49,9 @@ pub struct Options {
     /// Of a node's own storage, for the gain from writing behind [default: the scenario's, or 2GB/s]
     #[arg(long, value_name = "RATE", value_parser = Rate::positive)]
     local_bandwidth: Option<Rate>,
+    /// Also try these policies of your own
+    #[arg(long, value_name = "FILE.py", value_delimiter = ',', value_parser = crate::policies::parse)]
+    policy: Vec<PolicyMaker>,
     /// Print one JSON object, in seconds and bytes
     #[arg(long)]
     json: bool,
@@ -63,7 +67,7 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
     options.export.check(&options.paths)?;
     let bar = spinner("simulating");
     let adviser = Adviser {
-        own_policies: &[],
+        own_policies: &options.policy,
         local_bandwidth: options.local_bandwidth,
         ran: &|| bar.tick(),
     };

@@ -1,5 +1,6 @@
 //! `ebbtide compare` and `ebbtide merge`.
 
+mod curve;
 mod page;
 mod report;
 
@@ -7,12 +8,13 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, anyhow};
-use ebbtide_core::policy::PolicyName;
+use ebbtide_core::policy::{PolicyMaker, PolicyName};
 use ebbtide_core::text::printable;
 use ebbtide_sim::sweep::{self, Axis, MOST_TRIALS, Part, Shard, Sweep};
 
 use crate::output::export::Export;
 use crate::output::{Format, print_json, progress};
+use crate::policies;
 use crate::source::Source;
 
 /// For a scenario with anything random in it.
@@ -24,12 +26,13 @@ const USUAL_SEEDS: usize = 10;
     ebbtide compare mira --seeds 100 --shard slurm > part-$SLURM_ARRAY_TASK_ID.json")]
 pub struct Options {
     #[arg(long, alias = "policies", value_name = "LIST", value_delimiter = ',',
-        help = super::policy_help("The policies to run [default: all]"))]
-    policy: Vec<PolicyName>,
+        value_parser = policies::parse, help = policies::help("The policies to run [default: all]"))]
+    policy: Vec<PolicyMaker>,
     /// How many seeds to run, counting up from --seed [default: 10, or 1 if nothing is random]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MOST_TRIALS as i64))]
     seeds: Option<u32>,
-    /// Try each of these values for a key of the scenario; several give every combination
+    /// Try each of these values for a key of the scenario, or a range such as 1GB/s..9GB/s:5 or 1..1000:4:log;
+    /// several give every combination
     #[arg(long, value_name = "KEY=A,B,C")]
     vary: Vec<Axis>,
     /// Run only part K of N, or with `slurm` this task's part of a job array, and print it for `merge`
@@ -64,14 +67,13 @@ struct View {
 
 pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
     options.view.export.check([&options.source.scenario])?;
-    let all = PolicyName::CHOICES.iter().map(|(_, name)| *name);
-    let mut names: Vec<_> = if options.policy.is_empty() { all.collect() } else { Vec::new() };
-    for name in &options.policy {
-        if !names.contains(name) {
-            names.push(*name);
+    let all = PolicyName::CHOICES.iter().map(|(_, name)| PolicyMaker::from(*name));
+    let mut policies = Vec::from_iter(all.filter(|_| options.policy.is_empty()));
+    for policy in &options.policy {
+        if policies.iter().all(|it| it.name() != policy.name()) {
+            policies.push(policy.clone());
         }
     }
-    let policies = names.into_iter().map(Into::into).collect();
     let mut sweep = Sweep::new(&options.source.load()?, policies, options.vary.clone())?;
     let usual = if sweep.is_random() { USUAL_SEEDS } else { 1 };
     sweep.set_seeds(options.seeds.map_or(usual, |count| count as usize))?;

@@ -3,7 +3,8 @@
 use ebbtide_sim::sweep::{Part, Row, summarise};
 use ebbtide_views::{Block, Colour, Mark, Page, Series, Shape};
 
-use super::report::{group_table, group_title, notes};
+use super::curve::{charts, curves};
+use super::report::{curve_table, group_table, group_title, notes};
 use crate::output::charts::trade_off;
 use crate::output::export::record;
 use crate::output::percent;
@@ -46,7 +47,13 @@ fn finding(group: &[Row]) -> String {
 pub fn page(whole: &Part) -> Page {
     let (inputs, rows, mut blocks) = (&whole.inputs, summarise(whole), Vec::new());
     let groups = Vec::from_iter(rows.chunks(inputs.policies.len().max(1)));
-    for (group, number) in groups.iter().take(MOST_GROUPS).zip(1..) {
+    let curves = curves(inputs, &rows);
+    blocks.extend(charts(inputs, &curves));
+    blocks.extend(curves.iter().take(MOST_GROUPS).map(|it| {
+        let title = if it.title.is_empty() { "Policies" } else { &it.title };
+        Block::Table(title.into(), curve_table(inputs, it), notes(inputs).0.replace('\n', " "))
+    }));
+    for (group, number) in groups.iter().take(MOST_GROUPS).zip(1..).filter(|_| curves.is_empty()) {
         let (title, of) =
             (group_title(inputs, group), |row: &Row, name: &str| row.figures[name].mean);
         let points = group.iter().map(|row| {
@@ -70,7 +77,7 @@ pub fn page(whole: &Part) -> Page {
     }
     let finding = match &groups[..] {
         [only] => finding(only),
-        all if all.len() > MOST_GROUPS => {
+        all if all.len() > MOST_GROUPS && curves.is_empty() => {
             format!("These are the first {MOST_GROUPS} of {} settings; --csv lists all.", all.len())
         }
         all => format!(

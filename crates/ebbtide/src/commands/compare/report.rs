@@ -1,5 +1,7 @@
 //! A sweep's result, as a table, JSON or CSV.
 
+use std::collections::BTreeMap;
+
 use console::style;
 use ebbtide_core::Seconds;
 use ebbtide_core::text::printable;
@@ -9,6 +11,7 @@ use ebbtide_views::Table;
 use serde_json::{Map, Value, json};
 
 use super::View;
+use super::curve::{Curve, curves};
 use crate::output::{self, Format, command_line, csv, figure, fingerprint, print_json, show};
 
 pub fn print(whole: &Part, view: &View) -> anyhow::Result<()> {
@@ -36,11 +39,25 @@ fn runs(whole: &Part) -> impl Iterator<Item = (&str, Vec<&str>, u64, [f64; FIGUR
     })
 }
 
+/// For each axis whose values are numbers, those in seconds and bytes.
+fn numbers(inputs: &Inputs) -> Vec<BTreeMap<&str, f64>> {
+    let each = inputs.vary.iter().map(|axis| {
+        axis.values
+            .iter()
+            .map(String::as_str)
+            .zip(axis.numbers().map_or(Vec::new(), |it| it.1))
+            .collect()
+    });
+    each.collect()
+}
+
 fn as_json(whole: &Part, rows: &[Row]) -> Value {
+    let numbers = numbers(&whole.inputs);
     let labelled = |policy: &str, values: &[&str]| {
-        let keys = whole.inputs.vary.iter().map(|axis| axis.key.clone());
-        let vary: Map<_, _> = keys.zip(values.iter().map(|value| json!(value))).collect();
-        json!({ "policy": policy, "vary": vary })
+        let keys = || whole.inputs.vary.iter().map(|axis| axis.key.clone());
+        let vary: Map<_, _> = keys().zip(values.iter().map(|value| json!(value))).collect();
+        let as_numbers = values.iter().zip(&numbers).map(|(value, it)| json!(it.get(value)));
+        json!({ "policy": policy, "vary": vary, "vary_numbers": Map::from_iter(keys().zip(as_numbers)) })
     };
     let results = rows.iter().map(|row| {
         let mut result = labelled(row.policy, &row.values);
@@ -68,8 +85,13 @@ fn print_csv<'a>(
     let keys = inputs.vary.iter().map(|axis| axis.key.as_str());
     let headings: Vec<&str> =
         ["policy"].into_iter().chain(keys).chain(headings.iter().map(String::as_str)).collect();
+    let numbers = numbers(inputs);
     let rows = rows.map(|(policy, values, rest)| {
-        [policy].into_iter().chain(values).map(csv::text).chain(rest).collect()
+        let cells = values
+            .iter()
+            .zip(&numbers)
+            .map(|(value, it)| it.get(value).map_or(csv::text(value), f64::to_string));
+        [csv::text(policy)].into_iter().chain(cells).chain(rest).collect()
     });
     csv::print(&headings, rows, &csv::record(&inputs.version, &inputs.scenario))
 }
@@ -137,6 +159,22 @@ pub fn group_table(group: &[Row]) -> Table {
     Table::new(&headings, 1, lines)
 }
 
+/// One table for all of a curve's points.
+pub fn curve_table(inputs: &Inputs, curve: &Curve) -> Table {
+    let mut all = Table { text_columns: 2, ..Table::default() };
+    let tables = Vec::from_iter(curve.points.iter().map(|(_, group)| (group, group_table(group))));
+    let width = tables.iter().map(|it| it.1.headings.len()).min().unwrap_or(0);
+    for (group, table) in tables {
+        let value = printable(group[0].values[curve.axis]);
+        let after = |first: &String, rest: &[String]| {
+            [std::slice::from_ref(first), &rest[..width]].concat()
+        };
+        all.headings = after(&printable(&inputs.vary[curve.axis].key), &table.headings);
+        all.rows.extend(table.rows[..group.len()].iter().map(|row| after(&value, row)));
+    }
+    all
+}
+
 /// How to read the tables, and the seeds.
 pub fn notes(inputs: &Inputs) -> (String, String) {
     let (first, last) = (inputs.first_seed, inputs.seed_of(inputs.seeds - 1));
@@ -153,12 +191,16 @@ pub fn notes(inputs: &Inputs) -> (String, String) {
 
 fn describe(inputs: &Inputs, rows: &[Row]) -> String {
     let mut text = String::new();
-    for group in rows.chunks(inputs.policies.len().max(1)) {
-        let title = group_title(inputs, group);
+    let curves = curves(inputs, rows);
+    let groups = rows.chunks(inputs.policies.len().max(1)).filter(|_| curves.is_empty());
+    let groups = groups.map(|it| (group_title(inputs, it), group_table(it)));
+    for (title, table) in
+        groups.chain(curves.iter().map(|it| (printable(&it.title), curve_table(inputs, it))))
+    {
         if !title.is_empty() {
             text += &format!("{}\n", style(title).bold());
         }
-        text += &format!("{}\n\n", show(&group_table(group)));
+        text += &format!("{}\n\n", show(&table));
     }
     let (legend, seeds) = notes(inputs);
     let notes = format!(

@@ -29,7 +29,7 @@ pub struct Bench<'a> {
 impl<'a> Bench<'a> {
     /// With no directory, on a testbed.
     pub fn new(pair: &'a Pair, dir: Option<&Path>, stop: &'a AtomicBool) -> anyhow::Result<Self> {
-        let (program, scenario) = (std::env::current_exe()?, pair.scenario());
+        let (program, scenario) = (ebbtide_host::own_program()?, pair.scenario());
         ensure!(
             scenario.jobs().iter().all(|job| job.processes <= MOST_PROCESSES),
             "a measured job may have {MOST_PROCESSES} processes at most; try --set 'job.*.processes=8'"

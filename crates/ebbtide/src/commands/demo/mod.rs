@@ -133,7 +133,7 @@ fn set_stage(
     dir: Option<&Path>,
     testbed: TestbedOptions,
 ) -> anyhow::Result<(Harness, Option<PathBuf>)> {
-    let program = std::env::current_exe()?;
+    let program = ebbtide_host::own_program()?;
     let real = |dir: &Path| Ok((Harness::in_directory(&program, dir)?, Some(dir.to_owned())));
     if let Some(dir) = dir {
         return real(dir);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use ebbtide_core::Seconds;
-use ebbtide_core::policy::PolicyName;
+use ebbtide_core::policy::PolicyMaker;
 use ebbtide_sim::engine::Run;
 use ebbtide_sim::{Observer, Outcome, PhaseRecord, Scenario, simulate};
 
@@ -51,7 +51,7 @@ pub struct Closeup {
 }
 
 impl Closeup {
-    pub fn of(scenario: &Scenario, policy: PolicyName, stretch: Range<f64>, end: f64) -> Self {
+    pub fn of(scenario: &Scenario, policy: &PolicyMaker, stretch: Range<f64>, end: f64) -> Self {
         let mut closeup = Self {
             stretch,
             seen: BTreeMap::new(),

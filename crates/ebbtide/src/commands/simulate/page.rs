@@ -1,7 +1,7 @@
 //! One simulation as a report, beside the same with no coordination.
 
 use ebbtide_core::Seconds;
-use ebbtide_core::policy::PolicyName;
+use ebbtide_core::policy::{PolicyMaker, PolicyName};
 use ebbtide_sim::{Outcome, Scenario, simulate};
 use ebbtide_views::{Axis, Block, Chart, Colour, Mark, Page, Series, Shape};
 
@@ -14,7 +14,7 @@ use crate::output::{figure, percent};
 const MOST_LANES: usize = 16;
 const LOOKS_A_STEP: usize = 4;
 
-fn finding(policy: PolicyName, outcome: &Outcome, plain: &Outcome) -> String {
+fn finding(policy: &str, outcome: &Outcome, plain: &Outcome) -> String {
     let (lost, before) = (figure(outcome.node_hours_lost), figure(plain.node_hours_lost));
     let worst = match outcome.worst_against(plain) - 1.0 {
         loss if loss < 0.005 => "no job is worse off".into(),
@@ -23,7 +23,7 @@ fn finding(policy: PolicyName, outcome: &Outcome, plain: &Outcome) -> String {
     };
     match policy {
         _ if outcome.phases == 0 => "No phase ended in the time that was simulated.".into(),
-        PolicyName::None => format!(
+        "none" => format!(
             "With no coordination, jobs lose {lost} node-hours to each other's I/O, and the most slowed takes {}× its time alone.",
             figure(outcome.max_dilation)
         ),
@@ -33,8 +33,8 @@ fn finding(policy: PolicyName, outcome: &Outcome, plain: &Outcome) -> String {
     }
 }
 
-pub fn page(report: &Report, scenario: &Scenario) -> Page {
-    let (outcome, policy, rigid) = (&report.outcome, scenario.policy, scenario.rigid());
+pub fn page(report: &Report, scenario: &Scenario, maker: &PolicyMaker) -> Page {
+    let (outcome, policy, rigid) = (&report.outcome, maker.name(), scenario.rigid());
     let mut worst = Worst(scenario, None);
     let plain = simulate(&rigid, PolicyName::None.build(&scenario.parameters), &mut worst);
     let end = outcome.end_s.max(plain.end_s);
@@ -43,14 +43,14 @@ pub fn page(report: &Report, scenario: &Scenario) -> Page {
         "uncoordinated",
         "with no coordination".into(),
         &plain,
-        Closeup::of(&rigid, PolicyName::None, stretch.clone(), end),
+        Closeup::of(&rigid, &PolicyName::None.into(), stretch.clone(), end),
     )];
-    if policy != PolicyName::None || scenario.is_elastic() {
+    if policy != "none" || scenario.is_elastic() {
         runs.push((
             "scheduled",
             format!("under {policy}"),
             outcome,
-            Closeup::of(scenario, policy, stretch.clone(), end),
+            Closeup::of(scenario, maker, stretch.clone(), end),
         ));
     }
     let mut active = Vec::from_iter(runs[0].3.seen.iter().map(|(job, looks)| (*job, looks.len())));
@@ -133,11 +133,10 @@ pub fn page(report: &Report, scenario: &Scenario) -> Page {
     jobs.truncate(MOST_LANES);
     blocks
         .push(Block::Chart(slowdowns("slowdown", "Dilation, × time alone", caption, &jobs), note));
-    let point = |it: &Outcome, name: PolicyName| {
+    let point = |it: &Outcome, name: &str| {
         Mark::at(it.max_dilation, it.system_efficiency).named(name.to_string())
     };
-    let points =
-        [point(&plain, PolicyName::None), point(outcome, policy)].into_iter().take(runs.len());
+    let points = [point(&plain, "none"), point(outcome, policy)].into_iter().take(runs.len());
     let points = vec![Series::new("policies", Colour::Blue, Shape::Dots, points)];
     blocks.push(trade_off(
         "efficiency",

@@ -2,7 +2,7 @@
 
 use console::style;
 use ebbtide_core::elastic::Strategy;
-use ebbtide_core::policy::PolicyName;
+use ebbtide_core::policy::PolicyMaker;
 use ebbtide_core::text::{counted, printable};
 use ebbtide_core::{Seconds, Sharing};
 use ebbtide_host::say;
@@ -36,7 +36,7 @@ struct Savings {
 
 #[derive(Serialize)]
 pub struct Report<'a> {
-    policy: PolicyName,
+    policy: &'a str,
     sharing: Sharing,
     elastic: Strategy,
     #[serde(flatten)]
@@ -51,10 +51,15 @@ pub struct Report<'a> {
 }
 
 impl<'a> Report<'a> {
-    pub fn new(draft: &Draft, scenario: &'a Scenario, outcome: Outcome) -> Self {
+    pub fn new(
+        draft: &Draft,
+        scenario: &'a Scenario,
+        policy: &'a PolicyMaker,
+        outcome: Outcome,
+    ) -> Self {
         let savings = (scenario.elastic.strategy != Strategy::OFF).then(|| {
             let rigid = scenario.rigid();
-            let rigid = simulate(&rigid, rigid.policy.build(&rigid.parameters), &mut ());
+            let rigid = simulate(&rigid, policy.build(&rigid.parameters), &mut ());
             Savings {
                 wait_saved_s: rigid.total_wait_s - outcome.total_wait_s,
                 io_time_saved_s: rigid.total_io_time_s - outcome.total_io_time_s,
@@ -64,7 +69,7 @@ impl<'a> Report<'a> {
         Self {
             elastic: scenario.elastic.strategy,
             savings,
-            policy: scenario.policy,
+            policy: policy.name(),
             sharing: scenario.rules.sharing,
             bounds: Bounds::of(scenario),
             outcome,
@@ -202,7 +207,7 @@ impl<'a> Report<'a> {
             ];
             let mut row = vec![csv::text(&job.name)];
             row.extend(figures.map(|it| if it.is_nan() { String::new() } else { it.to_string() }));
-            row.extend([self.policy.to_string(), inputs.seed.to_string()]);
+            row.extend([csv::text(self.policy), inputs.seed.to_string()]);
             row
         });
         let record = csv::record(VERSION, &inputs.scenario);
