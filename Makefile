@@ -47,8 +47,8 @@ docs:
 
 # Runs them all, and fails if any figure has missed its limit.
 bench: packages
-	cargo bench --no-fail-fast -p ebbtide -p ebbtide-sim -p ebbtide-core --bench storage --bench live \
-		--bench cluster --bench logs --bench auto --bench plans --bench speed --bench forecasts
+	cargo bench --no-fail-fast -p ebbtide -p ebbtide-sim -p ebbtide-core -p ebbtide-studies --bench storage --bench live \
+		--bench cluster --bench logs --bench auto --bench plans --bench speed --bench forecasts --bench trial
 
 packages:
 	scripts/install-packages

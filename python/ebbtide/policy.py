@@ -25,7 +25,7 @@ class Phase(NamedTuple):
     requested_at_s: float
     bytes: float
     size_is_known: bool
-    """If not, `bytes` is a forecast or a guess."""
+    """If not, `bytes` is what the job has announced, a forecast or a guess."""
     bytes_moved: float
     bytes_left: float
     nodes: int

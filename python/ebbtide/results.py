@@ -111,8 +111,8 @@ class Result(Record):
             raise Error(f"there is no table {key!r}; the tables are {tables}")
         frame = rows.to_frame()
         # A swept key has one column, of numbers where its values are numbers.
-        for column in [name for name in frame if str(name).startswith("vary.")]:
-            swept = str(column).removeprefix("vary.")
+        for column in [str(name) for name in frame if str(name).startswith("vary.")]:
+            swept = column.removeprefix("vary.")
             numbers, texts = frame.pop(f"vary_numbers.{swept}"), frame.pop(column)
             frame.insert(0, swept, numbers if numbers.notna().all() else texts)
         return frame

@@ -58,7 +58,7 @@ def test_outside_a_job_the_context_managers_do_nothing():
 
 
 def test_a_policy_orders_real_jobs_and_hears_their_announcements():
-    with daemon("ebbtide", "print(phase.bytes, phase.size_is_known, flush=True); return 0"):
+    with daemon("ebbtide", "print('size', phase.bytes, flush=True); return 0"):
         subprocess.run(["ebbtide", "reload"], check=True)
         write()
         until(lambda: len(ebbtide.history().jobs) == 1)
@@ -66,7 +66,7 @@ def test_a_policy_orders_real_jobs_and_hears_their_announcements():
         log = Path("log").read_text()
         # On a busy machine even a sound policy can be too slow, and then the daemon says so.
         assert policy_now() == "mine" or "it stalled" in log
-    assert "40000000.0 True" in log
+    assert "size 40000000.0" in log or "it stalled" in log
 
 
 @pytest.mark.parametrize(

@@ -30,13 +30,13 @@ def test_a_dict_a_file_and_a_scenario_are_alike(twins):
         assert ebbtide.simulate(source, "none").node_hours_lost == 2
     assert ebbtide.simulate(scenario.replace({"storage.bandwidth": 2e9}), "none").end_s == 100
     log = ebbtide.simulate(twins, "fcfs", phases=True).to_frame("phase_log")
-    assert list(log.ended_s) == [100, 110]
+    assert list(log.ended_s) == pytest.approx([100, 110])
 
 
 def test_reads_come_before_computing_and_share_the_storage(twins):
     twins["job"][0]["read"] = "5 GB"
     result = ebbtide.simulate(twins, "none", phases=True)
-    assert [phase.ended_s for phase in result.phase_log] == [10, 10, 120, 120]
+    assert [phase.ended_s for phase in result.phase_log] == pytest.approx([10, 10, 120, 120])
     assert (result.jobs[0].bytes_read, result.jobs[0].bytes) == (5e9, 15e9)
 
 

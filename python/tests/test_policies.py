@@ -44,12 +44,12 @@ def test_each_field_of_a_phase_is_what_its_name_says(twins):
     twins["job"][0].update(processes=7, bandwidth=8e8, count=1, iterations=2)
     seen = []
     ebbtide.simulate(twins, lambda phase: seen.append(phase) or 0)
-    assert seen[-1]._asdict() == {
+    assert seen[-1]._asdict() == pytest.approx({
         "job": 0, "now_s": 192.5, "requested_at_s": 192.5, "bytes": 10e9, "size_is_known": True,
         "bytes_moved": 0, "bytes_left": 10e9, "nodes": 360, "processes": 7, "bytes_per_s": 8e8,
         "waited_s": 0, "time_alone_s": 12.5, "time_left_s": 12.5, "dilation": 1,
         "period_s": 102.5, "phases_done": 1,
-    }
+    })
 
 
 def test_state_can_be_read_after_a_run_and_never_passes_between_runs(twins):

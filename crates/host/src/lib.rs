@@ -44,6 +44,11 @@ pub fn run_from_script(script: PathBuf, arguments: Vec<OsString>) {
     _ = SCRIPT.set((script, arguments));
 }
 
+/// If so, the interpreter has ignored SIGPIPE, and what this process inherited is lost.
+pub fn is_run_from_script() -> bool {
+    SCRIPT.get().is_some()
+}
+
 /// The file that runs this program.
 pub fn own_program() -> io::Result<PathBuf> {
     SCRIPT.get().map_or_else(std::env::current_exe, |it| Ok(it.0.clone()))
@@ -58,7 +63,7 @@ pub fn own_arguments() -> Vec<OsString> {
 pub fn own_command() -> std::process::Command {
     use std::os::unix::process::CommandExt;
     // By its own path where possible, which gives the process its name in `ps`.
-    let path = own_program().ok().filter(|path| path.exists() || SCRIPT.get().is_some());
+    let path = own_program().ok().filter(|path| path.exists() || is_run_from_script());
     let mut command = std::process::Command::new(path.unwrap_or_else(|| OWN_PROGRAM.into()));
     command.arg0("ebbtide");
     command

@@ -236,7 +236,7 @@ mod tests {
     fn a_short_trial_claims_nothing_and_says_how_much_longer_it_must_run() {
         let early = trial(&[job(1, 1, 4, 0.5)]);
         assert!(early.saved.is_none() && early.more_s == 12.0 * 3600.0, "{early:?}");
-        let open = trial(&[job(1, 1, 20, 0.98)]);
+        let open = trial(&[job(1, 1, 20, 0.92)]);
         assert!(open.saved.unwrap().is_gain().is_none() && open.more_s > open.span_s, "{open:?}");
         assert_eq!(trial(&[job(1, 1, 2000, 1.0)]).saved.unwrap().is_gain(), Some(false));
         assert!(Trial::of(&[PastJob::default()], |_| String::new()).is_none());

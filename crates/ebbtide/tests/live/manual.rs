@@ -4,6 +4,8 @@
 //! `sh slurm` is run in a cluster. One marked `sh setup` would change the machine, and one marked `text`
 //! is a synopsis, so only their flags are checked.
 //!
+//! The Python package's tests run the blocks that are marked `python`.
+//!
 //! The `sh` blocks of a tutorial are run as one script, which must print each line of the page's
 //! `output` blocks. Output that varies from run to run goes in a block with no mark.
 
@@ -27,7 +29,8 @@ const FILES: &str = r#"
     printf '[[job]]\nname = "%s"\ncompute = "1 s"\nvolume = "50 MB"\n' climate ocean >> site.toml
 "#;
 
-const MARKS: [&str; 9] = ["", "c", "h", "output", "sh", "sh setup", "sh slurm", "text", "toml"];
+const MARKS: [&str; 10] =
+    ["", "c", "h", "output", "python", "sh", "sh setup", "sh slurm", "text", "toml"];
 
 fn pages() -> Vec<(PathBuf, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");

@@ -55,6 +55,20 @@ fn a_reload_applies_rules_and_directories_to_running_jobs_and_a_bad_one_changes_
     assert_eq!(other.succeed().stderr, "");
 }
 
+#[test]
+fn a_trial_holds_jobs_only_in_some_blocks_and_reports_on_them() {
+    let site = Site::new(&format!("{ONE_AT_A_TIME}mode = 'trial'\ntrial_block = '2s'"));
+    let _hog = site.hog();
+    // The hog never ends, so each job gets its turn only from a block that observes.
+    until("a job has been held", || site.run(WRITE).waited() > 0.0);
+    until("a job has run freely", || site.run(WRITE).waited() == 0.0);
+    until("a block has been counted", || {
+        site.run(WRITE);
+        site.sh("$EBBTIDE savings --json | jq .trial.block_s").starts_with('2')
+    });
+    assert!(site.sh("$EBBTIDE savings").starts_with("The trial has"));
+}
+
 /// Two jobs that take 200 s together for what takes each 100 s alone, in every period.
 fn colliding(site: &Site) -> [impl Sized; 2] {
     ["a", "b"].map(|name| {

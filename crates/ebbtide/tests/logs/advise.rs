@@ -136,3 +136,29 @@ fn logs_and_their_scenario_get_the_same_advice() {
         assert_eq!(direct[key], saved[key], "{key}");
     }
 }
+
+#[test]
+fn on_invented_io_it_cannot_tell_names_nobody_and_ignores_names_and_order() {
+    let sandbox = Sandbox::empty();
+    let advise = |order: &mut dyn Iterator<Item = u32>, first_id: u32| {
+        let row = |it: u32| {
+            let (id, start, nodes) = (first_id + it, it / 2 * 600, 1 << (it % 7));
+            format!("{id} {start} 0 14400 {nodes} -1 -1 {nodes} -1 -1 1 1 1 1 1 1 -1 -1\n")
+        };
+        sandbox.put("log", order.map(row).collect::<String>());
+        sandbox.json("ebbtide advise log --bandwidth 10GB/s")
+    };
+    let advice = advise(&mut (0..40), 1);
+    assert_eq!(
+        pick(&json!([advice]), "verdict helps sufferers causes worst_moments"),
+        json!([["cannot-tell", false, [], [], []]])
+    );
+    let finding = advice["finding"].as_str().unwrap();
+    assert!(
+        finding.starts_with("Ebbtide cannot tell") && finding.contains("how much the jobs move")
+    );
+    let other = advise(&mut (0..40).rev(), 777);
+    for key in ["policies", "sensitivity", "node_hours_saved_range"] {
+        assert_eq!(advice[key], other[key], "{key}");
+    }
+}

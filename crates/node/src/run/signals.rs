@@ -26,6 +26,7 @@ static STREAM_WAS_CLOSED: [AtomicBool; 3] = [const { AtomicBool::new(false) }; 3
 static NOTE_INHERITANCE: extern "C" fn() = {
     extern "C" fn note() {
         let before = set_disposition(libc::SIGPIPE, SIG_IGN);
+        set_disposition(libc::SIGPIPE, before);
         SIGPIPE_WAS_IGNORED.store(before == SIG_IGN, Relaxed);
         for (fd, was_closed) in (0..).zip(&STREAM_WAS_CLOSED) {
             // SAFETY: this only asks about a descriptor.
@@ -70,7 +71,11 @@ impl SignalForwarder {
                 set_disposition(libc::SIGCHLD, sigchld);
                 set_disposition(
                     libc::SIGPIPE,
-                    if SIGPIPE_WAS_IGNORED.load(Relaxed) { SIG_IGN } else { SIG_DFL },
+                    if SIGPIPE_WAS_IGNORED.load(Relaxed) && !ebbtide_host::is_run_from_script() {
+                        SIG_IGN
+                    } else {
+                        SIG_DFL
+                    },
                 );
                 for (fd, was_closed) in (0..).zip(&STREAM_WAS_CLOSED) {
                     if was_closed.load(Relaxed) {

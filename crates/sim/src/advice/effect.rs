@@ -56,6 +56,9 @@ pub struct Effect {
     /// None if that is too close to call.
     #[serde(skip)]
     pub helps: Option<bool>,
+    /// Whether its likeliest saving goes with a "no", and with a "yes".
+    #[serde(skip)]
+    pub(super) allows: [bool; 2],
 }
 
 /// Since the warm-up.
@@ -95,18 +98,19 @@ impl Effect {
             let range = if is_recorded { stakes.range([saved]) } else { [saved; 2] };
             let bar = |share: f64| worthwhile.max(share * io * f64::from(is_recorded));
             let (is_gain, is_none) = (range[0] > bar(NOTICEABLE.0), range[1] <= bar(NOTICEABLE.1));
-            (range, (is_gain || is_none).then_some(is_gain))
+            let allows = [saved <= bar(NOTICEABLE.1), saved > bar(NOTICEABLE.0)];
+            (range, (is_gain || is_none).then_some(is_gain), allows)
         };
         let node_hours_saved = plain.node_hours_lost - outcome.node_hours_lost;
         let worthwhile = node_hours(plain, warmup) * WORTHWHILE.0;
-        let (range, helps_machine) =
+        let (range, helps_machine, machine) =
             weigh(node_hours_saved, worthwhile, node_hours_in_io(plain), plain.node_hours_lost);
         let [before, mean_dilation] = [plain, outcome].map(|it| mean(it, |job| job.dilation));
         let in_io =
             mean(plain, |job| job.dilation * job.io_time_s / life(job, plain, warmup).max(1e-9));
-        let helps_jobs = match range[1] > -worthwhile {
-            true => weigh(before - mean_dilation, before * WORTHWHILE.1, in_io, before - 1.0).1,
-            false => Some(false),
+        let (_, helps_jobs, jobs) = match range[1] > -worthwhile {
+            true => weigh(before - mean_dilation, before * WORTHWHILE.1, in_io, before - 1.0),
+            false => (range, Some(false), [true, false]),
         };
         let pairs = outcome.jobs.iter().zip(&plain.jobs);
         Self {
@@ -120,6 +124,7 @@ impl Effect {
             jobs_harmed: pairs.filter(|(job, plain)| job.dilation > plain.dilation * HARM).count(),
             computing: computing(outcome, warmup),
             range,
+            allows: [machine[0] && jobs[0], machine[1] || jobs[1]],
             helps: match (helps_machine, helps_jobs) {
                 (Some(true), _) | (_, Some(true)) => Some(true),
                 (machine, jobs) => machine.and(jobs),

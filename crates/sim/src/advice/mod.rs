@@ -5,6 +5,7 @@ mod effect;
 mod site;
 mod write_behind;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use collisions::Findings;
@@ -28,6 +29,8 @@ const MOST_PHASES: f64 = 2e7;
 const MOST_PLANNED: usize = 100;
 /// A policy is advised over the default if it harms no job, and saves this many times as much.
 const CLEARLY_BETTER: f64 = 1.25;
+/// Of all node-hours.
+pub const LITTLE_LOST: f64 = 0.01;
 const MOST_EXTRA_BANDWIDTH: f64 = 16.0;
 const MOST_LISTED: usize = 5;
 
@@ -186,13 +189,18 @@ pub fn advise(question: &Question, ran: impl Fn() + Sync) -> Result<Advice, Refu
     let others = Vec::from_iter(question.variants.iter().zip(&others));
     let doubts =
         || others.iter().filter_map(|(it, effect)| Some((it.settled_by.as_ref()?, *effect)));
-    let differing = doubts().filter(|(_, it)| it.helps != best.helps);
+    let differing = doubts().filter(|(_, it)| {
+        best.helps.map_or(it.helps.is_some(), |helps| !it.allows[usize::from(helps)])
+    });
     let mut to_measure = Vec::from_iter(differing.map(|(remedy, _)| remedy.clone()));
-    to_measure.dedup();
+    let mut seen = BTreeSet::new();
+    to_measure.retain(|it| seen.insert(it.clone()));
     let verdict = match best.helps.filter(|_| to_measure.is_empty()) {
         None => Verdict::CannotTell,
         Some(true) => Verdict::Helps,
-        Some(false) if plain.node_hours_lost < node_hours * 0.01 => Verdict::LittleContention,
+        Some(false) if plain.node_hours_lost < node_hours * LITTLE_LOST => {
+            Verdict::LittleContention
+        }
         Some(false) => Verdict::NoGain,
     };
     let widen = |[least, most]: [f64; 2], (_, it): (_, &Effect)| {

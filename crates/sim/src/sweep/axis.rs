@@ -61,7 +61,9 @@ fn spread(text: &str) -> Result<Vec<String>, String> {
         (None, _) => false,
         (Some("log"), None) if from > 0.0 && to > 0.0 => true,
         _ => {
-            return Err(wrong("only `log` may follow the count, and then both ends are above zero"));
+            return Err(wrong(
+                "only `log` may follow the count, and then both ends are above zero",
+            ));
         }
     };
     let value = |index: usize| {

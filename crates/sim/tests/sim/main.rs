@@ -1,5 +1,6 @@
 mod auto;
 mod clients;
+mod crowds;
 mod elastic;
 mod papers;
 mod periodic;

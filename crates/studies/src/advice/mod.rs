@@ -10,7 +10,9 @@ use ebbtide_core::text::{counted, printable};
 use ebbtide_core::written::Quantity;
 use ebbtide_core::{Rate, Seconds};
 use ebbtide_sim::Scenario;
-use ebbtide_sim::advice::{Advice, Described, Named, Question, Site, Variant, Verdict, advise};
+use ebbtide_sim::advice::{
+    Advice, Described, LITTLE_LOST, Named, Question, Sensitivity, Site, Variant, Verdict, advise,
+};
 use ebbtide_sim::replay::{Assumptions, Measured, Recorded, Replay};
 use ebbtide_wire::PastJob;
 pub use ranking::Remedy;
@@ -19,8 +21,9 @@ use serde::Serialize;
 use crate::estimate::Estimate;
 use crate::trial::Trial;
 
-/// Where nothing is known of jobs' I/O, it may be anything up to this share of the bandwidth.
-const HEAVY_LOAD: f64 = 0.7;
+/// Where nothing is known of jobs' I/O, it may as well take any of these shares of the bandwidth.
+const LOADS: [(&str, f64); 3] =
+    [("hardly any I/O", 0.001), ("moderate I/O", 0.1), ("heavy I/O", 0.4)];
 const MEASURE_BYTES: &str = "how much the jobs move: run the daemon with `mode = \"observe\"`, or give Darshan logs or Lustre's job_stats";
 const MEASURE_PHASES: &str = "when the jobs do their I/O: run the daemon with `mode = \"observe\"`";
 const MEASURE_GAIN: &str = "the gain itself: run the daemon with `mode = \"trial\"`";
@@ -121,19 +124,18 @@ impl Adviser<'_> {
         let it = Assumptions { bandwidth: Some(replay.scenario.storage.bandwidth), ..given };
         let with_io =
             |label, io_per_node| (label, MEASURE_BYTES, Assumptions { io_per_node, ..it });
-        let heavy = replay.io_per_node_for(HEAVY_LOAD, jobs);
-        let mut doubts = Vec::new();
-        if replay.count(Measured::Nothing) > 0 {
-            doubts.push(with_io("a third of the I/O", it.io_per_node / 3.0));
-            doubts.push(with_io("three times the I/O", it.io_per_node * 3.0));
-            if !is_io_given {
-                doubts.push(with_io(
-                    "hardly any I/O",
-                    heavy.min(it.io_per_node).max(it.io_per_node / 100.0) / 100.0,
-                ));
-                doubts.extend((heavy > it.io_per_node * 3.0).then(|| with_io("heavy I/O", heavy)));
-            }
-        }
+        let mut doubts = match replay.count(Measured::Nothing) {
+            0 => Vec::new(),
+            _ if is_io_given => vec![
+                with_io("a third of the I/O", it.io_per_node / 3.0),
+                with_io("three times the I/O", it.io_per_node * 3.0),
+            ],
+            _ => LOADS
+                .map(|(label, load)| {
+                    with_io(label, replay.io_per_node_for(load, jobs).max(Rate(1.0)))
+                })
+                .into(),
+        };
         let known =
             Vec::from_iter(jobs.iter().filter(|it| it.measured() == Measured::Phases).cloned());
         if known.len() < jobs.len() {
@@ -175,6 +177,16 @@ impl Adviser<'_> {
             replay.what_was_measured(),
             replay.what_was_assumed(),
         )?;
+        // Where invented bytes collide, whether an order helps them is invented too.
+        let advice = &mut counsel.advice;
+        let collides = |it: &Sensitivity| {
+            it.settled_by.as_deref() == Some(MEASURE_BYTES)
+                && it.node_hours_lost > advice.node_hours * LITTLE_LOST
+        };
+        if !is_io_given && advice.sensitivity.iter().any(collides) {
+            (advice.verdict, advice.helps) = (Verdict::CannotTell, false);
+            advice.to_measure = [MEASURE_BYTES, MEASURE_GAIN].map(String::from).into();
+        }
         counsel.started_at_s = Some(start(jobs).0).filter(|start| *start > 1e8);
         Ok(counsel.ranked(&[], &[]))
     }

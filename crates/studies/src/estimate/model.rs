@@ -11,7 +11,7 @@ use super::streams::{Burst, Stream, System};
 /// As a daemon has it by default.
 const MAX_WAIT: Seconds = Seconds(60.0);
 /// The client model follows each process. Beyond this many process-seconds that takes too long.
-const MOST_CLIENT_WORK: f64 = 3e3;
+const MOST_CLIENT_WORK: f64 = 1e3;
 /// A phase had the storage to itself if it made the first share of the traffic, and was not slowed either if
 /// that traffic was below the second share of the bandwidth.
 const UNHINDERED: (f64, f64) = (0.9, 0.7);

@@ -119,7 +119,8 @@ impl Report {
             Seconds(advice.span_s),
             counted(advice.job_count, "job"),
             percent(advice.load),
-            Rate(advice.bytes_per_s).exact(),
+            Rate(format!("{:.2e}", advice.bytes_per_s).parse().unwrap_or(advice.bytes_per_s))
+                .exact(),
             format_args!("{:.1}", it.mean_running_jobs),
             percent(it.io_share),
             percent(it.probability_of_concurrent_access),
