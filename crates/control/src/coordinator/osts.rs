@@ -58,12 +58,13 @@ impl Coordinator {
         let (ids, all) =
             (&mut self.targets[on.index()].osts.get_or_insert_default().ids, &mut self.ost_indices);
         let mut targets = Vec::from_iter(indices.iter().filter_map(|&index| {
-            (ids.contains_key(&index) || all.len() < MOST_OSTS).then(|| {
-                *ids.entry(index).or_insert_with(|| {
-                    all.push(index);
-                    TargetId((MOST_TARGETS + all.len() - 1) as u32)
-                })
-            })
+            if !ids.contains_key(&index) && all.len() >= MOST_OSTS {
+                return None;
+            }
+            Some(*ids.entry(index).or_insert_with(|| {
+                all.push(index);
+                TargetId((MOST_TARGETS + all.len() - 1) as u32)
+            }))
         }));
         targets.sort_unstable();
         targets.into()

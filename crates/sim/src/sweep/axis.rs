@@ -70,7 +70,8 @@ fn spread(text: &str) -> Result<Vec<String>, String> {
         let share = index as f64 / (count - 1) as f64;
         let value =
             if is_log { from * (to / from).powf(share) } else { from + (to - from) * share };
-        let value = if index % (count - 1) == 0 { rounded(value, 15) } else { rounded(value, 6) };
+        let value =
+            if index.is_multiple_of(count - 1) { rounded(value, 15) } else { rounded(value, 6) };
         match dimension {
             Dimension::Plain if is_whole && count as f64 <= every => value.round().to_string(),
             Dimension::Plain => value.to_string(),
