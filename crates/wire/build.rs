@@ -20,6 +20,8 @@ const FIELDS: &[(&str, &str)] = &[
     ("PastJob.storage", "skip"),
     ("PastJob.calls_lost_s", "skip"),
     ("PastJob.trial", "skip"),
+    ("PastJob.policy", "skip"),
+    ("PastJob.max_wait_s", "skip"),
     ("Losses.losing", "skip"),
     ("Losses.counted_ago_s", "skip"),
     ("JobInfo.is_background", "default"),

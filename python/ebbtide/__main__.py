@@ -13,7 +13,7 @@ from . import _native
 
 def _script() -> str:
     """The installed command, which jobs and daemons run again."""
-    if Path(sys.argv[0]).name != "__main__.py":
+    if Path(sys.argv[0]).name not in ("__main__.py", "-c"):
         return os.path.abspath(sys.argv[0])
     from importlib.metadata import files
 
@@ -34,6 +34,8 @@ def _undo_start() -> None:
 
 def main() -> int:
     _undo_start()
+    # What a policy prints is kept apart from the result, which does not pass through here.
+    sys.stdout = sys.stderr
     try:
         return _native.main(_script(), sys.executable, sys.argv[1:])
     except Exception:

@@ -64,6 +64,7 @@ def flags(options: Mapping[str, object]) -> list[str]:
     words = []
     for name, given in options.items():
         flag = "--" + name.replace("_", "-")
+        given = given.tolist() if hasattr(given, "tolist") else given
         if given is True:
             words.append(flag)
         elif isinstance(given, Mapping):

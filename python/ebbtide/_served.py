@@ -37,7 +37,3 @@ def main() -> None:
     except Exception as error:
         traceback.print_exc()
         answer("Err", f"{type(error).__name__}: {error}")
-
-
-if __name__ == "__main__":
-    main()

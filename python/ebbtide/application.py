@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from . import _native
 from ._commands import StrPath
@@ -35,7 +36,11 @@ def phase(
     if not _is_in_job() or getattr(_thread, "is_in_phase", False):
         yield
         return
-    place = None if directory is None else os.fsencode(os.path.abspath(directory))
+    place = None
+    if directory is not None:
+        # It may be a file, or a directory that the block has yet to make.
+        path = Path(directory).absolute()
+        place = os.fsencode(next(it for it in (path, *path.parents) if it.is_dir()))
     _native.begin(int(bytes), place, reads, not interruptible)
     _thread.is_in_phase = True
     try:

@@ -7,8 +7,8 @@ import math
 import sys
 import traceback
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
-from numbers import Real
 from pathlib import Path
 from typing import Any, Callable, NamedTuple, Union
 
@@ -99,19 +99,22 @@ class Run:
 
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
-        is_plain = type(policy).order is Policy.order
-        self.order = (policy._function if is_plain else None) or policy.order
+        self.order = (None if _overrides(policy, "order") else policy._function) or policy.order
         self.phase: Callable[[Any], Phase] = partial(tuple.__new__, Phase)
 
-    def check(self, key: object) -> tuple[int, float]:
+    def check(self, key: Any) -> tuple[int, float]:
         rank, number = key if isinstance(key, tuple) and len(key) == 2 else (0, key)
-        if isinstance(rank, int) and 0 <= rank < 256 and isinstance(number, Real):
-            if not math.isnan(number):
+        with suppress(TypeError, ValueError):
+            if rank in range(256) and not math.isnan(number):
                 return int(rank), float(number)
         raise Error(
             f"the policy's order returned {key!r}; it must return a number, "
             "or a pair of a class from 0 to 255 and a number"
         )
+
+
+def _overrides(policy: Policy, method: str) -> bool:
+    return getattr(getattr(policy, method), "__func__", None) is not getattr(Policy, method)
 
 
 class Maker:
@@ -120,13 +123,15 @@ class Maker:
     def __init__(self, policy: Policy, name: str) -> None:
         self.name, self._policy = name, policy
         self._first: list[Policy] = []
-        kind = type(policy)
-        listens = (kind.began, kind.ended, kind.left) != (Policy.began, Policy.ended, Policy.left)
+        listens = any(_overrides(policy, method) for method in ("began", "ended", "left"))
         self.traits = (bool(policy.interrupts), bool(policy.ages), listens)
 
     def begin_with_original(self) -> None:
         """Lets the caller look at the policy's state after the first run."""
-        self._first, self._policy = [self._policy], copy.deepcopy(self._policy)
+        self._first = [self._policy]
+        # One that cannot be copied is good for that run, and `make` fails for any other.
+        with suppress(TypeError):
+            self._policy = copy.deepcopy(self._policy)
 
     def make(self) -> Run:
         return Run(self._first.pop() if self._first else copy.deepcopy(self._policy))
@@ -155,24 +160,24 @@ def _load(file: Path) -> Policy:
         raise Error(f"{file}{line}: {type(error).__name__}: {error}") from error
     instances = [it for it in names.values() if isinstance(it, Policy)]
     classes = [it for it in names.values() if isinstance(it, type) and issubclass(it, Policy)]
-    found: list[object] = (
-        [names["policy"]] if "policy" in names
-        else [*instances] or [it for it in classes if it.__module__ == "__policy__"]
-    )
+    unused = [
+        it for it in classes
+        if it.__module__ == "__policy__" and not any(isinstance(one, it) for one in instances)
+    ]
+    found: list[object] = [names["policy"]] if "policy" in names else [*instances, *unused]
     if not found and callable(names.get("order")):
         found = [Policy(names["order"], interrupts=names.get("interrupts"), ages=names.get("ages"))]
     if len(found) != 1:
         count = "no policy" if not found else "several policies"
         raise Error(f"{file}: it has {count}; write one as `policy = ebbtide.Policy(order=...)`")
-    policy = _of(found[0])
-    policy.name = policy.name or file.stem
-    return policy
+    return _of(found[0])
 
 
 def maker_of(given: object, taken: Iterable[str] = ()) -> Maker:
     """Its name is unlike those of the built-in policies, and those that are taken."""
     policy = _load(Path(given)) if isinstance(given, (str, Path)) else _of(given)
     usual = getattr(policy._function or type(policy), "__name__", "own").replace("<lambda>", "own")
+    usual = Path(given).stem if isinstance(given, (str, Path)) else usual
     base = "".join(it if it.isprintable() and it != "," else " " for it in policy.name or usual)
     name, number = base, 1
     while name.lower().replace("_", "-") in _native.POLICIES or name in taken:
@@ -181,10 +186,22 @@ def maker_of(given: object, taken: Iterable[str] = ()) -> Maker:
     return Maker(policy, name)
 
 
+_command_names: list[str] = []
+
+
+def maker_for_command(file: StrPath) -> Maker:
+    """For each file that this process's command line names."""
+    maker = maker_of(file, _command_names)
+    _command_names.append(maker.name)
+    return maker
+
+
 def choose(policies: object) -> tuple[list[str], list[Maker]]:
     """Returns the names to give to a command, and the makers of those that are not built in."""
     names: list[str] = []
     makers = []
+    if isinstance(policies, str):
+        policies = policies.split(",")
     for given in [] if policies is None else listed(policies):
         if isinstance(given, str) and not given.lower().endswith(".py"):
             names.append(given)

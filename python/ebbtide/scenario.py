@@ -39,9 +39,9 @@ class Scenario:
 
     @classmethod
     def load(cls, source: ScenarioLike, **options: object) -> Scenario:
-        """From a preset, a file or a dict. Generated jobs are listed one by one."""
+        """From a preset, a file or a dict."""
         with scratch() as folder:
-            return cls(run(["scenario", *flags(options), "--", place(source, folder)]))
+            return cls(run(["scenario", "--keep-generator", *flags(options), "--", place(source, folder)]))
 
     @classmethod
     def from_dict(cls, keys: Mapping[str, Any]) -> Scenario:

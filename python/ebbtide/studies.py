@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ._commands import StrPath, flags, listed, run, scratch, text_of
+from ._commands import Error, StrPath, flags, listed, run, scratch, text_of
 from .policy import Maker, PolicyLike, choose
 from .results import Page, Result
 from .scenario import Scenario, ScenarioLike, place
@@ -28,8 +28,11 @@ def _ask(
         return json.loads(run(arguments, makers, progress=progress)), Page.read(folder)
 
 
-def _draw_again(words: Sequence[str], scenario: Scenario, makers: Sequence[Maker]) -> Page:
-    return _ask(words, [scenario], makers)[1]
+def _draw_again(words: Sequence[str], first: dict[str, Any], makers: Sequence[Maker]) -> Page:
+    again, page = _ask(words, [Scenario(first["inputs"]["scenario"])], makers)
+    if again["jobs"] != first["jobs"]:
+        raise Error("charts need a second run, and in that the policy has decided otherwise")
+    return page
 
 
 def simulate(
@@ -51,8 +54,8 @@ def simulate(
         maker.begin_with_original()
     words = ["simulate", *flags({"policy": names, "plan": options.pop("plan", None)})]
     with scratch() as folder:
-        log = folder / "phases.csv"
-        given = flags({"horizon": horizon, "seed": seed, "events": phases and log, **options})
+        log = text_of("", options.pop("events", phases and folder / "phases.csv" or ""))
+        given = flags({"horizon": horizon, "seed": seed, "events": log or None, **options})
         arguments = [*words, *given, "--json", "--", place(scenario, folder)]
         values = json.loads(run(arguments, makers, threads=1, progress=progress))
         if phases:
@@ -61,8 +64,7 @@ def simulate(
             table = pandas.read_csv(log, dtype={"job": str}, keep_default_na=False)
             values["phase_log"] = table.to_dict("records")
     # Charts take several more runs, so they are drawn only when they are asked for.
-    whole = Scenario(values["inputs"]["scenario"])
-    return Result(values, "jobs", partial(_draw_again, words, whole, makers))
+    return Result(values, "jobs", partial(_draw_again, words, values, makers))
 
 
 def plan(scenario: ScenarioLike, *, progress: bool = True, **options: object) -> Result:
@@ -82,7 +84,10 @@ def advise(
     """Says what scheduling would save, from logs, a scenario, a history file or the daemon."""
     names, makers = choose(policy)
     words = ["advise", *flags({"policy": names, "bandwidth": bandwidth, **options})]
-    values, page = _ask(words, [] if source is None else listed(source), makers, progress)
+    sources = [] if source is None else listed(source)
+    if source is not None and not sources:
+        raise Error("no file is given; leave the source out to read the daemon's history")
+    values, page = _ask(words, sources, makers, progress)
     return Result(values, "options", page)
 
 

@@ -38,6 +38,8 @@ class _Sweep:
 
     @classmethod
     def of(cls, scenario: object, policies: object, options: Mapping[str, object]) -> _Sweep:
+        if {"html", "svg", "csv"} & set(options):
+            raise Error("a sweep writes no file; use its save_report(), charts or to_frame()")
         names, makers = choose(policies)
         return cls(scenario, flags({"policy": names, **options}), makers)
 

@@ -14,7 +14,7 @@ import ebbtide
 
 WRITER = """
 import ebbtide, os
-with ebbtide.drained(), ebbtide.phase(40_000_000, "."), ebbtide.phase(1), open("out", "wb") as file:
+with ebbtide.drained(), ebbtide.phase(40_000_000, "new/file"), ebbtide.phase(1), open("out", "wb") as file:
     for _ in range(40):
         file.write(bytes(1_000_000))
     os.fsync(file.fileno())

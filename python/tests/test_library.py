@@ -29,6 +29,8 @@ def test_a_dict_a_file_and_a_scenario_are_alike(twins):
     for source in twins, scenario, scenario.to_dict(), Path("twins.toml"):
         assert ebbtide.simulate(source, "none").node_hours_lost == 2
     assert ebbtide.simulate(scenario.replace({"storage.bandwidth": 2e9}), "none").end_s == 100
+    preset = ebbtide.Scenario.load("mixed")
+    assert ebbtide.simulate(preset, seed=2, horizon=900).jobs == ebbtide.simulate("mixed", seed=2, horizon=900).jobs
     log = ebbtide.simulate(twins, "fcfs", phases=True).to_frame("phase_log")
     assert list(log.ended_s) == pytest.approx([100, 110])
 

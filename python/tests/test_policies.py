@@ -101,6 +101,23 @@ def test_a_command_names_the_fault_in_a_file(text, cause):
     assert (done.returncode, done.stdout) == (2, "") and cause in done.stderr
 
 
+def test_files_of_one_name_stay_apart_and_what_they_print_is_no_part_of_the_result(binary):
+    Path("copy.py").write_text("raise SystemExit(9)")
+    for folder in "a", "b":
+        Path(folder).mkdir()
+        Path(folder, "p.py").write_text("print('hello')\ndef order(phase): return 0")
+    command = f"{binary} compare pair --policy a/p.py,b/p.py --json".split()
+    assert [it["policy"] for it in json.loads(subprocess.check_output(command))["results"]] == ["p", "p-2"]
+
+
+def test_no_chart_is_drawn_of_another_run():
+    sign = [1]
+    result = ebbtide.simulate("mixed", lambda phase: sign[0] * phase.bytes_left, horizon="2h")
+    sign[0] = -1
+    with pytest.raises(ebbtide.Error, match="second run"):
+        result.chart()
+
+
 def test_a_sweep_is_the_same_on_any_executor_and_in_a_slurm_array(monkeypatch):
     sweep = {"vary": {"storage.bandwidth": "10GB/s..40GB/s:4"}, "seeds": 3, "horizon": "1h"}
     policies = ["auto", FCFS, FairShare]

@@ -4,6 +4,8 @@
 
 use crate::Seconds;
 
+/// Ordering leaves jobs out of step for some of their periods, and a block must outlast that.
+pub const USUAL_BLOCK: Seconds = Seconds(7200.0);
 /// Phases that begin within this share of a block's start or end feel the neighbouring block too.
 const EDGE: f64 = 0.1;
 /// The share of each block that is left.

@@ -70,8 +70,9 @@ pub fn maker(maker: &Bound<PyAny>) -> PyResult<PolicyMaker> {
 
 pub fn load(file: &Path) -> Result<PolicyMaker, String> {
     Python::attach(|py| {
-        let loaded =
-            py.import("ebbtide.policy").and_then(|it| it.call_method1("maker_of", (file,)));
+        let loaded = py
+            .import("ebbtide.policy")
+            .and_then(|it| it.call_method1("maker_for_command", (file,)));
         loaded.and_then(|it| maker(&it)).map_err(|error| printable(&error.value(py).to_string()))
     })
 }

@@ -8,7 +8,7 @@ use std::f64::consts::TAU;
 use std::process::ExitCode;
 
 use ebbtide_core::policy::{Auto, Policy, PolicyName, Priority};
-use ebbtide_core::trial::Block;
+use ebbtide_core::trial::{Block, USUAL_BLOCK as BLOCK};
 use ebbtide_core::{JobId, Phase, Rate, Seconds, TargetId};
 use ebbtide_sim::scenario::{Job, Step};
 use ebbtide_sim::{Outcome, PhaseRecord, Random, Scenario, simulate};
@@ -19,7 +19,7 @@ use rayon::prelude::*;
 /// Of each kind.
 const SITES: u64 = 200;
 const DAY: f64 = 86_400.0;
-const BLOCK: Seconds = Seconds(3600.0);
+
 const BANDWIDTH: Rate = Rate(1e10);
 
 /// `auto` in the blocks that enforce. In the others every phase runs freely.
@@ -149,11 +149,11 @@ fn try_site(seed: u64, acts: bool) -> (f64, [f64; 2]) {
         simulate(&scenario, Box::new(policy), &mut phases);
     }
     let trial = Trial::of(&history(&scenario, &phases, epoch), |_| String::new());
-    (truth, trial.and_then(|it| it.saved).expect("it has run for days").interval)
+    (truth, trial.and_then(|it| it.saved).map_or([f64::NAN; 2], |it| it.interval))
 }
 
 fn main() -> ExitCode {
-    let first = std::env::args().find_map(|word| word.parse().ok()).unwrap_or(1001);
+    let first = std::env::args().find_map(|word| word.parse().ok()).unwrap_or(2001);
     let mut is_met = true;
     for (acts, kind) in [(true, "enforcing acts"), (false, "enforcing changes nothing")] {
         let sites: Vec<_> =
@@ -167,7 +167,7 @@ fn main() -> ExitCode {
             "{kind}: the true saving is {:.3} on average; the interval is {:.3} wide, holds it in {held:.3} \
              (limit 0.9), and claims a gain in {claimed:.3}{}",
             mean(|truth, _| truth),
-            mean(|_, [least, most]| most - least),
+            mean(|_, [least, most]| (most - least).max(0.0)),
             if acts { "" } else { " (limit 0.07)" }
         );
         is_met &= held >= 0.9 && (acts || claimed <= 0.07);

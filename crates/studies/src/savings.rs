@@ -141,7 +141,10 @@ impl Report {
     pub fn finding(&self) -> String {
         let SavingsRow { io_time, saved_s, saved_range_s, node_hours_saved, .. } = self.total;
         let verb = match (self.observed_jobs, self.enforced_jobs) {
-            (0, 0) => return "No job on record has had a phase that reached the storage.".into(),
+            (0, 0) => {
+                return "No job on record has had a phase that mostly waited for the storage."
+                    .into();
+            }
             (_, 0) => "would have saved",
             (0, _) if self.trial.is_none() => "has saved",
             _ => "has saved, or would have,",

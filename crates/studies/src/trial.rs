@@ -134,15 +134,18 @@ impl Trial {
             Some(Loser { job: job.cloned(), user: user_name(uid), uid, saved })
         }));
         losers.sort_by(|a, b| a.saved.share.total_cmp(&b.saved.share));
-        let (first, last) = (site.0.first_key_value()?.0, site.0.last_key_value()?.0);
-        let (span_s, pairs) = ((last - first + 1) as f64 * 2.0 * block_s, site.whole());
+        // After a day with no phase, the trial is taken to have been off.
+        let numbers = Vec::from_iter(site.0.keys());
+        let steps = numbers.windows(2).map(|it| (it[1] - it[0]) as f64 * 2.0 * block_s);
+        let on_trial = steps.map(|step| if step > WEEK / 7.0 { 2.0 * block_s } else { step });
+        let (span_s, pairs) = (2.0 * block_s + on_trial.sum::<f64>(), site.whole());
         let saved = site.difference(RISK);
         let times_as_long = match saved {
             None => FEWEST_PAIRS as f64 / pairs.max(1) as f64,
             Some(it) if it.is_gain().is_some() => 1.0,
-            Some(it) => {
-                (it.half_width * (1.0 + POWER / 1.96) / it.share.max(SMALLEST_GAIN)).powi(2)
-            }
+            Some(it) => (it.half_width * (1.0 + POWER / 1.96)
+                / it.share.max(SMALLEST_GAIN - it.share))
+            .powi(2),
         };
         Some(Self {
             pairs,
@@ -154,6 +157,11 @@ impl Trial {
             losers,
             blocks_are_too_short: overrun_s > io_s * MOST_OVERRUN,
         })
+    }
+
+    /// None while it has no answer.
+    pub fn is_gain(&self) -> Option<bool> {
+        self.saved?.is_gain()
     }
 
     /// In whole sentences.

@@ -90,3 +90,22 @@ fn protecting_comes_first_where_small_calls_lose_most() {
         counsel.config.contains("protect = true") && !advise(&twins()).config.contains("protect")
     );
 }
+
+#[test]
+fn jobs_that_were_held_are_weighed_by_the_policy_that_they_had() {
+    let first = job("first", "/data", [(0.0, 100.0, 100.0)].into_iter());
+    let mut second = job("second", "/data", [(1.0, 110.0, 10.0)].into_iter());
+    second.phases[0].wait_s = 99.0;
+    let past = [first, second].map(|it| PastJob {
+        enforced: true,
+        policy: "fcfs".into(),
+        max_wait_s: Some(1e3),
+        ..it
+    });
+    let under = |policy: PolicyName| Report::new(&past, 2, &policy.into(), |_| String::new()).total;
+    // Side by side they would have taken 110 s and 20 s.
+    for policy in [PolicyName::Fcfs, PolicyName::Auto, PolicyName::None] {
+        assert!((under(policy).io_time.uncoordinated_s - 130.0).abs() < 5.0, "{policy}");
+    }
+    assert_eq!(under(PolicyName::Fcfs).io_time.coordinated_s, 209.0);
+}

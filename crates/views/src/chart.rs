@@ -37,6 +37,8 @@ pub enum Unit {
 pub struct Axis {
     pub label: String,
     pub unit: Unit,
+    /// On a log scale whatever its unit. All values are above zero.
+    pub is_log: bool,
     /// It covers at least this.
     pub covers: Option<Range<f64>>,
     /// If there are any, values are indexes of these, from the top down.

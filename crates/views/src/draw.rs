@@ -91,7 +91,7 @@ impl Scale {
             Unit::Plain => &[],
         };
         let unit = units.iter().rfind(|(.., from)| most - least >= *from);
-        let is_log = unit.is_none() && least > 0.0 && most > least * 20.0;
+        let is_log = axis.is_log || (unit.is_none() && least > 0.0 && most > least * 20.0);
         let (name, plain) =
             axis.label.split_once(", ").filter(|_| unit.is_none()).unwrap_or((&axis.label, ""));
         let log = if is_log { ", log scale" } else { "" };
@@ -112,7 +112,7 @@ impl Scale {
     }
 
     fn of(&self, value: f64) -> f64 {
-        if self.is_log { value.log10() } else { value / self.divisor }
+        if self.is_log { (value / self.divisor).log10() } else { value / self.divisor }
     }
 
     fn tick(&self, at: f64) -> String {

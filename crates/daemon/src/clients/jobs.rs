@@ -42,8 +42,8 @@ pub(super) struct Job {
     pub permits: Option<Permits>,
     /// The most that have moved data at once, and the most nodes that it has had.
     most: (u32, u32),
-    /// Some of it has run while it could be held.
-    pub was_enforced: bool,
+    /// If some of it has run while it could be held, the last policy and `max_wait` of that time.
+    pub enforced_under: Option<(String, Seconds)>,
     pub trial: Vec<TrialBlock>,
     pub is_near_its_end: bool,
     pub credentials: Credentials,
@@ -97,7 +97,9 @@ impl Job {
             processes: self.most.0,
             nodes: self.most.1.max(1),
             slurm_job_id: self.info.slurm_job_id,
-            enforced: self.was_enforced,
+            enforced: self.enforced_under.is_some(),
+            policy: self.enforced_under.as_ref().map(|it| it.0.clone()).unwrap_or_default(),
+            max_wait_s: self.enforced_under.as_ref().map(|it| it.1.0),
             seen_by_servers: self.info.is_seen_by_servers,
             filesystems: coordinator
                 .names(&coordinator.all_targets_of(id))
@@ -159,7 +161,7 @@ impl Clients {
                 privileges,
                 permits: None,
                 most: (0, 0),
-                was_enforced: false,
+                enforced_under: None,
                 trial: Vec::new(),
                 is_near_its_end: false,
                 credentials: Credentials::default(),

@@ -134,7 +134,10 @@ impl Clients {
         let (permits, is_near_its_end) =
             (self.permits(privileges), self.is_near_its_end(&self.jobs[&id]));
         let job = self.jobs.get_mut(&id).expect("it is running");
-        job.was_enforced |= self.coordinator.enforces() && !job.info.is_seen_by_servers;
+        if self.coordinator.enforces() && !job.info.is_seen_by_servers {
+            job.enforced_under =
+                Some((self.config.policy.name().into(), self.config.rules.max_wait));
+        }
         if std::mem::replace(&mut job.privileges, privileges) != privileges {
             self.coordinator.stand(now, id, privileges);
         }

@@ -125,7 +125,7 @@ impl Default for Config {
             is_policy_given: false,
             parameters: Parameters::default(),
             mode: Mode::default(),
-            trial_block: Seconds(3600.0),
+            trial_block: ebbtide_core::trial::USUAL_BLOCK,
             rules: Rules { max_wait: Seconds(60.0), ..Rules::default() },
             flush: true,
             split: true,

@@ -22,7 +22,7 @@ const MOST_ROWS: usize = 20;
 #[command(after_help = "Only an admin sees all jobs, and so all that they do to each other.\n\n\
     Example:\n  ebbtide savings --since 7d")]
 pub struct Options {
-    /// Running jobs, and those that ended within this time [default: 24h, or all of a trial]
+    /// Running jobs, and those that ended within this time [default: 24h, or since the start of a trial that is under way]
     #[arg(long, value_name = "TIME", value_parser = Seconds::positive)]
     since: Option<Seconds>,
     #[arg(long, default_value = "auto", value_parser = policies::parse, help = policies::help("The policy to weigh"))]
@@ -56,8 +56,9 @@ fn read(since: Option<Seconds>) -> anyhow::Result<(Vec<PastJob>, usize)> {
 }
 
 fn describe(report: &Report) -> String {
+    let measured = report.trial.iter().flat_map(describe_trial);
     if report.jobs.is_empty() {
-        return report.finding();
+        return Vec::from_iter(measured.chain([report.finding()])).join("\n\n");
     }
     let part = |names: &[&str], lines: &[SavingsRow]| {
         let row = |line: &SavingsRow| {
@@ -85,7 +86,7 @@ fn describe(report: &Report) -> String {
         part(&["JOB", "USER"], &report.jobs),
         style(report.method()).dim().to_string(),
     ];
-    Vec::from_iter(report.trial.iter().flat_map(describe_trial).chain(estimated)).join("\n\n")
+    Vec::from_iter(measured.chain(estimated)).join("\n\n")
 }
 
 fn describe_trial(trial: &Trial) -> [String; 2] {

@@ -15,6 +15,9 @@ use crate::source::{Overrides, Scheduling};
 pub struct Options {
     /// The preset or file to print, with generated jobs listed one by one
     scenario: Option<PathBuf>,
+    /// Keep a [generate] section, in the place of listing its jobs
+    #[arg(long, requires = "scenario")]
+    keep_generator: bool,
     #[command(flatten)]
     overrides: Overrides,
     #[command(flatten)]
@@ -26,7 +29,9 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
         let draft =
             Draft::parse(options.overrides.load(scenario)?.with(options.scheduling.settings()))?;
         draft.scenario_without_end()?;
-        print(draft.expanded_text()?.trim_end())?;
+        print(
+            if options.keep_generator { draft.text() } else { draft.expanded_text()? }.trim_end(),
+        )?;
     } else {
         let rows = presets::CATALOGUE.map(|(name, about)| vec![name.into(), about.into()]);
         print(table(&["PRESET", "WHAT IT IS"], 2, &rows))?;

@@ -4,7 +4,7 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
@@ -92,8 +92,9 @@ impl Foreign for Remote {
 }
 
 pub fn start(file: &Path) -> anyhow::Result<PolicyMaker> {
-    let mut command = Command::new(super::interpreter().map_err(|cause| anyhow!(cause))?);
-    command.args(["-m", "ebbtide._served"]).arg(file).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let program = super::interpreter().map_err(|cause| anyhow!(cause))?;
+    let mut command = super::python(program, "from ebbtide._served import main; main()");
+    command.arg(file).stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut child = command.spawn().context("cannot start Python")?;
     let (lines, (tell, answers)) =
         (BufReader::new(child.stdout.take().expect("it is a pipe")).lines(), mpsc::sync_channel(1));

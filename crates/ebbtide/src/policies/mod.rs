@@ -29,17 +29,23 @@ pub(crate) fn is_file(text: &str) -> bool {
     Path::new(text).extension().is_some_and(|it| it.eq_ignore_ascii_case("py"))
 }
 
+/// Runs this code, with the working directory kept off the path of modules.
+fn python(program: &Path, code: &str) -> Command {
+    let mut command = Command::new(program);
+    command.arg("-c").arg(format!("import sys; sys.path[:] = filter(None, sys.path); {code}"));
+    command
+}
+
 fn interpreter() -> Result<&'static Path, String> {
     if let Some(python) = PYTHON.get() {
         return Ok(&python.program);
     }
-    let mut trial = Command::new("python3");
-    trial.args(["-c", "import ebbtide._native"]).stdin(Stdio::null()).stderr(Stdio::null());
-    trial
-        .status()
-        .is_ok_and(|it| it.success())
-        .then_some(Path::new("python3"))
-        .ok_or(NEEDS_PACKAGE.into())
+    let program = Path::new("python3");
+    let status = python(program, "import ebbtide._native")
+        .stdin(Stdio::null())
+        .stderr(Stdio::null())
+        .status();
+    status.is_ok_and(|it| it.success()).then_some(program).ok_or(NEEDS_PACKAGE.into())
 }
 
 /// None for what can only be a built-in policy. For a file, the binary hands the whole command over to Python.
@@ -47,12 +53,9 @@ pub(crate) fn own(text: &str) -> Result<Option<PolicyMaker>, String> {
     match (crate::embedding::policy(text), PYTHON.get()) {
         (None, Some(python)) if is_file(text) => (python.load)(Path::new(text)).map(Some),
         (None, None) if is_file(text) => {
-            let mut command = Command::new(interpreter()?);
-            Err(command
-                .args(["-m", "ebbtide"])
-                .args(ebbtide_host::own_arguments())
-                .exec()
-                .to_string())
+            let mut command =
+                python(interpreter()?, "from ebbtide.__main__ import main; sys.exit(main())");
+            Err(command.args(ebbtide_host::own_arguments()).exec().to_string())
         }
         (given, _) => Ok(given),
     }

@@ -37,6 +37,8 @@ impl Store {
             storage: job.storage.clone(),
             calls_lost_s: job.calls_lost_s,
             trial: job.trial.clone(),
+            policy: job.policy.clone(),
+            max_wait_s: job.max_wait_s,
             ..PastJob::default()
         };
         let insert = format!(

@@ -160,6 +160,11 @@ pub fn advise(question: &Question, ran: impl Fn() + Sync) -> Result<Advice, Refu
     }
     let warmup = scenarios[0].warmup;
     let (plain, findings) = Findings::of(site, warmup);
+    if findings.collisions.phases == 0 && !site.is_recorded() {
+        return Err(Refusal(
+            "no phase ends between the warm-up and the horizon; take a longer time".into(),
+        ));
+    }
     let node_hours = node_hours(&plain, warmup);
     let weigh = |policy: &PolicyMaker, outcome: &Outcome, plain: &Outcome| {
         ran();

@@ -70,8 +70,19 @@ fn spread(text: &str) -> Result<Vec<String>, String> {
         let share = index as f64 / (count - 1) as f64;
         let value =
             if is_log { from * (to / from).powf(share) } else { from + (to - from) * share };
+        // In steps of an end, which keeps both decimal and binary units tidy.
+        let unit = if from == 0.0 { to.max(f64::MIN_POSITIVE) } else { from };
+        let is_end = index.is_multiple_of(count - 1);
+        let value = rounded(
+            if is_end || dimension == Dimension::Plain {
+                value
+            } else {
+                rounded(value / unit, 6) * unit
+            },
+            15,
+        );
         let value =
-            if index.is_multiple_of(count - 1) { rounded(value, 15) } else { rounded(value, 6) };
+            if dimension == Dimension::Plain && !is_end { rounded(value, 6) } else { value };
         match dimension {
             Dimension::Plain if is_whole && count as f64 <= every => value.round().to_string(),
             Dimension::Plain => value.to_string(),
@@ -128,6 +139,7 @@ mod tests {
             ("10GB/s..30GB/s:3", "10 GB/s,20 GB/s,30 GB/s"),
             ("100MB..10GB:3:log", "100 MB,1 GB,10 GB"),
             ("0..1h:3", "0 s,1800 s,3600 s"),
+            ("1GiB..4GiB:4", "1 GiB,2 GiB,3 GiB,4 GiB"),
             ("0..1:3", "0,0.5,1"),
             ("2..5,9", "2,3,4,5,9"),
             ("10..20:4", "10,13,17,20"),

@@ -84,7 +84,7 @@ impl Adviser<'_> {
         user_name: fn(u32) -> String,
     ) -> anyhow::Result<Counsel> {
         let estimate = Estimate::of(past, &PolicyName::default().into(), bandwidth)
-            .context("none of the jobs on record had a phase that reached the storage")?;
+            .context("none of the jobs on record had a phase that mostly waited for the storage")?;
         let site = &*estimate.replicas[0];
         let variants = estimate.replicas[1..].iter().map(|it| Variant {
             label: it.label.into(),
@@ -98,12 +98,15 @@ impl Adviser<'_> {
         }));
         for (name, rate) in site.bandwidths() {
             let list = if bandwidth.is_some() { &mut assumed } else { &mut measured };
-            list.push(format!("{} moves {rate} (--bandwidth)", printable(name)));
+            let is_raised = bandwidth.is_some_and(|given| given < rate);
+            let remark =
+                if is_raised { ", since it was seen to move more than was given" } else { "" };
+            list.push(format!("{} moves {rate}{remark} (--bandwidth)", printable(name)));
         }
         let mut counsel = self.ask(site, variants.collect(), Named::All, measured, assumed)?;
         counsel.started_at_s = Some(site.origin());
         counsel.trial = Trial::of(past, user_name);
-        if let Some(is_gain) = counsel.trial.as_ref().and_then(|it| it.saved?.is_gain()) {
+        if let Some(is_gain) = counsel.trial.as_ref().and_then(Trial::is_gain) {
             counsel.advice.verdict = if is_gain { Verdict::Helps } else { Verdict::NoGain };
             (counsel.advice.helps, counsel.advice.to_measure) = (is_gain, Vec::new());
         }

@@ -95,7 +95,8 @@ impl Counsel {
             Err(_) => format!("# Start the daemon with --policy {}", quoted(&advice.policy)),
         };
         let mode = match (&self.trial, advice.helps) {
-            (Some(trial), true) if trial.more_s == 0.0 => "\"enforce\"",
+            (Some(trial), _) if trial.is_gain() == Some(true) => "\"enforce\"",
+            (Some(trial), _) if trial.is_gain().is_none() => "\"trial\"",
             (_, false) if advice.to_measure.is_empty() => "\"observe\"",
             _ if past.is_empty() => "\"observe\"  # then \"trial\", to measure the gain",
             _ => "\"trial\"  # \"enforce\", once `ebbtide savings` shows a gain",

@@ -3,6 +3,7 @@
 use ebbtide_core::policy::{PolicyMaker, PolicyName};
 use ebbtide_core::units::{KIB, MIB};
 use ebbtide_core::{Bytes, Rate, Seconds};
+use ebbtide_sim::outcome::JobOutcome;
 use ebbtide_sim::scenario::{CacheKind, Client, Io, Job, Queue, Step};
 use ebbtide_sim::{Outcome, Scenario, simulate};
 
@@ -29,6 +30,8 @@ const JITTER: f64 = 0.02;
 const NOISE: f64 = 0.15;
 /// From run to run, compute times differ by up to this share.
 const UNSTEADY: f64 = 0.05;
+/// The bandwidth is at least this share of a rate that the storage was seen to keep up.
+const PROVEN: f64 = 0.95;
 const FITTINGS: usize = 3;
 
 /// One way to fill in what a history leaves open.
@@ -66,6 +69,8 @@ pub struct Model {
     /// Simulated with no coordination, and under the policy.
     pub plain: Outcome,
     pub ordered: Outcome,
+    /// Under the policy that enforced jobs really had.
+    ran: Outcome,
     /// By how many seconds the streams' simulated times miss the real ones, in all.
     pub misfit: f64,
 }
@@ -181,7 +186,8 @@ impl System {
         let jobs = self.streams.iter().enumerate();
         let jobs = jobs.map(|(number, it)| it.job(number, bandwidth, usual, reading));
         let mut scenario = Scenario::of(Rate(bandwidth), jobs.collect());
-        (scenario.rules.max_wait, scenario.seed) = (MAX_WAIT, reading.luck);
+        (scenario.rules.max_wait, scenario.seed) =
+            (self.max_wait.unwrap_or(MAX_WAIT), reading.luck);
         scenario.client = reading.follows_clients.then_some(client);
         scenario
     }
@@ -201,24 +207,30 @@ impl Model {
     ) -> Self {
         let least = system.proven_rate();
         let configured = system.facts.configured_bytes_per_s.filter(|_| reading.trusts_config);
-        let given = given.map(|it| it.0).or(configured.filter(|it| *it > least));
+        let given =
+            given.map(|it| it.0.max(least * PROVEN)).or(configured.filter(|it| *it > least));
         let mut bandwidth = given.unwrap_or(system.usual_traffic().max(least));
         let (none, is_observed) =
             (PolicyName::None.into(), system.streams.iter().all(|it| it.enforced == 0.0));
         let measured: f64 = system.bursts().map(Burst::took).sum();
+        // Planning again at each arrival would take too long, and `auto` orders whatever a plan leaves.
+        let real =
+            system.policy.filter(|it| *it != PolicyName::Periodic).unwrap_or_default().into();
         let mut best: Option<Self> = None;
         for _ in 0..FITTINGS {
             let scenario = system.scenario(bandwidth, reading);
             let plain = run(&scenario, &none);
-            let ordered = if is_observed { plain.clone() } else { run(&scenario, policy) };
-            let mut model = Self { system: system.clone(), scenario, plain, ordered, misfit: 0.0 };
+            let ran = if is_observed { plain.clone() } else { run(&scenario, &real) };
+            let ordered = ran.clone();
+            let mut model =
+                Self { system: system.clone(), scenario, plain, ordered, ran, misfit: 0.0 };
             let simulated = Vec::from_iter(model.as_they_ran());
             let each = simulated.iter().zip(&system.streams);
             model.misfit = each.map(|(time, it)| (time - it.sum(Burst::took)).abs()).sum();
             // Where jobs collide, their time grows about as the square of the storage's slowness.
             let next = (bandwidth
                 * (simulated.iter().sum::<f64>() / measured).sqrt().clamp(0.5, 2.0))
-            .max(least * 0.95);
+            .max(least * PROVEN);
             best = best.filter(|it| it.misfit <= model.misfit).or(Some(model));
             if given.is_some() || (next / bandwidth - 1.0).abs() < 0.01 {
                 break;
@@ -226,44 +238,53 @@ impl Model {
             bandwidth = next;
         }
         let mut model = best.expect("it was fitted at least once");
-        if is_observed {
+        if is_observed || policy.name() != real.name() {
             model.ordered = run(&model.scenario, policy);
         }
         model
     }
 
+    fn each(&self) -> impl Iterator<Item = (&Stream, [&JobOutcome; 3])> {
+        let outcomes =
+            |index: usize| [&self.plain, &self.ran, &self.ordered].map(|it| &it.jobs[index]);
+        self.system.streams.iter().zip((0..).map(outcomes))
+    }
+
     fn as_they_ran(&self) -> impl Iterator<Item = f64> {
-        let each = self.system.streams.iter().zip(self.plain.jobs.iter().zip(&self.ordered.jobs));
-        each.map(|(it, (plain, ordered))| {
-            plain.io_time_s + it.enforced * (ordered.io_time_s - plain.io_time_s)
+        self.each().map(|(it, [plain, ran, _])| {
+            plain.io_time_s + it.enforced * (ran.io_time_s - plain.io_time_s)
         })
     }
 
     /// By stream. The way in which it really ran is measured, and the other differs from that as simulated.
     pub fn times(&self) -> Vec<Times> {
-        let each =
-            || self.system.streams.iter().zip(self.plain.jobs.iter().zip(&self.ordered.jobs));
-        // Ebbtide lets go where it sees no gain, and can claim only as much as it has held jobs back.
+        // Ebbtide lets go where it sees no gain. It claims less where it has held jobs for under half as long as
+        // it does in the simulation.
         let waited: f64 = self.system.bursts().map(|it| it.wait).sum();
-        let foreseen: f64 = each().map(|(it, (_, ordered))| it.enforced * ordered.wait_s).sum();
+        let foreseen: f64 = self.each().map(|(it, [_, ran, _])| it.enforced * ran.wait_s).sum();
         let acted = (waited / (foreseen / 2.0).max(1e-9)).min(1.0);
-        let times = each().zip(self.as_they_ran()).map(|((it, (plain, ordered)), simulated)| {
-            let (measured, waited) = (it.sum(Burst::took), it.sum(|it| it.wait));
-            let lost = plain.node_hours_lost * 3600.0 / f64::from(plain.nodes);
-            let alone = (plain.io_time_s - lost).min(measured);
-            let (gain, error) = (plain.io_time_s - ordered.io_time_s, measured - simulated);
-            // What the model misses of a job's time is put down to collisions as far as ordering rids the job
-            // of those. Beyond that, the time that it was really held is a cost.
-            let cured = (gain / lost.max(1e-9)).clamp(0.0, 1.0);
-            let foretold = (gain + cured * error).min(measured - alone);
-            let claimed = acted * (gain - cured * error) - (1.0 - cured) * error.clamp(0.0, waited);
-            Times {
-                uncoordinated: (measured + it.enforced * claimed).max(alone),
-                coordinated: measured - (1.0 - it.enforced) * foretold,
-                alone,
-                phases: it.bursts.len() as f64,
-            }
-        });
+        let times =
+            self.each().zip(self.as_they_ran()).map(|((it, [plain, ran, ordered]), simulated)| {
+                let (measured, waited) = (it.sum(Burst::took), it.sum(|it| it.wait));
+                let lost = plain.node_hours_lost * 3600.0 / f64::from(plain.nodes);
+                let (alone, error) = ((plain.io_time_s - lost).min(measured), measured - simulated);
+                // What the model misses of a job's time is put down to collisions as far as ordering rids the job
+                // of those. Beyond that, the time that it was really held is a cost.
+                let [(gain, cured), (gained, was_cured)] = [ordered, ran].map(|it| {
+                    let gain = plain.io_time_s - it.io_time_s;
+                    (gain, (gain / lost.max(1e-9)).clamp(0.0, 1.0))
+                });
+                let foretold = (gain + cured * error).min(measured - alone);
+                let claimed = acted * (gained - was_cured * error)
+                    - (1.0 - was_cured) * error.clamp(0.0, waited);
+                let further = (gain - gained).min(measured - alone);
+                Times {
+                    uncoordinated: (measured + it.enforced * claimed).max(alone),
+                    coordinated: measured - (1.0 - it.enforced) * foretold - it.enforced * further,
+                    alone,
+                    phases: it.bursts.len() as f64,
+                }
+            });
         times.collect()
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use ebbtide_core::Seconds;
+use ebbtide_core::policy::PolicyName;
 use ebbtide_core::trial::Block;
 use ebbtide_wire::{CallKind, LoggedPhase, PastJob, StorageFacts, Usage, target_mark};
 
@@ -46,6 +47,9 @@ pub struct Stream {
 pub struct System {
     pub name: String,
     pub facts: StorageFacts,
+    /// The last that its jobs were enforced under, where that is known.
+    pub policy: Option<PolicyName>,
+    pub max_wait: Option<Seconds>,
     pub streams: Vec<Stream>,
 }
 
@@ -124,6 +128,8 @@ pub fn systems(jobs: &[&PastJob], origin: f64) -> Vec<System> {
             let system = systems.entry(target).or_insert_with(|| System {
                 name: format!("targets {target:08x}"),
                 facts: StorageFacts::default(),
+                policy: None,
+                max_wait: None,
                 streams: Vec::new(),
             });
             job.filesystems.iter().filter(|it| is_it(it)).for_each(|it| system.name.clone_from(it));
@@ -132,6 +138,9 @@ pub fn systems(jobs: &[&PastJob], origin: f64) -> Vec<System> {
                 system.facts =
                     StorageFacts { mount: facts.mount.or(system.facts.mount), ..facts.clone() };
             }
+            system.policy = job.policy.parse().ok().or(system.policy);
+            system.max_wait =
+                job.max_wait_s.filter(|it| *it >= 0.0).map(Seconds).or(system.max_wait);
             system.streams.push(Stream::of(index, job, origin, phases));
         }
     }
@@ -157,7 +166,7 @@ impl System {
             (rate, last) = (f64::max(rate + sign * burst.rate(), 0.0), at);
             burst.traffic -= sign * moved / burst.took().max(1e-3);
         }
-        Self { name: self.name.clone(), facts: self.facts.clone(), streams }
+        Self { name: self.name.clone(), facts: self.facts.clone(), streams, ..*self }
     }
 
     pub fn bursts(&self) -> impl Iterator<Item = &Burst> {

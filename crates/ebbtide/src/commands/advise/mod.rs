@@ -3,6 +3,7 @@
 mod page;
 mod report;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -90,7 +91,10 @@ impl Options {
                 Some(history::read(&ServerDir::from_environment(), query)?)
             }
             Some(path) if is_history(path) => {
-                let each = self.paths.iter().map(|path| history::read_file(path, query.clone()));
+                let files = self.paths.iter().map(|path| (path.canonicalize().ok(), path));
+                let each = BTreeMap::from_iter(files)
+                    .into_values()
+                    .map(|path| history::read_file(path, query.clone()));
                 Some(each.collect::<Result<Vec<_>, _>>()?.concat())
             }
             _ => None,
@@ -100,6 +104,10 @@ impl Options {
                 !past.is_empty(),
                 "no jobs are on record; give logs or a scenario, as `ebbtide advise --help` shows"
             );
+            let horizon = self.horizon.as_ref().and(Some("--horizon"));
+            for flag in [self.reading.flag(), self.assuming.flag(), horizon].into_iter().flatten() {
+                ebbtide_host::say(&format!("warning: {flag} has no effect on a history"));
+            }
             let is_cut = past.len() >= MOST_FROM_HISTORY as usize;
             let warning = is_cut
                 .then(|| format!("only a history's latest {MOST_FROM_HISTORY} jobs are used"));

@@ -29,7 +29,7 @@ pub struct Report {
 }
 
 fn finding(Counsel { advice, trial, .. }: &Counsel) -> String {
-    if let Some(trial) = trial.as_ref().filter(|it| it.more_s == 0.0) {
+    if let Some(trial) = trial.as_ref().filter(|it| it.is_gain().is_some()) {
         let verdict = if advice.helps { "helps" } else { "does not help here" };
         return format!("Scheduling {verdict}. {}", trial.finding());
     }

@@ -72,7 +72,16 @@ impl Curve<'_> {
         let with =
             if self.title.is_empty() { String::new() } else { format!(", with {}", self.title) };
         let title = format!("{label} against {key}{with}");
-        Chart::new(name, &title, Axis::new(key, self.unit), Axis::new(label, Unit::Plain), series)
+        let [least, middle, most] =
+            [0, (self.points.len() - 1) / 2, self.points.len() - 1].map(|it| self.points[it].0);
+        let is_log = least > 0.0 && middle - least < (most - least) / 4.0;
+        Chart::new(
+            name,
+            &title,
+            Axis { is_log, ..Axis::new(key, self.unit) },
+            Axis::new(label, Unit::Plain),
+            series,
+        )
     }
 }
 
