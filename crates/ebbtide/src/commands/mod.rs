@@ -39,16 +39,10 @@ pub mod workload;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use ebbtide_core::policy::PolicyName;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 /// The status of a command that was interrupted and has cleaned up.
 const INTERRUPTED: u8 = 130;
-
-fn policy_help(lead: &str) -> String {
-    let names: Vec<&str> = PolicyName::CHOICES.iter().map(|(name, _)| *name).collect();
-    format!("{lead} [choices: {}]", names.join(", "))
-}
 
 /// A flag that is set, in place of dying, when the user asks this process to stop.
 fn stop_flag() -> std::io::Result<Arc<AtomicBool>> {

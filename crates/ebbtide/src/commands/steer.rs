@@ -19,7 +19,7 @@ use crate::output::{fail, print};
     for admins.\n\nExample:\n  ebbtide policy srpt --elastic phase-shift"
 )]
 pub struct PolicyOptions {
-    #[arg(help = super::policy_help("The policy; with nothing to change, shows the settings"))]
+    #[arg(help = format!("The policy; with nothing to change, shows the settings [choices: {}]", crate::policies::names()))]
     policy: Option<PolicyName>,
     /// fill, exclusive or disjoint
     #[arg(long)]

@@ -78,7 +78,10 @@ fn figures(view: &View) -> Block {
         [
             name.into(),
             report.map_or("-".into(), |it| signed_time(it.total.saved_s)),
-            "estimated, in the last day".into(),
+            report.map_or("estimated, in the last day".into(), |it| {
+                let [least, most] = it.total.saved_range_s.map(signed_time);
+                format!("estimated, {least} to {most}, in the last day")
+            }),
         ],
     ])
 }

@@ -20,9 +20,12 @@ pub struct Python {
 
 pub static PYTHON: OnceLock<Python> = OnceLock::new();
 
+pub(crate) fn names() -> String {
+    Vec::from_iter(PolicyName::CHOICES.iter().map(|(name, _)| *name)).join(", ")
+}
+
 pub(crate) fn help(lead: &str) -> String {
-    let names = Vec::from_iter(PolicyName::CHOICES.iter().map(|(name, _)| *name));
-    format!("{lead} [choices: {}, or FILE.py]", names.join(", "))
+    format!("{lead} [choices: {}, or FILE.py]", names())
 }
 
 pub(crate) fn is_file(text: &str) -> bool {

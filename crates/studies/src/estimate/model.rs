@@ -198,7 +198,7 @@ fn run(scenario: &Scenario, policy: &PolicyMaker) -> Outcome {
 }
 
 impl Model {
-    /// Unless the bandwidth is given, it is the one with which the simulation takes as long as the jobs did.
+    /// Unless the bandwidth is given or holds have shown it, it is the one with which the simulation takes as long as the jobs did.
     pub fn fit(
         system: System,
         reading: &Reading,
@@ -209,6 +209,7 @@ impl Model {
         let configured = system.facts.configured_bytes_per_s.filter(|_| reading.trusts_config);
         let given =
             given.map(|it| it.0.max(least * PROVEN)).or(configured.filter(|it| *it > least));
+        let given = given.or(system.rate_while_held().map(|it| it.max(least)));
         let mut bandwidth = given.unwrap_or(system.usual_traffic().max(least));
         let (none, is_observed) =
             (PolicyName::None.into(), system.streams.iter().all(|it| it.enforced == 0.0));
@@ -268,16 +269,14 @@ impl Model {
                 let (measured, waited) = (it.sum(Burst::took), it.sum(|it| it.wait));
                 let lost = plain.node_hours_lost * 3600.0 / f64::from(plain.nodes);
                 let (alone, error) = ((plain.io_time_s - lost).min(measured), measured - simulated);
+                let gain = plain.io_time_s - ordered.io_time_s;
                 // What the model misses of a job's time is put down to collisions as far as ordering rids the job
-                // of those. Beyond that, the time that it was really held is a cost.
-                let [(gain, cured), (gained, was_cured)] = [ordered, ran].map(|it| {
-                    let gain = plain.io_time_s - it.io_time_s;
-                    (gain, (gain / lost.max(1e-9)).clamp(0.0, 1.0))
-                });
-                let foretold = (gain + cured * error).min(measured - alone);
-                let claimed = acted * (gained - was_cured * error)
-                    - (1.0 - was_cured) * error.clamp(0.0, waited);
-                let further = (gain - gained).min(measured - alone);
+                // of those.
+                let foretold =
+                    (gain + (gain / lost.max(1e-9)).clamp(0.0, 1.0) * error).min(measured - alone);
+                // Holding has cost a job no more than the time for which it was held.
+                let claimed = (acted * (plain.io_time_s - measured)).max(-waited);
+                let further = (ran.io_time_s - ordered.io_time_s).min(measured - alone);
                 Times {
                     uncoordinated: (measured + it.enforced * claimed).max(alone),
                     coordinated: measured - (1.0 - it.enforced) * foretold - it.enforced * further,

@@ -58,8 +58,13 @@ impl Burst {
         self.to - self.from
     }
 
+    /// The time in which it was not held. That is taken to be its last part.
+    fn moving(&self) -> f64 {
+        (self.took() - self.wait).max(1e-3)
+    }
+
     pub fn rate(&self) -> f64 {
-        self.bytes / self.took().max(1e-3)
+        self.bytes / self.moving()
     }
 }
 
@@ -153,9 +158,10 @@ impl System {
         let mut streams = Vec::from_iter(self.streams.iter().filter(|it| is_kept(it)).cloned());
         let mut bursts = Vec::from_iter(streams.iter_mut().flat_map(|it| &mut it.bursts));
         // Each burst is taken to move at its mean rate throughout.
-        let ends = bursts.iter().enumerate().flat_map(|(index, it)| {
-            [(it.from, 1.0, index), (it.from + it.took().max(1e-3), -1.0, index)]
-        });
+        let ends = bursts
+            .iter()
+            .enumerate()
+            .flat_map(|(index, it)| [(it.to - it.moving(), 1.0, index), (it.to, -1.0, index)]);
         let mut ends = Vec::from_iter(ends);
         ends.sort_by(|a, b| a.0.total_cmp(&b.0));
         bursts.iter_mut().for_each(|it| it.traffic = 0.0);
@@ -164,7 +170,7 @@ impl System {
             let burst = &mut bursts[index];
             moved += rate * (at - last);
             (rate, last) = (f64::max(rate + sign * burst.rate(), 0.0), at);
-            burst.traffic -= sign * moved / burst.took().max(1e-3);
+            burst.traffic -= sign * moved / burst.moving();
         }
         Self { name: self.name.clone(), facts: self.facts.clone(), streams, ..*self }
     }
@@ -198,6 +204,15 @@ impl System {
             stream.bursts.iter().map(move |it| (rate(it), it.bytes))
         });
         quantile(each.collect(), 0.75)
+    }
+
+    /// While a phase is held, the storage is kept full. The traffic that such phases met is overstated wherever
+    /// they took turns unseen, so this is near its low end.
+    pub fn rate_while_held(&self) -> Option<f64> {
+        let held = Vec::from_iter(
+            self.bursts().filter(|it| it.wait > 0.0).map(|it| (it.traffic, it.wait)),
+        );
+        (!held.is_empty()).then(|| quantile(held, 0.1))
     }
 
     /// It has too few phases for luck to even out.

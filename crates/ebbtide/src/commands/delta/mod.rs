@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, ensure};
 use ebbtide_core::Seconds;
-use ebbtide_core::policy::PolicyName;
+use ebbtide_core::policy::PolicyMaker;
 use ebbtide_sim::delta::Pair;
 use ebbtide_sim::{Draft, VERSION};
 use measure::Bench;
@@ -18,6 +18,7 @@ use report::{Curve, Graph, Inputs, Point};
 
 use crate::output::export::Export;
 use crate::output::{Format, print, print_json, progress};
+use crate::policies;
 use crate::source::Overrides;
 
 #[derive(clap::Args)]
@@ -28,8 +29,8 @@ pub struct Options {
     #[arg(default_value = "pair")]
     scenario: PathBuf,
     #[arg(long, alias = "policies", value_name = "LIST", value_delimiter = ',',
-        default_value = "none,auto", help = super::policy_help("The policies to run"))]
-    policy: Vec<PolicyName>,
+        default_value = "none,auto", value_parser = policies::parse, help = policies::help("The policies to run"))]
+    policy: Vec<PolicyMaker>,
     /// The first delay from A's start to B's; negative if B is first [default: minus B's time alone]
     #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = signed)]
     from: Option<Seconds>,
@@ -102,8 +103,10 @@ fn draw(
     let delays = (0..options.points).map(|index| from + (to - from) * f64::from(index) / gaps);
     let bar = bench.map(|_| progress((delays.len() * options.policy.len()) as u64, "measuring"));
     let mut curves = Vec::new();
-    for &policy in &options.policy {
-        let daemon = bench.map(|bench| bench.serve(policy, pair)).transpose()?.flatten();
+    for policy in &options.policy {
+        let built_in =
+            || policy.name().parse().ok().context("only a built-in policy can be measured here");
+        let daemon = bench.map(|bench| bench.serve(built_in()?, pair)).transpose()?.flatten();
         let mut points = Vec::new();
         for delay in delays.clone() {
             let expected = pair.times(delay, policy.build(&pair.scenario().parameters));
@@ -111,7 +114,7 @@ fn draw(
             points.push(Point::new(delay, alone, expected, measured));
             bar.as_ref().inspect(|bar| bar.inc(1));
         }
-        curves.push(Curve { policy, points });
+        curves.push(Curve { policy: policy.name().into(), points });
     }
     Ok(Graph {
         method: bench.map_or("simulated", Bench::method),

@@ -2,7 +2,7 @@
 
 use console::style;
 use ebbtide_core::Seconds;
-use ebbtide_core::policy::PolicyName;
+
 use ebbtide_core::text::printable;
 use serde::Serialize;
 
@@ -22,7 +22,7 @@ pub struct Point {
 
 #[derive(Serialize)]
 pub struct Curve {
-    pub policy: PolicyName,
+    pub policy: String,
     pub points: Vec<Point>,
 }
 
@@ -86,7 +86,7 @@ impl Graph {
         );
         for curve in &self.curves {
             let rows: Vec<Vec<String>> = curve.points.iter().map(row).collect();
-            text += &format!("{}\n{}\n\n", style(curve.policy).bold(), table(&headings, 0, &rows));
+            text += &format!("{}\n{}\n\n", style(&curve.policy).bold(), table(&headings, 0, &rows));
         }
         let record = format!(
             "Times {} by Ebbtide {}, scenario {}:\n  {}",
@@ -107,7 +107,7 @@ impl Graph {
                     [point.io_time_s, point.simulated_s].map(|pair| pair.map(|time| time.0));
                 let figures =
                     [&[point.delay_s.0][..], &times, &point.slowdown, &simulated].concat();
-                let labels = [curve.policy.to_string(), self.method.into()];
+                let labels = [csv::text(&curve.policy), self.method.into()];
                 labels.into_iter().chain(figures.iter().map(f64::to_string)).collect()
             })
         });
