@@ -79,8 +79,11 @@ enum direction { READ, WRITE };
 // The agent has yet to look at the mount.
 #define CACHE_UNSEEN 16
 
-// The page cache is sent on as it fills, so a piece that is clean when asked for has still reached storage.
+// The page cache is sent on as it fills. So a turn is waited for before a piece is written, pieces end at
+// multiples of their size, and one that is clean when asked for has still reached storage.
 #define CACHE_SENDS_AT_ONCE 32
+
+// A piece lands before the next is begun.
 #define CACHE_ONE_PIECE 64
 
 // Until some file has been asked, it is zero.

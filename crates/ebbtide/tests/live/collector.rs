@@ -56,8 +56,14 @@ impl Site {
         until(words, || self.sh("cat $AWAY/collector.log").contains(words));
     }
 
-    fn until_rule(&self, service: &str, ending: &str) {
-        until(ending, || self.rules(service).iter().any(|rule| rule.ends_with(ending)));
+    /// The rate keeps being corrected, so it is only near.
+    fn until_rule(&self, service: &str, ids: &str, rate: f64) {
+        let is_it = |rule: &String| {
+            rule.split_once(ids).is_some_and(|(_, own)| {
+                (own.trim().parse::<f64>().unwrap() / rate - 1.0).abs() < 0.25
+            })
+        };
+        until(&format!("{ids} has about {rate}"), || self.rules(service).iter().any(is_it));
     }
 
     fn past_jobs(&self) -> Vec<Value> {
@@ -123,8 +129,8 @@ fn a_limit_becomes_rules_that_are_corrected_and_that_touch_no_others() {
         "set_param {OBJECTS}.nrs_tbf_rule='reg start ebbtide_mine jobid={{other}} rate=7'"
     ));
     // The server has two partitions, which only the outcome shows.
-    site.until_rule(OBJECTS, "{hog.1000} 10");
-    site.until_rule(METADATA, "{hog.1000} 50");
+    site.until_rule(OBJECTS, "{hog.1000}", 10.0);
+    site.until_rule(METADATA, "{hog.1000}", 50.0);
     site.until_collector_says("has letters that a rule cannot");
     assert_eq!(
         (site.rules(OBJECTS).len(), &*site.rules(OBJECTS)[0]),

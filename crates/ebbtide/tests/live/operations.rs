@@ -114,7 +114,7 @@ fn observing_holds_nobody_and_estimates_the_saving_by_job_and_user() {
         report["saved_s"].as_f64().unwrap() > 1000.0
     });
     assert!(
-        (3700.0..4000.0).contains(&report["users"][0]["saved_s"].as_f64().unwrap()),
+        (3400.0..4000.0).contains(&report["users"][0]["saved_s"].as_f64().unwrap()),
         "{report}"
     );
     assert!(

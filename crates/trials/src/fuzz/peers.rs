@@ -91,6 +91,10 @@ fn check_that_nothing_is_left(mut clients: Clients, now: Seconds) {
     drop(clients.status(now, 0));
     (0..CLIENTS).for_each(|id| clients.disconnected(now, ClientId(id.into())));
     settle(&mut clients, now);
+    // A job that only servers have seen ends once they have been silent for a while.
+    let later = |seconds: u32| now + Seconds(seconds.into());
+    (1..=20).for_each(|seconds| drop(settle(&mut clients, later(seconds))));
+    let now = later(20);
     let Status { jobs, nodes, filesystems, .. } = clients.status(now, 0);
     assert!(jobs.is_empty() && nodes.iter().all(|node| node.held == 0), "{jobs:?} {nodes:?}");
     assert!(filesystems.iter().all(|it| it.state == "idle"), "{filesystems:?}");
