@@ -104,7 +104,7 @@ class Progress:
 
     def _write(self, line: str) -> None:
         if line != self._line:
-            print(f"\r{line:{len(self._line)}}", end="" if line else "\r", file=sys.stderr)
+            print(f"\r{line.ljust(len(self._line))}", end="" if line else "\r", file=sys.stderr)
             sys.stderr.flush()
             self._line = line
 
