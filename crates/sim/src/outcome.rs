@@ -99,6 +99,14 @@ pub struct JobOutcome {
 
 /// Rounds to this many significant digits.
 pub(crate) fn rounded(number: f64, digits: usize) -> f64 {
+    // Printing is slow. These powers of ten are exact, so dividing by one gives what reading would.
+    let places = digits as f64 - 1.0 - number.abs().log10().floor();
+    if number == 0.0 {
+        return 0.0;
+    } else if digits <= 12 && (0.0..=22.0).contains(&places) {
+        let scale = 10f64.powi(places as i32);
+        return (number * scale).round_ties_even() / scale;
+    }
     format!("{:.*e}", digits - 1, number + 0.0).parse().expect("a printed number reads back")
 }
 

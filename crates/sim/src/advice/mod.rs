@@ -149,6 +149,18 @@ impl Observer for Delays {
     }
 }
 
+/// The outcome, and the delay that only one in a hundred of the delayed phases exceeds.
+fn with_delays(site: &dyn Site, policy: &PolicyMaker) -> (Outcome, f64) {
+    let mut delays = Delays(Vec::new());
+    let each = site
+        .scenarios()
+        .into_iter()
+        .map(|it| simulate(it, policy.build(&it.parameters), &mut delays));
+    let outcome = site.outcome(each.collect(), true);
+    delays.0.sort_unstable_by(f32::total_cmp);
+    (outcome, delays.0.get(delays.0.len() * 99 / 100).map_or(0.0, |it| f64::from(*it)))
+}
+
 /// Runs on all cores. `ran` is called after each simulation, of which there are about thirty.
 pub fn advise(question: &Question, ran: impl Fn() + Sync) -> Result<Advice, Refusal> {
     let (site, scenarios) = (question.site, question.site.scenarios());
@@ -187,10 +199,20 @@ pub fn advise(question: &Question, ran: impl Fn() + Sync) -> Result<Advice, Refu
         let site = (variant.site)();
         weigh(policy, &site.under(policy), &site.under(&none))
     };
-    let (extra_bandwidth, others): (_, Vec<Effect>) = rayon::join(
-        || extra_bandwidth(site, baseline.computing, best.computing, &ran),
-        || question.variants.par_iter().with_max_len(1).map(vary).collect(),
-    );
+    let look_closer = || {
+        let (scheduled, long_delay) = with_delays(site, policy);
+        let write_behind = WriteBehind::of(question, policy, &plain, &scheduled);
+        (
+            scheduled,
+            long_delay,
+            write_behind,
+            extra_bandwidth(site, baseline.computing, best.computing, &ran),
+        )
+    };
+    let ((scheduled, long_delay, write_behind, extra_bandwidth), others): (_, Vec<Effect>) =
+        rayon::join(look_closer, || {
+            question.variants.par_iter().with_max_len(1).map(vary).collect()
+        });
     let others = Vec::from_iter(question.variants.iter().zip(&others));
     let doubts =
         || others.iter().filter_map(|(it, effect)| Some((it.settled_by.as_ref()?, *effect)));
@@ -212,11 +234,6 @@ pub fn advise(question: &Question, ran: impl Fn() + Sync) -> Result<Advice, Refu
         [least.min(it.range[0]), most.max(it.range[1])]
     };
 
-    let mut delays = Delays(Vec::new());
-    let each = scenarios.iter().map(|it| simulate(it, policy.build(&it.parameters), &mut delays));
-    let scheduled = site.outcome(each.collect(), true);
-    delays.0.sort_unstable_by(f32::total_cmp);
-    let long_delay = delays.0.get(delays.0.len() * 99 / 100).map_or(0.0, |it| f64::from(*it));
     let (sufferers, causes, worst_moments) = match question.named {
         Named::All => name(&plain, &scheduled, &findings),
         Named::Only(known) => {
@@ -257,7 +274,7 @@ pub fn advise(question: &Question, ran: impl Fn() + Sync) -> Result<Advice, Refu
         worst_moments,
         policies: [baseline].into_iter().chain(tried).collect(),
         sensitivity: others.iter().map(sensitivity).collect(),
-        write_behind: WriteBehind::of(question, policy, &plain, &scheduled),
+        write_behind,
         collisions: findings.collisions,
         stretch_s: findings.stretch.0,
         losses: findings.losses,

@@ -154,6 +154,8 @@ impl Adviser<'_> {
             doubts.extend(others.map(|(label, other)| (label, MEASURE_PHASES, other)));
         }
         let mut variants = other_storage(&replay.scenario, true);
+        // Where no byte was measured, other storage would only repeat the other loads.
+        variants.retain(|_| replay.count(Measured::Nothing) < jobs.len());
         variants.extend(doubts.into_iter().map(|(label, settled_by, other)| {
             variant(label, Some(settled_by), true, move || {
                 Replay::new(jobs, other).expect("there are jobs").scenario
