@@ -33,6 +33,13 @@ impl Coordinator {
         self.undecided.iter().map(|on| self.targets[on.index()].swept_until).reduce(Seconds::min)
     }
 
+    /// When the Scheduler is next to be asked if nothing happens. Each stripe that ends in its shadow is a deadline,
+    /// so on OSTs those share a sweep as reports do.
+    pub(super) fn scheduler_due_at(&self) -> Option<Seconds> {
+        let pauses = self.targets.iter().filter(|it| it.osts.is_some()).map(|it| it.swept_until);
+        Some(pauses.fold(self.scheduler.deadline()?, Seconds::max))
+    }
+
     pub(super) fn decide_what_is_owed(&mut self, now: Seconds) {
         match self.sweep_at() {
             None => {}
@@ -74,8 +81,7 @@ impl Coordinator {
         for id in stale {
             self.send_terms(now, id);
             let target = &mut self.targets[id.index()];
-            let stripes: usize =
-                target.osts.iter().flat_map(|it| it.crowds.values()).map(Vec::len).sum();
+            let stripes = target.osts.as_ref().map_or(0, |it| it.stripes());
             let for_osts =
                 (SWEEP_EVERY * stripes.saturating_sub(FEW_STRIPES) as f64).min(LONGEST_PAUSE);
             target.swept_until =

@@ -66,7 +66,7 @@ impl Coordinator {
         let elapsed = now - std::mem::replace(&mut target.counted_at, now);
         let places =
             target.open.iter().filter_map(|id| self.streams.phase(*id).osts.as_ref()?.crowded);
-        let crowd = |ost| Some((Some(ost), target.osts.as_ref()?.crowds.get(&ost)?.clone()));
+        let crowd = |ost| Some((Some(ost), target.osts.as_ref()?.crowd(ost).to_vec()));
         let whole = target.open.iter().copied().filter(|id| self.streams.phase(*id).osts.is_none());
         let crowds = BTreeSet::from_iter(places)
             .into_iter()

@@ -237,7 +237,7 @@ impl Coordinator {
 
     pub fn deadline(&self) -> Option<Seconds> {
         let plans = self.plans.as_ref().map(Plans::deadline).filter(|at| at.0.is_finite());
-        [self.heartbeat_at, self.scheduler.deadline(), plans, self.sweep_at()]
+        [self.heartbeat_at, self.scheduler_due_at(), plans, self.sweep_at()]
             .into_iter()
             .flatten()
             .reduce(Seconds::min)

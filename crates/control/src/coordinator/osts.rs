@@ -27,8 +27,8 @@ pub(super) struct Osts {
     watched: Option<TargetId>,
     /// The bandwidth and enforcement that the Scheduler was last told, and of how many.
     pub told: Option<(Rate, bool, usize)>,
-    /// As of the last sweep, the busy phases on each that has any.
-    pub crowds: BTreeMap<TargetId, Vec<JobId>>,
+    /// As of the last sweep, the busy phases on each, by [`slot`].
+    crowds: Vec<Vec<JobId>>,
     /// What the OSTs that were last in use deliver together.
     pub learned: Option<Rate>,
 }
@@ -38,6 +38,26 @@ impl Default for Osts {
         let (ids, watched, told, crowds, learned) = Default::default();
         Self { controller: Controller::new(None), ids, watched, told, crowds, learned }
     }
+}
+
+impl Osts {
+    pub fn crowd(&self, ost: TargetId) -> &[JobId] {
+        self.crowds.get(slot(ost)).map_or(&[], Vec::as_slice)
+    }
+
+    /// Of all the busy phases.
+    pub fn stripes(&self) -> usize {
+        self.crowds.iter().map(Vec::len).sum()
+    }
+}
+
+/// An OST's place among those of all file systems.
+fn slot(ost: TargetId) -> usize {
+    ost.index() - MOST_TARGETS
+}
+
+fn ost_in(slot: usize) -> TargetId {
+    TargetId((MOST_TARGETS + slot) as u32)
 }
 
 impl Coordinator {
@@ -63,7 +83,7 @@ impl Coordinator {
             }
             Some(*ids.entry(index).or_insert_with(|| {
                 all.push(index);
-                TargetId((MOST_TARGETS + all.len() - 1) as u32)
+                ost_in(all.len() - 1)
             }))
         }));
         targets.sort_unstable();
@@ -109,50 +129,54 @@ impl Coordinator {
 
     /// Finds who meets whom, and steps the controller on an OST where some do.
     pub(super) fn survey_osts(&mut self, now: Seconds, on: TargetId) {
-        let target = &self.targets[on.index()];
-        if target.osts.is_none() {
-            return;
-        }
-        let mut crowds = BTreeMap::<TargetId, Vec<JobId>>::new();
+        let Some(osts) = &mut self.targets[on.index()].osts else { return };
+        let (mut crowds, target) = (std::mem::take(&mut osts.crowds), &self.targets[on.index()]);
+        crowds.iter_mut().for_each(Vec::clear);
+        crowds.resize(self.ost_indices.len(), Vec::new());
+        let mut contentions = vec![(0, false); crowds.len()];
+        let mut in_line = vec![0; crowds.len()];
         for &id in target.open.iter().filter(|id| self.is_busy(**id)) {
-            for ost in self.streams.phase(id).osts.iter().flat_map(|it| it.targets.iter()) {
-                crowds.entry(*ost).or_default().push(id);
+            let (phase, (_, feels)) =
+                (self.streams.phase(id), self.contention(now, [id].into_iter()));
+            for slot in phase.osts.iter().flat_map(|it| it.targets.iter().copied().map(slot)) {
+                crowds[slot].push(id);
+                contentions[slot] = (crowds[slot].len(), contentions[slot].1 || feels);
+                in_line[slot] += usize::from(phase.role == Role::InLine);
             }
-        }
-        let mut contentions = vec![(0, false); self.ost_indices.len()];
-        for (ost, crowd) in &crowds {
-            contentions[ost.index() - MOST_TARGETS] = self.contention(now, crowd.iter().copied());
         }
         for &id in &target.open {
             if let Some(own) = &mut self.streams.phase_mut(id).osts {
-                let most = own
-                    .targets
-                    .iter()
-                    .map(|it| (contentions[it.index() - MOST_TARGETS], Some(*it)))
-                    .max();
+                let most = own.targets.iter().map(|it| (contentions[slot(*it)], Some(*it))).max();
                 (own.contention, own.crowded) = most.unwrap_or_default();
             }
         }
-        self.watch(now, on, &crowds);
+        let in_use = Vec::from_iter((0..crowds.len()).filter(|slot| !crowds[*slot].is_empty()));
+        self.watch(now, on, in_use.iter().map(|slot| (in_line[*slot], ost_in(*slot))));
         let osts = self.targets[on.index()].osts.as_mut().expect("it has OSTs");
         osts.controller.step(now, self.governed && self.enforces);
         let total = osts
             .controller
             .learned()
-            .filter(|_| !crowds.is_empty())
-            .map(|each| each * crowds.len() as f64);
+            .filter(|_| !in_use.is_empty())
+            .map(|each| each * in_use.len() as f64);
         (osts.learned, osts.crowds) = (total.or(osts.learned), crowds);
     }
 
-    /// The controller stays where it is for as long as phases meet there, or meet nowhere.
-    fn watch(&mut self, now: Seconds, on: TargetId, crowds: &BTreeMap<TargetId, Vec<JobId>>) {
+    /// The controller stays where it is for as long as phases meet there, or meet nowhere. `counts` has
+    /// each OST that is in use, with the number of its phases that are in line.
+    fn watch(
+        &mut self,
+        now: Seconds,
+        on: TargetId,
+        counts: impl Iterator<Item = (usize, TargetId)>,
+    ) {
         let target = &mut self.targets[on.index()];
         let (osts, streams) = (target.osts.as_mut().expect("it has OSTs"), &self.streams);
         let is_in_line = |id: &&JobId| streams.phase(**id).role == Role::InLine;
-        let counts =
-            crowds.iter().map(|(ost, crowd)| (crowd.iter().filter(is_in_line).count(), Some(*ost)));
-        let best = counts.max_by_key(|&(count, ost)| (count.min(2), ost == osts.watched, count));
-        osts.watched = best.map_or(osts.watched, |(_, ost)| ost);
+
+        let best =
+            counts.max_by_key(|&(count, ost)| (count.min(2), Some(ost) == osts.watched, count));
+        osts.watched = best.map(|(_, ost)| ost).or(osts.watched);
         let is_there = |id: &&JobId| {
             let own = streams.phase(**id).osts.as_ref().zip(osts.watched);
             own.is_some_and(|(own, ost)| own.targets.binary_search(&ost).is_ok())
@@ -221,7 +245,7 @@ impl Coordinator {
             self.scheduler.stripes(id).filter(|_| matches!(grant, Some(Grant::Limit(_))))
         {
             let (open, rest): (Vec<_>, Vec<_>) = stripes.partition(|it| it.1 == Grant::Open);
-            osts.extend(open.iter().map(|it| self.ost_indices[it.0.index() - MOST_TARGETS]));
+            osts.extend(open.iter().map(|it| self.ost_indices[slot(it.0)]));
             osts.sort_unstable();
             grant = Some(Grant::Limit(rest.iter().map(|it| it.1.rate(Rate::ZERO)).sum()));
         }
