@@ -4,6 +4,7 @@
 //! same code serves a live daemon and a run in virtual time.
 #![forbid(unsafe_code)]
 
+pub mod alarms;
 pub mod buffering;
 pub mod elastic;
 pub mod fluid;

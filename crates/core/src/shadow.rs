@@ -9,9 +9,10 @@ use std::collections::{BTreeSet, VecDeque};
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
+use crate::alarms::Alarms;
 use crate::fluid::{Flow, Lockstep, Pool};
 use crate::model::{JobId, Phase, Size, TargetId, grown};
-use crate::units::{Bytes, Ordered, Rate, Seconds};
+use crate::units::{Bytes, Rate, Seconds};
 
 /// The most phases that a job may lead by. Beyond it whole iterations are dropped, which leaves
 /// the shadow of a periodic job as it was and only asks more of the schedule.
@@ -111,7 +112,7 @@ pub struct Shadow {
     /// Flows have changed since those in lockstep were last given their rates.
     is_unshared: bool,
     shadow_jobs: Courses,
-    computing: BTreeSet<(Ordered, JobId)>,
+    computing: Alarms,
     joint: Joint,
 }
 
@@ -301,7 +302,7 @@ impl Shadow {
         self.stop_flows(now, job);
         let mut shadow_job = std::mem::take(&mut self.shadow_jobs[job]);
         let until = shadow_job.computing_until;
-        until.iter().for_each(|until| _ = self.computing.remove(&(Ordered(until.0), job)));
+        until.iter().for_each(|until| self.computing.cancel(*until, job));
         if shadow_job.standing.take().is_some() {
             shadow_job.segments.pop_back();
         }
@@ -310,7 +311,7 @@ impl Shadow {
         if let Some(departed) = has_work.then(|| self.shadow_jobs.new_departed()).flatten() {
             self.shadow_jobs[departed] = shadow_job;
             match until {
-                Some(until) => _ = self.computing.insert((Ordered(until.0), departed)),
+                Some(until) => self.computing.set(until, departed),
                 None => self.start_flows(now, departed),
             }
         }
@@ -320,7 +321,7 @@ impl Shadow {
         if self.is_unshared && !self.lockstep.is_idle() {
             return Some(self.joint.updated);
         }
-        let mut next = self.computing.first().map_or(Seconds::UNLIMITED, |(at, _)| Seconds(at.0));
+        let mut next = self.computing.next();
         for (at, _) in self.pools.iter().filter_map(Pool::next_finish) {
             next = next.min(at);
         }
@@ -356,8 +357,7 @@ impl Shadow {
             self.stop_flows(now, job);
             due.extend(self.next_segment(now, job).then_some(job));
         }
-        while let Some(&(at, job)) = self.computing.first().filter(|(at, _)| at.0 <= now.0) {
-            self.computing.remove(&(at, job));
+        while let Some(job) = self.computing.take_due(now) {
             if self.compute_until(now, job, now) {
                 due.push(job);
             }
@@ -426,7 +426,7 @@ impl Shadow {
         shadow_job.served = Bytes::ZERO;
         shadow_job.computing_until = (until > now).then_some(until);
         if until > now {
-            self.computing.insert((Ordered(until.0), job));
+            self.computing.set(until, job);
             return false;
         }
         shadow_job.asked_at = now;

@@ -4,13 +4,13 @@
 
 use std::collections::BTreeSet;
 
+use ebbtide_core::alarms::Alarms;
 use ebbtide_core::elastic::{Beat, Controller, NodeId, Order, Reach, Settings, Shape};
 use ebbtide_core::forecast::{Rhythm, Seen};
 use ebbtide_core::units::Ordered;
 use ebbtide_core::{JobId, Seconds};
 
 use super::PhaseRecord;
-use super::alarms::Alarms;
 use super::runner::{Runner, State};
 use crate::scenario::Scenario;
 

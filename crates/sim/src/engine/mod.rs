@@ -2,7 +2,6 @@
 //!
 //! Memory depends on the jobs and targets alone, never on the length of the run.
 
-mod alarms;
 mod elastic_driver;
 mod plan_driver;
 mod runner;
@@ -11,7 +10,7 @@ mod write_behind;
 
 use std::collections::BTreeSet;
 
-use alarms::Alarms;
+use ebbtide_core::alarms::Alarms;
 use ebbtide_core::policy::Policy;
 use ebbtide_core::{Bytes, Event, Grant, JobId, Rate, Request, Scheduler, Seconds, TargetId};
 use elastic_driver::ElasticDriver;
