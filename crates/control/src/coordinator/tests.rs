@@ -124,48 +124,63 @@ fn no_drain_is_held_in_observe_mode() {
     assert!(writer.lost > 0.9, "{}", writer.lost);
 }
 
-/// Jobs that never end, each on its OSTs and running ahead or not, on storage that gives all that they ask.
-/// Returns the limit and the clear OSTs that each was last told while any was held.
-fn meet(jobs: &[(&[u32], bool)]) -> Vec<(Option<f64>, Vec<u32>)> {
-    let (policy, rules) = (PolicyName::Fcfs.build(&Default::default()), Rules::default());
-    let mut coordinator = Coordinator::new(Settings {
+fn enforcing(policy: PolicyName) -> Coordinator {
+    let (policy, rules) = (policy.build(&Default::default()), Rules::default());
+    Coordinator::new(Settings {
         policy,
         rules,
         enforces: true,
         flush: true,
         filesystems: Vec::new(),
-    });
+    })
+}
+
+/// Reports on a phase that begins at time zero and gets all that it asks.
+fn write_on(
+    coordinator: &mut Coordinator,
+    now: Seconds,
+    id: ClientId,
+    osts: &[u32],
+    runs_ahead: bool,
+) {
+    if now == Seconds::ZERO {
+        coordinator
+            .began(
+                now,
+                id,
+                &Began { phase: 1, target: "/fs".into(), writes: true, ..Began::default() },
+            )
+            .unwrap();
+        coordinator.spread(
+            now,
+            id,
+            &ebbtide_wire::Spread { phase: 1, osts: osts.into(), runs_ahead },
+        );
+    }
+    let (rate, activity) = (BANDWIDTH * osts.len() as f64, Activity::Moving.into());
+    let (moved, potential) = ((rate * now.0) as u64, f64::INFINITY);
+    let report = Report {
+        phase: 1,
+        activity,
+        moved,
+        stored: moved,
+        processes: 1,
+        rate,
+        potential,
+        on_storage: true,
+        ..Report::default()
+    };
+    coordinator.report(now, id, report);
+}
+
+/// Jobs that never end, each on its OSTs and running ahead or not, on storage that gives all that they ask.
+/// Returns the limit and the clear OSTs that each was last told while any was held.
+fn meet(jobs: &[(&[u32], bool)]) -> Vec<(Option<f64>, Vec<u32>)> {
+    let mut coordinator = enforcing(PolicyName::Fcfs);
     let mut told = vec![(None, Vec::new()); jobs.len()];
     for now in (0..100).map(|step| Seconds(f64::from(step) * STEP)) {
         for (&(osts, runs_ahead), id) in jobs.iter().zip((0..).map(ClientId)) {
-            if now == Seconds::ZERO {
-                coordinator
-                    .began(
-                        now,
-                        id,
-                        &Began { phase: 1, target: "/fs".into(), writes: true, ..Began::default() },
-                    )
-                    .unwrap();
-                coordinator.spread(
-                    now,
-                    id,
-                    &ebbtide_wire::Spread { phase: 1, osts: osts.into(), runs_ahead },
-                );
-            }
-            let (rate, activity) = (BANDWIDTH * osts.len() as f64, Activity::Moving.into());
-            let (moved, potential) = ((rate * now.0) as u64, f64::INFINITY);
-            let report = Report {
-                phase: 1,
-                activity,
-                moved,
-                stored: moved,
-                processes: 1,
-                rate,
-                potential,
-                on_storage: true,
-                ..Report::default()
-            };
-            coordinator.report(now, id, report);
+            write_on(&mut coordinator, now, id, osts, runs_ahead);
         }
         coordinator.tick(now);
         while let Some((id, reply)) = coordinator.next_reply() {
@@ -197,4 +212,24 @@ fn on_lustre_a_job_waits_only_where_it_shares_an_ost() {
         meet(&[(&[7, 9], false), (&[3, 7], true), (&[3], false)]),
         [free(), held(&[3]), held(&[])]
     );
+}
+
+#[test]
+fn on_many_osts_the_schedulers_deadlines_share_sweeps() {
+    let mut coordinator = enforcing(PolicyName::Auto);
+    let (mut wakes, mut shared) = (0, 0);
+    for now in (0..25).map(|step| Seconds(f64::from(step) * STEP)) {
+        for job in 0..20 {
+            let id = ClientId(job.into());
+            coordinator.expect(id, [Some(Bytes(1e8 * f64::from(job + 1))); 2]);
+            write_on(&mut coordinator, now, id, &Vec::from_iter(job * 20..1000), true);
+        }
+        coordinator.tick(now);
+        while let Some(at) = coordinator.deadline().filter(|at| *at < now + Seconds(STEP)) {
+            shared += u32::from(coordinator.scheduler.deadline().is_some_and(|own| own < at));
+            coordinator.tick(at);
+            wakes += 1;
+        }
+    }
+    assert!(shared > 0 && wakes < 25, "{shared} of {wakes}");
 }
