@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Union
+from typing import TYPE_CHECKING, Any, Union
 
 from . import _native
 
@@ -37,8 +37,17 @@ class InputWarning(UserWarning):
     """Some of the input was skipped or doubted."""
 
 
+def without_numpy(value: Any) -> object:
+    """An array as a list, and its elements as Python's own values."""
+    if getattr(getattr(value, "dtype", None), "kind", None) == "m":
+        # Nanoseconds would come out as bare numbers, which count as seconds.
+        value = value.astype("timedelta64[us]")
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
 def with_unit(key: str, value: object) -> object:
     """Bare numbers are in seconds and bytes, as results are."""
+    value = without_numpy(value)
     if isinstance(value, timedelta):
         return f"{value.total_seconds()} s"
     if isinstance(value, Real) and not isinstance(value, bool):
@@ -64,7 +73,7 @@ def flags(options: Mapping[str, object]) -> list[str]:
     words = []
     for name, given in options.items():
         flag = "--" + name.replace("_", "-")
-        given = given.tolist() if hasattr(given, "tolist") else given
+        given = without_numpy(given)
         if given is True:
             words.append(flag)
         elif isinstance(given, Mapping):

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Union
 
 from . import _native
-from ._commands import Error, StrPath, flags, listed, run, scratch, text_of, with_unit
+from ._commands import Error, StrPath, flags, listed, run, scratch, text_of, with_unit, without_numpy
 
 _DEEPEST = 16
 
@@ -22,7 +22,7 @@ def _plain(key: str, value: object, depth: int) -> object:
         pairs = ((str(name), it) for name, it in value.items() if it is not None)
         return {name: _plain(name, it, depth + 1) for name, it in pairs}
     if hasattr(value, "tolist"):
-        return _plain(key, value.tolist(), depth + 1)
+        return _plain(key, without_numpy(value), depth + 1)
     if isinstance(value, (list, tuple)):
         return [_plain(key, item, depth + 1) for item in value]
     value = with_unit(key, value)

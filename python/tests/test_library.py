@@ -6,6 +6,7 @@ import sys
 import threading
 from pathlib import Path
 
+import numpy
 import pandas
 import pytest
 
@@ -119,3 +120,15 @@ def test_a_long_run_lets_other_threads_run_shows_progress_and_stops_at_ctrl_c(mo
     with pytest.raises(KeyboardInterrupt):
         ebbtide.simulate("mixed", horizon="20000 d")
     signal.signal(signal.SIGINT, previous)
+
+
+@pytest.mark.parametrize("unit", ["h", "s", "ns"])
+def test_numpys_times_keep_their_unit(unit):
+    horizon = numpy.timedelta64(2, "h").astype(f"timedelta64[{unit}]")
+    expected = ebbtide.simulate("mixed", horizon="2 h")
+    assert ebbtide.simulate("mixed", horizon=horizon) == expected
+    assert ebbtide.simulate("mixed", set={"horizon": horizon}) == expected
+    jobs = {"storage": {"bandwidth": 1e9}, "job": [{"compute": 60, "volume": 1e9}]}
+    assert ebbtide.simulate({"horizon": horizon, **jobs}) == ebbtide.simulate(
+        {"horizon": 7200, **jobs}
+    )
