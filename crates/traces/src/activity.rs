@@ -39,11 +39,16 @@ struct SummaryPhase {
 }
 
 /// By job; a file that names none has one, with an empty name. Reading and writing count apart.
-pub fn read(name: &str, text: &str) -> Result<BTreeMap<String, Activity>, ReadError> {
+/// `totals` counts the rows that are left out because they sum others up.
+pub fn read(
+    name: &str,
+    text: &str,
+    totals: &mut usize,
+) -> Result<BTreeMap<String, Activity>, ReadError> {
     let mut jobs = if text.trim_start().starts_with('{') {
         of_summary(name, text)?
     } else {
-        of_table(name, text)?
+        of_table(name, text, totals)?
     };
     for activity in jobs.values_mut() {
         match activity {
@@ -80,7 +85,11 @@ fn of_summary(name: &str, text: &str) -> Result<BTreeMap<String, Activity>, Read
     Ok(jobs.into_iter().map(|(job, phases)| (job, Activity::Phases(phases))).collect())
 }
 
-fn of_table(name: &str, text: &str) -> Result<BTreeMap<String, Activity>, ReadError> {
+fn of_table(
+    name: &str,
+    text: &str,
+    totals: &mut usize,
+) -> Result<BTreeMap<String, Activity>, ReadError> {
     let has = |header: &Header, names| header.find(names).is_some();
     let has_phases = |header: &Header| has(header, END) && has(header, BYTES);
     let fits = |header: &Header| has(header, START) && (has_phases(header) || has(header, RATE));
@@ -109,6 +118,7 @@ fn of_table(name: &str, text: &str) -> Result<BTreeMap<String, Activity>, ReadEr
         let is_lone_total = is_total(&job) && counts[&job] == 1 && counts.len() > 1;
         if is_lone_total || (is_total(&job) || is_total(row.label())) && row.moment(&start).is_err()
         {
+            *totals += 1;
             continue;
         }
         let (start, end) =
@@ -160,6 +170,10 @@ fn close_samples(samples: &mut [Sample]) {
 mod tests {
     use super::*;
 
+    fn read(name: &str, text: &str) -> Result<BTreeMap<String, Activity>, ReadError> {
+        super::read(name, text, &mut 0)
+    }
+
     #[test]
     fn a_spreadsheet_s_file_reads_like_a_clean_one() {
         let clean = read("a", "time_s,bytes_per_s\n0,0\n1.5,2500000\n3,0\n").unwrap();
@@ -192,7 +206,13 @@ mod tests {
         for totals in
             ["Total,0,11,10", "TOTAL:,,,10", ",Total,,10", "sum Total,,,10\nAverage,5,6,5"]
         {
-            assert_eq!(read("f", &format!("{text}{totals}")).unwrap(), clean, "{totals}");
+            let mut count = 0;
+            assert_eq!(
+                super::read("f", &format!("{text}{totals}"), &mut count).unwrap(),
+                clean,
+                "{totals}"
+            );
+            assert_eq!(count, totals.lines().count());
         }
         assert_eq!(read("f", &format!("{text}mean field,3,4,5")).unwrap().len(), 2);
         let series = "time,rate\n0,1\n1,2\n";

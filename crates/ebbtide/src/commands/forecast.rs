@@ -57,7 +57,12 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
         let forecast = Forecast::new(rhythm, &next.unwrap_or_default(), Seconds::ZERO);
         Job { name: if name.is_empty() { file.clone() } else { name }, phases, forecast }
     };
-    let report = Report { jobs: activity::read(&file, &text)?.into_iter().map(job).collect() };
+    let mut totals = 0;
+    let report =
+        Report { jobs: activity::read(&file, &text, &mut totals)?.into_iter().map(job).collect() };
+    if totals > 0 {
+        say(&format!("warning: rows of totals or averages are left out: {totals}"));
+    }
     if report.jobs.iter().any(|job| job.forecast.period_s.is_some_and(|period| period < 0.05)) {
         say("warning: times are taken as seconds; a heading such as `time (d)` gives another unit");
     }

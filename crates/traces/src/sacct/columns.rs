@@ -116,6 +116,13 @@ impl Columns {
         }
     }
 
+    /// Whether the only bytes that they give, one way or both, are those of a single task.
+    pub fn give_one_task(&self) -> bool {
+        self.disk.iter().any(|[total, mean, most]| {
+            total.is_none() && mean.and(self.tasks).is_none() && mean.or(*most).is_some()
+        })
+    }
+
     pub fn width(&self) -> usize {
         self.contents.len()
     }

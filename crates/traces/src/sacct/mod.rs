@@ -94,6 +94,11 @@ impl Reader {
         let columns = Columns::of(&sheet.header).map_err(|cause| {
             ReadError::new(name, format_args!("{cause}; try `sacct -P -o {EXAMPLE}`"))
         })?;
+        if columns.give_one_task() {
+            let doubt = "its bytes are those of one task in each step; export TRESUsageInTot and \
+                         TRESUsageOutTot, or NTasks with AveDiskRead and AveDiskWrite";
+            import.doubt(doubt, name);
+        }
         sheet.settle_quoting(&columns);
         let (format, mut strays) = (self.format(name, &sheet, &columns)?, Vec::new());
         sheet.each(&columns, |cells, line| {

@@ -203,3 +203,17 @@ fn skipped_rows_are_weighed_by_their_processor_time() {
         assert_eq!((import.skipped_share(), import.skipped[0].count), (share, 1), "{row}");
     }
 }
+
+#[test]
+fn bytes_that_are_only_one_tasks_get_a_warning() {
+    for (columns, cells, bytes, is_doubted) in [
+        ("AveDiskWrite", "1K", 1024, true),
+        ("NTasks|MaxDiskWrite", "4|1K", 1024, true),
+        ("NTasks|AveDiskWrite", "4|1K", 4096, false),
+        ("TRESUsageOutTot|MaxDiskWrite", "fs/disk=3K|1K", 3072, false),
+    ] {
+        let import = import(&format!("{HEADER}|{columns}\n7|{RUN}|{cells}\n"));
+        assert_eq!(import.jobs[0].bytes[1], Some(bytes), "{columns}");
+        assert_eq!(import.warnings.concat().contains("one task"), is_doubted, "{columns}");
+    }
+}
