@@ -133,20 +133,20 @@ impl Coordinator {
         let (mut crowds, target) = (std::mem::take(&mut osts.crowds), &self.targets[on.index()]);
         crowds.iter_mut().for_each(Vec::clear);
         crowds.resize(self.ost_indices.len(), Vec::new());
-        let mut contentions = vec![(0, false); crowds.len()];
+        let mut is_felt = vec![false; crowds.len()];
         let mut in_line = vec![0; crowds.len()];
         for &id in target.open.iter().filter(|id| self.is_busy(**id)) {
-            let (phase, (_, feels)) =
-                (self.streams.phase(id), self.contention(now, [id].into_iter()));
+            let (phase, feels) = (self.streams.phase(id), self.feels_storage(now, id));
             for slot in phase.osts.iter().flat_map(|it| it.targets.iter().copied().map(slot)) {
                 crowds[slot].push(id);
-                contentions[slot] = (crowds[slot].len(), contentions[slot].1 || feels);
+                is_felt[slot] |= feels;
                 in_line[slot] += usize::from(phase.role == Role::InLine);
             }
         }
+        let contention = |slot: usize| (crowds[slot].len(), is_felt[slot]);
         for &id in &target.open {
             if let Some(own) = &mut self.streams.phase_mut(id).osts {
-                let most = own.targets.iter().map(|it| (contentions[slot(*it)], Some(*it))).max();
+                let most = own.targets.iter().map(|it| (contention(slot(*it)), Some(*it))).max();
                 (own.contention, own.crowded) = most.unwrap_or_default();
             }
         }
@@ -173,7 +173,6 @@ impl Coordinator {
         let target = &mut self.targets[on.index()];
         let (osts, streams) = (target.osts.as_mut().expect("it has OSTs"), &self.streams);
         let is_in_line = |id: &&JobId| streams.phase(**id).role == Role::InLine;
-
         let best =
             counts.max_by_key(|&(count, ost)| (count.min(2), Some(ost) == osts.watched, count));
         osts.watched = best.map(|(_, ost)| ost).or(osts.watched);

@@ -24,17 +24,15 @@ impl Coordinator {
     }
 
     /// How many of these phases are busy, and whether storage is what any of their jobs waits for.
-    pub(super) fn contention(
-        &self,
-        now: Seconds,
-        phases: impl Iterator<Item = JobId>,
-    ) -> (usize, bool) {
+    fn contention(&self, now: Seconds, phases: impl Iterator<Item = JobId>) -> (usize, bool) {
         phases.filter(|id| self.is_busy(*id)).fold((0, false), |(rivals, is_felt), id| {
-            let phase = self.streams.phase(id);
-            let feels =
-                !phase.deferral.lasts(now) && (phase.report.on_storage || self.streams[id].syncs);
-            (rivals + 1, is_felt || feels)
+            (rivals + 1, is_felt || self.feels_storage(now, id))
         })
+    }
+
+    pub(super) fn feels_storage(&self, now: Seconds, id: JobId) -> bool {
+        let phase = self.streams.phase(id);
+        !phase.deferral.lasts(now) && (phase.report.on_storage || self.streams[id].syncs)
     }
 
     pub(super) fn send_terms(&mut self, now: Seconds, target: TargetId) {
