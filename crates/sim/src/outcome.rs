@@ -97,8 +97,15 @@ pub struct JobOutcome {
     pub local_bytes_per_node: Option<f64>,
 }
 
+impl JobOutcome {
+    /// To other jobs, by its own clock.
+    pub fn lost_s(&self) -> f64 {
+        self.node_hours_lost * 3600.0 / f64::from(self.nodes)
+    }
+}
+
 /// Rounds to this many significant digits.
-pub(crate) fn rounded(number: f64, digits: usize) -> f64 {
+pub fn rounded(number: f64, digits: usize) -> f64 {
     // Printing is slow. These powers of ten are exact, so dividing by one gives what reading would.
     let places = digits as f64 - 1.0 - number.abs().log10().floor();
     if number == 0.0 {

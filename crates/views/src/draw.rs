@@ -94,10 +94,9 @@ impl Scale {
         let is_log = axis.is_log || (unit.is_none() && least > 0.0 && most > least * 20.0);
         let (name, plain) =
             axis.label.split_once(", ").filter(|_| unit.is_none()).unwrap_or((&axis.label, ""));
-        let log = if is_log { ", log scale" } else { "" };
-        let label = format!("{name} ({}{log})", unit.map_or(plain, |it| it.0))
-            .replace("(, ", "(")
-            .replace(" ()", "");
+        let notes = [unit.map_or(plain, |it| it.0), if is_log { "log scale" } else { "" }];
+        let notes = Vec::from_iter(notes.into_iter().filter(|it| !it.is_empty())).join(", ");
+        let label = if notes.is_empty() { name.into() } else { format!("{name} ({notes})") };
         let mut scale =
             Self { label, divisor: unit.map_or(1.0, |it| it.1), is_log, range: 0.0..1.0 };
         let (low, high) = (scale.of(least), scale.of(most));

@@ -13,8 +13,8 @@ use crate::units::Rate;
 
 /// Up to this many phases are all placed afresh at every decision.
 pub(super) const CROWD: usize = 32;
-/// Of more, this many are where places shift as phases wait. Otherwise one running phase is. A phase sees about
-/// two decisions for each phase beside it, so that is about twice in its life.
+/// In a crowd, a policy whose places shift as phases wait is asked about this many at each decision. A phase sees
+/// about two decisions for each phase beside it, so it is placed afresh a few times in its life.
 pub(super) const IN_ROTATION: usize = 2;
 
 #[derive(Default)]

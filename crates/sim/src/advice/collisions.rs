@@ -81,7 +81,7 @@ impl Findings {
             |it: &&PhaseRecord| it.ended_at - it.asked_at > it.alone * SLOWED + it.ended_at * 1e-11;
         let share = |count: usize| count as f64 / phases.len().max(1) as f64;
         let in_io = |job: &JobOutcome| {
-            let lost = job.node_hours_lost * 3600.0 / f64::from(job.nodes);
+            let lost = job.lost_s();
             ((job.io_time_s - lost) / (life(job, &outcome, warmup) - lost).max(1e-9))
                 .clamp(0.0, 1.0)
         };

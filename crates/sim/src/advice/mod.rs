@@ -329,7 +329,7 @@ fn extra_bandwidth(site: &dyn Site, now: f64, goal: f64, ran: &impl Fn()) -> Opt
     }
     let (scenarios, none) = (site.scenarios(), PolicyName::None.into());
     let at = |slowness: f64| {
-        let each = scenarios.iter().map(|it| site::run(&it.faster(1.0 / slowness), &none));
+        let each = scenarios.iter().map(|it| it.faster(1.0 / slowness).under(&none));
         let outcome = site.outcome(each.collect(), false);
         ran();
         (slowness, computing(&outcome, scenarios[0].warmup) - goal)

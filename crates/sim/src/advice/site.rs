@@ -20,13 +20,9 @@ pub trait Site: Sync {
     fn is_recorded(&self) -> bool;
 
     fn under(&self, policy: &PolicyMaker) -> Outcome {
-        let each = self.scenarios().into_iter().map(|it| run(it, policy));
+        let each = self.scenarios().into_iter().map(|it| it.under(policy));
         self.outcome(each.collect(), policy.build(&Default::default()).coordinates())
     }
-}
-
-pub(super) fn run(scenario: &Scenario, policy: &PolicyMaker) -> Outcome {
-    simulate(scenario, policy.build(&scenario.parameters), &mut ())
 }
 
 /// A scenario with its jobs sorted and numbered, since names seed draws and order breaks ties.

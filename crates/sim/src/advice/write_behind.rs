@@ -6,7 +6,6 @@ use serde::Serialize;
 
 use super::Question;
 use super::effect::node_hours_in_io;
-use super::site::run;
 use crate::Outcome;
 use crate::scenario::{Job, LocalStorage, Scenario};
 
@@ -54,7 +53,7 @@ impl WriteBehind {
             });
             let mut scenario = scenario.with_jobs(jobs.collect());
             scenario.client = None;
-            run(&scenario, policy)
+            scenario.under(policy)
         };
         let behind = site.outcome(scenarios.iter().map(absorbing).collect(), true);
         let spaces = behind.jobs.iter().filter_map(|job| job.local_bytes_per_node);

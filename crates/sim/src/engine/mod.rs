@@ -11,7 +11,7 @@ mod write_behind;
 use std::collections::BTreeSet;
 
 use ebbtide_core::alarms::Alarms;
-use ebbtide_core::policy::Policy;
+use ebbtide_core::policy::{Policy, PolicyMaker};
 use ebbtide_core::{Bytes, Event, Grant, JobId, Rate, Request, Scheduler, Seconds, TargetId};
 use elastic_driver::ElasticDriver;
 use plan_driver::PlanDriver;
@@ -155,6 +155,13 @@ pub fn simulate(
     run.until(scenario.horizon, observer);
     let ends = run.runners.iter().map(|job| (job.state == State::Done).then_some(job.since));
     Outcome::new(scenario, run.now, run.tallies().zip(warm).map(|(all, warm)| all - warm).zip(ends))
+}
+
+impl Scenario {
+    /// Simulates it, with nothing watching.
+    pub fn under(&self, policy: &PolicyMaker) -> Outcome {
+        simulate(self, policy.build(&self.parameters), &mut ())
+    }
 }
 
 impl<'a> Engine<'a> {

@@ -3,6 +3,7 @@
 mod text;
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use ebbtide_core::forecast::{Rhythm, Seen};
 use ebbtide_core::text::printable;
@@ -88,6 +89,8 @@ pub struct Replay {
     pub assumptions: Assumptions,
     /// Of jobs whose nodes were not recorded.
     pub unsized_jobs: usize,
+    /// From the first start to the last end, in the log's own times.
+    pub span: Range<Seconds>,
 }
 
 fn millis(time: Seconds) -> Seconds {
@@ -122,8 +125,8 @@ impl Replay {
             let nth = alike.entry(facts.clone()).and_modify(|count| *count += 1).or_default();
             Keyed { job, key: format!("{facts} {nth}") }
         }));
+        let end = jobs.iter().map(|job| job.start + job.length).fold(origin, Seconds::max);
         let guess = || {
-            let end = jobs.iter().map(|job| job.start + job.length).fold(origin, Seconds::max);
             let all: Bytes = keyed.iter().map(|it| it.job.volume(&it.key, &assumptions)).sum();
             let margin = if jobs.iter().all(|job| job.is_storage_bound) { 1.0 } else { 3.0 };
             let load = (all / (end - origin).max(Seconds(1e-3))).max(Rate(1.0));
@@ -144,21 +147,19 @@ impl Replay {
             measured: jobs.iter().map(Recorded::measured).collect(),
             assumptions,
             unsized_jobs: jobs.iter().filter(|job| job.nodes.is_none()).count(),
+            span: origin..end,
         })
     }
 
     /// The mean rate for each node at which the jobs with no figures would bring the load to this share of the
     /// bandwidth, or as near as their nodes can.
     pub fn io_per_node_for(&self, load: f64, jobs: &[Recorded]) -> Rate {
-        let [start, end] = [
-            jobs.iter().map(|job| job.start).fold(Seconds::UNLIMITED, Seconds::min),
-            jobs.iter().map(|job| job.start + job.length).fold(Seconds::ZERO, Seconds::max),
-        ];
         let (unknown, known): (Vec<_>, Vec<_>) =
             jobs.iter().partition(|job| job.measured() == Measured::Nothing);
         let moved: Bytes = known.iter().map(|job| job.volume("", &self.assumptions)).sum();
         let node_time = unknown.iter().map(|job| job.length * job.nodes(&self.assumptions).into());
-        let room = self.scenario.storage.bandwidth * (end - start) * load - moved;
+        let room =
+            self.scenario.storage.bandwidth * (self.span.end - self.span.start) * load - moved;
         (room / node_time.sum::<Seconds>()).min(self.assumptions.node_bandwidth / RATE_SPREAD)
     }
 

@@ -5,10 +5,11 @@ mod ranking;
 use std::sync::Arc;
 
 use anyhow::Context;
+use ebbtide_core::Rate;
 use ebbtide_core::policy::{PolicyMaker, PolicyName};
 use ebbtide_core::text::{counted, printable};
 use ebbtide_core::written::Quantity;
-use ebbtide_core::{Rate, Seconds};
+
 use ebbtide_sim::Scenario;
 use ebbtide_sim::advice::{
     Advice, Described, LITTLE_LOST, Named, Question, Sensitivity, Site, Variant, Verdict, advise,
@@ -153,20 +154,19 @@ impl Adviser<'_> {
             ];
             doubts.extend(others.map(|(label, other)| (label, MEASURE_PHASES, other)));
         }
-        let mut variants = other_storage(&replay.scenario, true);
         // Where no byte was measured, other storage would only repeat the other loads.
-        variants.retain(|_| replay.count(Measured::Nothing) < jobs.len());
+        let has_bytes = replay.count(Measured::Nothing) < jobs.len();
+        let mut variants =
+            if has_bytes { other_storage(&replay.scenario, true) } else { Vec::new() };
         variants.extend(doubts.into_iter().map(|(label, settled_by, other)| {
             variant(label, Some(settled_by), true, move || {
                 Replay::new(jobs, other).expect("there are jobs").scenario
             })
         }));
-        let start = |jobs: &[Recorded]| {
-            jobs.iter().map(|it| it.start).fold(Seconds::UNLIMITED, Seconds::min)
-        };
-        let some = Replay::new(&known, it).ok().filter(|_| known.len() < jobs.len()).map(|some| {
+        let some = (known.len() < jobs.len()).then(|| Replay::new(&known, it).ok());
+        let some = some.flatten().map(|some| {
             let mut later = some.scenario.jobs().to_vec();
-            later.iter_mut().for_each(|job| job.start += start(&known) - start(jobs));
+            later.iter_mut().for_each(|job| job.start += some.span.start - replay.span.start);
             Described::new(&some.scenario.with_jobs(later), true)
         });
         let named = match &some {
@@ -192,7 +192,7 @@ impl Adviser<'_> {
             (advice.verdict, advice.helps) = (Verdict::CannotTell, false);
             advice.to_measure = [MEASURE_BYTES, MEASURE_GAIN].map(String::from).into();
         }
-        counsel.started_at_s = Some(start(jobs).0).filter(|start| *start > 1e8);
+        counsel.started_at_s = Some(replay.span.start.0).filter(|start| *start > 1e8);
         Ok(counsel.ranked(&[], &[]))
     }
 

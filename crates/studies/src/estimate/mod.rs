@@ -195,7 +195,7 @@ impl Site for Replica<'_> {
         }
         for job in &mut jobs {
             let life = job.end_s.map_or(0.0, |end| end - job.start_s).max(job.io_time_s).max(1e-9);
-            let lost = job.node_hours_lost * 3600.0 / f64::from(job.nodes);
+            let lost = job.lost_s();
             (job.end_s, job.dilation) = (Some(job.start_s + life), life / (life - lost).max(1e-9));
             job.mean_phase_slowdown = Some(job.io_time_s / (job.io_time_s - lost).max(1e-9));
         }

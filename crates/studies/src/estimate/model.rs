@@ -5,7 +5,7 @@ use ebbtide_core::units::{KIB, MIB};
 use ebbtide_core::{Bytes, Rate, Seconds};
 use ebbtide_sim::outcome::JobOutcome;
 use ebbtide_sim::scenario::{CacheKind, Client, Io, Job, Queue, Step};
-use ebbtide_sim::{Outcome, Scenario, simulate};
+use ebbtide_sim::{Outcome, Scenario};
 
 use super::streams::{Burst, Stream, System};
 
@@ -193,10 +193,6 @@ impl System {
     }
 }
 
-fn run(scenario: &Scenario, policy: &PolicyMaker) -> Outcome {
-    simulate(scenario, policy.build(&scenario.parameters), &mut ())
-}
-
 impl Model {
     /// Unless the bandwidth is given or holds have shown it, it is the one with which the simulation takes as long as the jobs did.
     pub fn fit(
@@ -220,8 +216,8 @@ impl Model {
         let mut best: Option<Self> = None;
         for _ in 0..FITTINGS {
             let scenario = system.scenario(bandwidth, reading);
-            let plain = run(&scenario, &none);
-            let ran = if is_observed { plain.clone() } else { run(&scenario, &real) };
+            let plain = scenario.under(&none);
+            let ran = if is_observed { plain.clone() } else { scenario.under(&real) };
             let ordered = ran.clone();
             let mut model =
                 Self { system: system.clone(), scenario, plain, ordered, ran, misfit: 0.0 };
@@ -240,7 +236,7 @@ impl Model {
         }
         let mut model = best.expect("it was fitted at least once");
         if is_observed || policy.name() != real.name() {
-            model.ordered = run(&model.scenario, policy);
+            model.ordered = model.scenario.under(policy);
         }
         model
     }
@@ -267,7 +263,7 @@ impl Model {
         let times =
             self.each().zip(self.as_they_ran()).map(|((it, [plain, ran, ordered]), simulated)| {
                 let (measured, waited) = (it.sum(Burst::took), it.sum(|it| it.wait));
-                let lost = plain.node_hours_lost * 3600.0 / f64::from(plain.nodes);
+                let lost = plain.lost_s();
                 let (alone, error) = ((plain.io_time_s - lost).min(measured), measured - simulated);
                 let gain = plain.io_time_s - ordered.io_time_s;
                 // What the model misses of a job's time is put down to collisions as far as ordering rids the job

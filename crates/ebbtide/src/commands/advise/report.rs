@@ -5,6 +5,7 @@ use ebbtide_core::text::{counted, printable};
 use ebbtide_core::written::Quantity;
 use ebbtide_core::{Bytes, Rate, Seconds};
 use ebbtide_sim::advice::{Advice, Effect, Moment, Party, Verdict};
+use ebbtide_sim::outcome::rounded;
 use ebbtide_studies::advice::{Counsel, Remedy};
 use ebbtide_views::Table;
 use serde::Serialize;
@@ -119,8 +120,7 @@ impl Report {
             Seconds(advice.span_s),
             counted(advice.job_count, "job"),
             percent(advice.load),
-            Rate(format!("{:.2e}", advice.bytes_per_s).parse().unwrap_or(advice.bytes_per_s))
-                .exact(),
+            Rate(rounded(advice.bytes_per_s, 3)).exact(),
             format_args!("{:.1}", it.mean_running_jobs),
             percent(it.io_share),
             percent(it.probability_of_concurrent_access),

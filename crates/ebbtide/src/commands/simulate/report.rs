@@ -8,7 +8,7 @@ use ebbtide_core::{Seconds, Sharing};
 use ebbtide_host::say;
 use ebbtide_sim::bounds::Bounds;
 use ebbtide_sim::outcome::JobOutcome;
-use ebbtide_sim::{Draft, Outcome, Scenario, VERSION, simulate};
+use ebbtide_sim::{Draft, Outcome, Scenario, VERSION};
 use ebbtide_views::Table;
 use serde::Serialize;
 
@@ -58,8 +58,7 @@ impl<'a> Report<'a> {
         outcome: Outcome,
     ) -> Self {
         let savings = (scenario.elastic.strategy != Strategy::OFF).then(|| {
-            let rigid = scenario.rigid();
-            let rigid = simulate(&rigid, policy.build(&rigid.parameters), &mut ());
+            let rigid = scenario.rigid().under(policy);
             Savings {
                 wait_saved_s: rigid.total_wait_s - outcome.total_wait_s,
                 io_time_saved_s: rigid.total_io_time_s - outcome.total_io_time_s,
