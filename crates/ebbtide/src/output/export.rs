@@ -39,9 +39,13 @@ impl Export {
         Ok(())
     }
 
+    pub fn is_wanted(&self) -> bool {
+        self.html.is_some() || self.svg.is_some()
+    }
+
     /// The page is made only if it is wanted.
     pub fn write(&self, page: impl FnOnce() -> Page) -> anyhow::Result<()> {
-        if self.html.is_none() && self.svg.is_none() {
+        if !self.is_wanted() {
             return Ok(());
         }
         let page = page();

@@ -36,11 +36,12 @@ pub fn main(options: &Options) -> anyhow::Result<ExitCode> {
     check_period(Some(options.since), Some(options.until))?;
     options.export.check([])?;
     let history = Reader::open(&ServerDir::from_environment());
-    let report =
-        match history.and_then(|mut it| Report::read(&mut it, options.since.0..options.until.0)) {
-            Ok(report) => report,
-            Err(error) => return Ok(fail(1, format_args!("{error:#}"))),
-        };
+    let (period, with_savings) =
+        (options.since.0..options.until.0, !options.format.csv || options.export.is_wanted());
+    let report = match history.and_then(|mut it| Report::read(&mut it, period, with_savings)) {
+        Ok(report) => report,
+        Err(error) => return Ok(fail(1, format_args!("{error:#}"))),
+    };
     match options.format {
         Format { json: true, .. } => print_json(&report),
         Format { csv: true, .. } => print_csv(&report),

@@ -8,7 +8,7 @@ use ebbtide_history::{Query, Reader};
 use ebbtide_host::users::name_of;
 use ebbtide_studies::savings::{self, SavingsRow};
 use ebbtide_studies::trial::Trial;
-use ebbtide_wire::{Diagnosis, JobTotals, LoadRecord, Subject};
+use ebbtide_wire::{Diagnosis, JobTotals, LoadRecord, PastJob, Subject};
 use serde::Serialize;
 
 use crate::output::owners::Users;
@@ -116,8 +116,24 @@ fn rows<T>(
     rows
 }
 
+impl Savings {
+    fn of(past: &[PastJob]) -> Option<Self> {
+        let saved = savings::Report::new(past, past.len(), &PolicyName::default().into(), name_of);
+        (!saved.jobs.is_empty()).then(|| Self {
+            finding: saved.finding(),
+            total: saved.total,
+            trial: saved.trial,
+        })
+    }
+}
+
 impl Report {
-    pub fn read(history: &mut Reader, period: Range<f64>) -> anyhow::Result<Self> {
+    /// Estimating the savings takes far longer than the rest.
+    pub fn read(
+        history: &mut Reader,
+        period: Range<f64>,
+        with_savings: bool,
+    ) -> anyhow::Result<Self> {
         let Range { start: from_s, end: to_s } = period;
         let query = |from: f64, to, most| Query {
             since_s: Some(from.max(0.0)),
@@ -165,13 +181,12 @@ impl Report {
                 .max_by(|a, b| a.1.total_cmp(&b.1))
                 .map(|(uid, _)| users.name(uid));
         }
-        let past = history.jobs(&Query { with_phases: true, ..query(from_s, to_s, MOST_JOBS) })?;
-        let saved = savings::Report::new(&past, past.len(), &PolicyName::default().into(), name_of);
-        let savings = (!saved.jobs.is_empty()).then(|| Savings {
-            finding: saved.finding(),
-            total: saved.total,
-            trial: saved.trial,
-        });
+        let savings = match with_savings {
+            true => Savings::of(
+                &history.jobs(&Query { with_phases: true, ..query(from_s, to_s, MOST_JOBS) })?,
+            ),
+            false => None,
+        };
         Ok(Self {
             savings,
             from_s,
